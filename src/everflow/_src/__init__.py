@@ -1,0 +1,1 @@
+"""Internals. Nothing below this package is a stable interface."""

@@ -1,0 +1,1 @@
+"""Types, tensors, the op definition, dispatch and the graph IR."""

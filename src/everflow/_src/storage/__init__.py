@@ -1,0 +1,1 @@
+"""Filesystems, atomic commits and record framing."""

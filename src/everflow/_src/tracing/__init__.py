@@ -1,0 +1,1 @@
+"""Python functions and control flow turned into graphs."""
