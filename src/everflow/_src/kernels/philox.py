@@ -1,0 +1,110 @@
+"""Philox4x32-10, the counter-based generator behind every seeded TensorFlow op.
+
+Functions that take `xp` work on NumPy and on jax.numpy (with 64-bit types enabled), and give
+the same words on both. `distributions.py` turns words into values.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+
+WORDS_PER_BLOCK = 4
+# A draw of n values moves a stateful stream on by this many blocks for each of them.
+BLOCKS_PER_VALUE = 256
+
+_LOW_32 = 2**32 - 1
+_LOW_64 = 2**64 - 1
+_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_ROUNDS = 10
+_SCRAMBLING_KEY = 0x02461E29_3EC8F720
+
+# Up to here Python's integers beat the hundred NumPy calls that the rounds cost.
+_FEW_BLOCKS = 12
+# NumPy works on this many blocks at a time, so that the rounds stay in the cache.
+_CHUNK_BLOCKS = 8192
+
+
+class Stream(NamedTuple):
+    """A key and the two halves of a 128-bit counter: Python ints for NumPy, uint64 scalars for jax."""
+
+    key: Any
+    low: Any
+    high: Any
+
+    def skip(self, blocks: Any) -> Stream:
+        """The stream that starts `blocks` (less than 2**64) blocks further on."""
+        if isinstance(self.low, int) and isinstance(blocks, int):
+            carry, low = divmod(self.low + blocks, 2**64)
+            return Stream(self.key, low, (self.high + carry) & _LOW_64)
+        low = self.low + blocks
+        return Stream(self.key, low, self.high + (low < self.low).astype(np.uint64))
+
+
+def seeded(seed: int, seed2: int) -> Stream:
+    """The stream of a pair of op seeds. The pair (0, 0) stands for fresh entropy."""
+    if seed == 0 and seed2 == 0:
+        seed, seed2 = int.from_bytes(os.urandom(8)), int.from_bytes(os.urandom(8))
+    return Stream(seed & _LOW_64, 0, seed2 & _LOW_64)
+
+
+def scrambled(first: Any, second: Any) -> Stream:
+    """The stream of a stateless seed, whose two parts come as unsigned 64-bit numbers."""
+    key = _SCRAMBLING_KEY
+    mix = _block(Stream(key, first, second))
+    return Stream(mix[0] | mix[1] << 32, first & 0, mix[2] | mix[3] << 32)
+
+
+def _block(stream: Stream) -> tuple[Any, Any, Any, Any]:
+    """The four words at a counter (or at an array of counters), each held in 64 bits."""
+    c0, c1, c2, c3 = stream.low & _LOW_32, stream.low >> 32, stream.high & _LOW_32, stream.high >> 32
+    k0, k1 = stream.key & _LOW_32, stream.key >> 32
+    for _ in range(_ROUNDS):
+        first, second = c0 * _MULTIPLIERS[0], c2 * _MULTIPLIERS[1]
+        c0, c2 = (second >> 32) ^ c1 ^ k0, (first >> 32) ^ c3 ^ k1
+        c1, c3 = second & _LOW_32, first & _LOW_32
+        k0, k1 = (k0 + _KEY_STEPS[0]) & _LOW_32, (k1 + _KEY_STEPS[1]) & _LOW_32
+    return c0, c1, c2, c3
+
+
+def blocks_at(xp: Any, stream: Stream, offsets: Any) -> Any:
+    """The blocks that lie `offsets` (a uint64 vector) into the stream, as uint32 of shape [n, 4]."""
+    if xp is not np:
+        return xp.stack([word.astype(np.uint32) for word in _block(stream.skip(offsets))], axis=1)
+    blocks = np.empty((len(offsets), WORDS_PER_BLOCK), np.uint32)
+    for start in range(0, len(offsets), _CHUNK_BLOCKS):
+        rows = slice(start, start + _CHUNK_BLOCKS)
+        for column, word in enumerate(_block(stream.skip(offsets[rows]))):
+            blocks[rows, column] = word
+    return blocks
+
+
+def words(xp: Any, stream: Stream, count: int) -> Any:
+    """The first `count` words of the stream, as a uint32 vector."""
+    blocks = -(-count // WORDS_PER_BLOCK)
+    if xp is np and blocks <= _FEW_BLOCKS:
+        few = [word for offset in range(blocks) for word in _block(stream.skip(offset))]
+        return np.array(few[:count], np.uint32)
+    return blocks_at(xp, stream, xp.arange(blocks, dtype=np.uint64)).reshape(-1)[:count]
+
+
+class WordStream:
+    """Reads the stream of two seeds in order. Its whole state is `state`, three integers."""
+
+    def __init__(self, seed: int, seed2: int, position: int = 0) -> None:
+        self._stream = Stream(int(seed) & _LOW_64, 0, int(seed2) & _LOW_64)
+        self.position = position
+
+    @property
+    def state(self) -> tuple[int, int, int]:
+        """The arguments that rebuild this reader where it stands."""
+        return self._stream.key, self._stream.high, self.position
+
+    def take(self, count: int) -> np.ndarray:
+        """The next `count` words, as a uint32 vector."""
+        block, used = divmod(self.position, WORDS_PER_BLOCK)
+        self.position += count
+        return words(np, self._stream.skip(block), used + count)[used:]
