@@ -1,11 +1,15 @@
-"""Public names, declared where a symbol is defined.
+"""Public names, declared where a symbol is defined and loaded when first used.
 
 `tools/generate_api.py` finds the `export(...)` calls without importing anything and writes the
 public tree from them, so the names must be string literals.
 """
 
+import importlib
+import sys
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from everflow._src.core.module_alias import install_alias
 
 T = TypeVar("T")
 
@@ -13,3 +17,47 @@ T = TypeVar("T")
 def export(*names: str) -> Callable[[T], T]:
     """Publishes a definition, or an assigned value, under dotted names such as `"math.add"`."""
     return lambda symbol: symbol
+
+
+def load_lazily(module_name: str, sources: dict[str, str]) -> None:
+    """Makes a public module fetch each of its `__all__` on first use.
+
+    `sources` maps a symbol to its module under `_src`, followed by `:name` if it is called something
+    else there. The other names in `__all__` are submodules.
+    """
+    namespace = vars(sys.modules[module_name])
+
+    def __getattr__(name: str) -> Any:
+        if name in sources:
+            value = _load_symbol(name, sources[name])
+        elif name in namespace["__all__"]:
+            value = importlib.import_module(f"{module_name}.{name}")
+        else:
+            public_name = f"tf{module_name.removeprefix('everflow')}.{name}"
+            raise AttributeError(
+                f"module {module_name!r} has no attribute {name!r}: "
+                f"everflow does not implement `{public_name}`"
+            )
+        namespace[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*namespace["__all__"], *(name for name in namespace if name.startswith("__"))})
+
+    namespace.update(__getattr__=__getattr__, __dir__=__dir__)
+
+
+def _load_symbol(name: str, source: str) -> Any:
+    module, _, attribute = source.partition(":")
+    try:
+        importlib.import_module("everflow._src.bootstrap")
+        return getattr(importlib.import_module(f"everflow._src.{module}"), attribute or name)
+    except AttributeError as error:
+        # `hasattr` and `from ... import` would take this to mean that the symbol does not exist.
+        raise ImportError(f"everflow could not load `{name}`: {error}") from error
+
+
+def become_top_level(module_name: str) -> None:
+    """Makes the module that is being imported another name for `everflow` itself."""
+    install_alias(module_name, "everflow")
+    sys.modules[module_name] = sys.modules["everflow"]
