@@ -23,9 +23,9 @@ _ROUNDS = 10
 _SCRAMBLING_KEY = 0x02461E29_3EC8F720
 
 # Up to here Python's integers beat the hundred NumPy calls that the rounds cost.
-_FEW_BLOCKS = 12
+_FEW_BLOCKS = 10
 # NumPy works on this many blocks at a time, so that the rounds stay in the cache.
-_CHUNK_BLOCKS = 8192
+CHUNK_BLOCKS = 8192
 
 
 class Stream(NamedTuple):
@@ -53,8 +53,7 @@ def seeded(seed: int, seed2: int) -> Stream:
 
 def scrambled(first: Any, second: Any) -> Stream:
     """The stream of a stateless seed, whose two parts come as unsigned 64-bit numbers."""
-    key = _SCRAMBLING_KEY
-    mix = _block(Stream(key, first, second))
+    mix = _block(Stream(_SCRAMBLING_KEY, first, second))
     return Stream(mix[0] | mix[1] << 32, first & 0, mix[2] | mix[3] << 32)
 
 
@@ -70,13 +69,31 @@ def _block(stream: Stream) -> tuple[Any, Any, Any, Any]:
     return c0, c1, c2, c3
 
 
+def _traced_block(stream: Stream) -> list[Any]:
+    """`_block` for XLA, which runs it twice as fast when the words are held in 32 bits."""
+
+    def halves(value: Any) -> tuple[Any, Any]:
+        return value.astype(np.uint32), (value >> 32).astype(np.uint32)
+
+    (c0, c1), (c2, c3), (k0, k1) = halves(stream.low), halves(stream.high), halves(stream.key)
+    for _ in range(_ROUNDS):
+        first_low, first_high = halves(c0.astype(np.uint64) * np.uint64(_MULTIPLIERS[0]))
+        second_low, second_high = halves(c2.astype(np.uint64) * np.uint64(_MULTIPLIERS[1]))
+        c0, c1, c2, c3 = second_high ^ c1 ^ k0, second_low, first_high ^ c3 ^ k1, first_low
+        k0, k1 = k0 + np.uint32(_KEY_STEPS[0]), k1 + np.uint32(_KEY_STEPS[1])
+    return [c0, c1, c2, c3]
+
+
 def blocks_at(xp: Any, stream: Stream, offsets: Any) -> Any:
     """The blocks that lie `offsets` (a uint64 vector) into the stream, as uint32 of shape [n, 4]."""
     if xp is not np:
-        return xp.stack([word.astype(np.uint32) for word in _block(stream.skip(offsets))], axis=1)
+        return xp.stack(_traced_block(stream.skip(offsets)), axis=1)
+    if len(offsets) <= _FEW_BLOCKS:
+        few = [_block(stream.skip(offset)) for offset in offsets.tolist()]
+        return np.array(few, np.uint32).reshape(-1, WORDS_PER_BLOCK)
     blocks = np.empty((len(offsets), WORDS_PER_BLOCK), np.uint32)
-    for start in range(0, len(offsets), _CHUNK_BLOCKS):
-        rows = slice(start, start + _CHUNK_BLOCKS)
+    for start in range(0, len(offsets), CHUNK_BLOCKS):
+        rows = slice(start, start + CHUNK_BLOCKS)
         for column, word in enumerate(_block(stream.skip(offsets[rows]))):
             blocks[rows, column] = word
     return blocks
@@ -84,11 +101,21 @@ def blocks_at(xp: Any, stream: Stream, offsets: Any) -> Any:
 
 def words(xp: Any, stream: Stream, count: int) -> Any:
     """The first `count` words of the stream, as a uint32 vector."""
-    blocks = -(-count // WORDS_PER_BLOCK)
-    if xp is np and blocks <= _FEW_BLOCKS:
-        few = [word for offset in range(blocks) for word in _block(stream.skip(offset))]
-        return np.array(few[:count], np.uint32)
-    return blocks_at(xp, stream, xp.arange(blocks, dtype=np.uint64)).reshape(-1)[:count]
+    if xp is np:
+        offsets = np.arange(-(-count // WORDS_PER_BLOCK), dtype=np.uint64)
+        return blocks_at(np, stream, offsets).reshape(-1)[:count]
+    lane, (c0, c1, c2, c3) = blocks_by_word(xp, stream, count)
+    return xp.where(lane < 2, xp.where(lane == 0, c0, c1), xp.where(lane == 2, c2, c3))
+
+
+def blocks_by_word(xp: Any, stream: Stream, count: int) -> tuple[Any, list[Any]]:
+    """For XLA: the place of each of the first `count` words in its block, and that block's four words.
+
+    Computing a whole block for every word is one vectorised loop that fuses with whatever uses the
+    words. It beats interleaving four results, for which XLA repeats the rounds anyway.
+    """
+    index = xp.arange(count, dtype=np.uint64)
+    return index.astype(np.uint32) & 3, _traced_block(stream.skip(index >> 2))
 
 
 class WordStream:
