@@ -1,0 +1,262 @@
+"""Tensor bundles: named tensors in `<prefix>.data-*` files, listed by the table `<prefix>.index`.
+
+Several files cannot be replaced in one step, so a writer first commits each under its name plus
+`.pending`, the index last. That is the commit point: readers prefer pending files once there is a
+pending index. The files then take their real names, or the next writer sees to it.
+"""
+
+import functools
+from collections.abc import KeysView
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from everflow._src.core import errors
+from everflow._src.core.dtypes import DType
+from everflow._src.protos import messages, tensors
+from everflow._src.storage import bundle_values, files, limits, patterns, table
+from everflow._src.storage.filesystem import Closing, PathLike, Reader, as_path
+
+_VERSION = 1
+_PENDING = ".pending"
+_WINDOW_BYTES = 1 << 16
+_SHARD_NUMBER = "[0-9]" * 5
+
+
+def _index_path(prefix: str) -> str:
+    return f"{prefix}.index"
+
+
+def _shard_paths(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}.data-{shard:05d}-of-{count:05d}" for shard in range(count)]
+
+
+def _versions(prefix: str) -> tuple[str | None, ...]:
+    """The etags of the pending index and of the index. Every step of a commit changes them."""
+    index = _index_path(prefix)
+    return tuple(found.etag if (found := files.find(path)) else None for path in (index + _PENDING, index))
+
+
+def exists(prefix: PathLike) -> bool:
+    """Whether a bundle has been committed at `prefix`."""
+    return any(_versions(as_path(prefix)))
+
+
+def _shard_count(header_bytes: bytes | None, index_path: str) -> int:
+    header = messages.parse(messages.BundleHeaderProto, header_bytes or b"", f"The header of {index_path}")
+    if header_bytes is None or not 0 <= header.num_shards <= limits.MAX_BUNDLE_SHARDS:
+        raise errors.fail(errors.DataLossError, f"{index_path} has no valid bundle header.")
+    if header.endianness != header.LITTLE:
+        raise errors.fail(errors.UnimplementedError, f"{index_path}: big-endian bundles are not supported.")
+    if header.version.min_consumer > _VERSION or _VERSION in header.version.bad_consumers:
+        message = f"{index_path} needs a newer reader than version {_VERSION} of the bundle format."
+        raise errors.fail(errors.InvalidArgumentError, message)
+    return int(header.num_shards)
+
+
+def _finish_commit(prefix: str) -> None:
+    """Gives a committed bundle its real names, and deletes the shards of any other. Needs the lock."""
+    index = _index_path(prefix)
+    if not files.exists(index + _PENDING):
+        return
+    with files.open_read(index + _PENDING) as file:
+        _, header = next(table.read_table(file, index + _PENDING), (b"", None))
+    shards = _shard_paths(prefix, _shard_count(header, index + _PENDING))
+    for shard in shards:
+        with suppress(errors.NotFoundError):
+            files.rename(shard + _PENDING, shard)
+    files.sync(files.parent(prefix))
+    files.rename(index + _PENDING, index)
+    files.sync(files.parent(prefix))
+    any_shard = f"{patterns.escape(prefix)}.data-{_SHARD_NUMBER}-of-{_SHARD_NUMBER}"
+    for path in files.glob(any_shard) + files.glob(any_shard + _PENDING):
+        if not path.endswith(f"-of-{len(shards):05d}"):
+            files.remove(path)
+
+
+@functools.lru_cache(maxsize=256)
+def _entry_head(dtype: DType, shape: tuple[int, ...]) -> bytes:
+    entry = messages.BundleEntryProto(dtype=dtype.as_datatype_enum, shape=tensors.shape_to_proto(shape))
+    head: bytes = entry.SerializeToString()
+    return head
+
+
+def _as_key(key: str | bytes) -> bytes:
+    return key.encode() if isinstance(key, str) else key
+
+
+class BundleWriter:
+    """Streams tensors to staged files. Nothing at `prefix` changes until `commit`.
+
+    A `with` block commits, or aborts if it raises. Of several writers, the last to commit wins.
+    """
+
+    def __init__(self, prefix: PathLike, num_shards: int = 1) -> None:
+        if not 1 <= num_shards <= limits.MAX_BUNDLE_SHARDS:
+            raise ValueError(f"num_shards must be from 1 to {limits.MAX_BUNDLE_SHARDS}, got {num_shards}")
+        self._prefix = as_path(prefix)
+        files.makedirs(files.parent(self._prefix))
+        self._shards = [files.open_atomic(path + _PENDING) for path in _shard_paths(self._prefix, num_shards)]
+        self._sizes = [0] * num_shards
+        header = messages.BundleHeaderProto(num_shards=num_shards, version={"producer": _VERSION})
+        self._entries: dict[bytes, bytes] = {b"": header.SerializeToString()}
+        self._open = True
+
+    def _check_open(self) -> None:
+        if not self._open:
+            raise errors.fail(
+                errors.FailedPreconditionError, f"The write of {self._prefix} has already ended"
+            )
+
+    def add(self, key: str | bytes, array: np.ndarray, dtype: DType | None = None, shard: int = 0) -> None:
+        """Appends a tensor. Keys may come in any order."""
+        self._check_open()
+        key = _as_key(key)
+        if key in self._entries:
+            raise errors.fail(
+                errors.InvalidArgumentError, f"{self._prefix}: the key {key!r} is already taken"
+            )
+        if not 0 <= shard < len(self._shards):
+            raise ValueError(f"shard must be from 0 to {len(self._shards) - 1}, got {shard}")
+        dtype = dtype or tensors.dtype_of(array)
+        data, crc = bundle_values.encode(array, dtype)
+        self._shards[shard].write(data)
+        place = messages.BundleEntryProto(
+            shard_id=shard, offset=self._sizes[shard], size=len(data), crc32c=crc
+        )
+        self._entries[key] = _entry_head(dtype, array.shape) + place.SerializeToString()
+        self._sizes[shard] += len(data)
+
+    def commit(self) -> None:
+        """Replaces the bundle at `prefix`, in one step as readers see it."""
+        self._check_open()
+        lock_path = f"{self._prefix}.commit-lock"
+        with ExitStack() as cleanup:
+            cleanup.callback(self.abort)
+            cleanup.enter_context(files.lock(lock_path))
+            cleanup.callback(files.remove, lock_path)
+            _finish_commit(self._prefix)
+            with files.open_atomic(_index_path(self._prefix) + _PENDING) as index:
+                table.write_table(index, sorted(self._entries.items()))
+                for shard in self._shards:
+                    shard.close()
+            _finish_commit(self._prefix)
+
+    def abort(self) -> None:
+        """Deletes the staged files. It does nothing after a commit."""
+        self._open = False
+        for shard in self._shards:
+            shard.abort()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if exception[0] is None and self._open:
+            self.commit()
+        self.abort()
+
+
+class _Shard:
+    """A data file, with a window of it in memory so that small neighbours cost one read."""
+
+    def __init__(self, path: str, file: Reader) -> None:
+        self.path = path
+        self._file = file
+        self._size = file.size()
+        self._window = (0, b"")
+
+    def read(self, offset: int, size: int) -> bytes:
+        if offset < 0 or size < 0 or offset + size > self._size:
+            raise ValueError(f"it needs bytes {offset} to {offset + size}, but the file has {self._size}")
+        if size >= _WINDOW_BYTES:
+            return self._file.read_at(offset, size)
+        start, window = self._window
+        if not start <= offset <= start + len(window) - size:
+            start, window = self._window = offset, self._file.read_at(offset, _WINDOW_BYTES)
+        return window[offset - start : offset - start + size]
+
+
+class TensorInfo(NamedTuple):
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+class BundleReader(Closing):
+    """Reads tensors by key, checking each one. A later commit to `prefix` does not affect it."""
+
+    def __init__(self, prefix: PathLike) -> None:
+        self._prefix = as_path(prefix)
+        self._files = ExitStack()
+        while True:  # Until no commit has come between opening one file and the next.
+            versions = _versions(self._prefix)
+            try:
+                self._open(pending=versions[0] is not None)
+            except errors.OpError:
+                self.close()
+                if versions == _versions(self._prefix):
+                    raise
+                continue
+            if versions == _versions(self._prefix):
+                break
+            self.close()
+        self._entries = dict(self._unread_entries)
+
+    def _open(self, pending: bool) -> None:
+        self._index_path = _index_path(self._prefix) + (_PENDING if pending else "")
+        index = self._files.enter_context(files.open_read(self._index_path))
+        self._unread_entries = table.read_table(index, self._index_path)
+        first_key, header = next(self._unread_entries, (b"", None))
+        count = _shard_count(None if first_key else header, self._index_path)
+        self._shards = [self._open_shard(path, pending) for path in _shard_paths(self._prefix, count)]
+
+    def _open_shard(self, path: str, pending: bool) -> _Shard:
+        for candidate in (path + _PENDING, path) if pending else (path,):
+            with suppress(errors.NotFoundError):
+                return _Shard(candidate, self._files.enter_context(files.open_read(candidate)))
+        raise errors.fail(errors.DataLossError, f"{path} is missing, though {self._index_path} lists it.")
+
+    def keys(self) -> KeysView[bytes]:
+        """The keys of the tensors, in sorted order."""
+        return self._entries.keys()
+
+    def __contains__(self, key: str | bytes) -> bool:
+        return _as_key(key) in self._entries
+
+    def _entry(self, key: bytes) -> tuple[Any, TensorInfo]:
+        if key not in self._entries:
+            raise errors.fail(errors.NotFoundError, f"Key {key!r} not found in {self._prefix}")
+        entry = messages.parse(messages.BundleEntryProto, self._entries[key], self._index_path)
+        try:
+            return entry, TensorInfo(
+                tensors.dtype_from_enum(entry.dtype), tensors.shape_from_proto(entry.shape)
+            )
+        except errors.InvalidArgumentError as error:
+            raise _damaged(self._index_path, key, error) from None
+
+    def info(self, key: str | bytes) -> TensorInfo:
+        """The dtype and shape of a tensor, without reading it."""
+        return self._entry(_as_key(key))[1]
+
+    def read(self, key: str | bytes) -> np.ndarray:
+        """A tensor, which may be read-only."""
+        key = _as_key(key)
+        entry, (dtype, shape) = self._entry(key)
+        if entry.slices:
+            message = f"{self._prefix}: {key!r} is saved in slices, and reading those is not supported."
+            raise errors.fail(errors.UnimplementedError, message)
+        if not 0 <= entry.shard_id < len(self._shards):
+            raise _damaged(self._index_path, key, f"there is no shard {entry.shard_id}")
+        shard = self._shards[entry.shard_id]
+        try:
+            return bundle_values.decode(shard.read(entry.offset, entry.size), dtype, shape, entry.crc32c)
+        except (ValueError, errors.InvalidArgumentError) as error:
+            raise _damaged(shard.path, key, error) from None
+
+    def close(self) -> None:
+        self._files.close()
+
+
+def _damaged(path: str, key: bytes, problem: object) -> errors.OpError:
+    return errors.fail(errors.DataLossError, f"{path}: the tensor {key!r} is damaged: {problem}.")

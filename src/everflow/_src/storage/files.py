@@ -1,0 +1,137 @@
+"""File operations on any path. Each one is served by the filesystem of the path's scheme."""
+
+import posixpath
+
+from everflow._src.core import errors
+from everflow._src.storage import filesystem, limits, patterns
+from everflow._src.storage.filesystem import FileStatistics, Lock, PathLike, Reader, Writer, as_path, resolve
+from everflow._src.storage.local import LocalFileSystem
+
+_local = LocalFileSystem()
+filesystem.register("", _local)
+filesystem.register("file", _local)
+
+
+def join(path: PathLike, *names: PathLike) -> str:
+    return posixpath.join(as_path(path), *map(as_path, names))
+
+
+def parent(path: PathLike) -> str:
+    """The folder that holds `path`."""
+    path = as_path(path).rstrip("/")
+    return path[: path.rfind("/") + 1] or "."
+
+
+def open_read(path: PathLike) -> Reader:
+    system, path = resolve(path)
+    return system.open_read(path)
+
+
+def open_write(path: PathLike, append: bool = False) -> Writer:
+    """Writes in place, with no promise about a crash."""
+    system, path = resolve(path)
+    return system.open_write(path, append)
+
+
+def open_atomic(path: PathLike) -> Writer:
+    """Stages a file. Closing it replaces `path` durably in one step; aborting leaves `path` alone."""
+    system, path = resolve(path)
+    return system.open_atomic(path)
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with open_read(path) as reader:
+        return reader.read()
+
+
+def write_atomic(path: PathLike, data: bytes) -> None:
+    with open_atomic(path) as writer:
+        writer.write(data)
+
+
+def stat(path: PathLike) -> FileStatistics:
+    system, path = resolve(path)
+    return system.stat(path)
+
+
+def find(path: PathLike) -> FileStatistics | None:
+    """Like `stat`, with None for a missing path."""
+    system, path = resolve(path)
+    return system.find(path)
+
+
+def exists(path: PathLike) -> bool:
+    return find(path) is not None
+
+
+def isdir(path: PathLike) -> bool:
+    found = find(path)
+    return found is not None and found.is_directory
+
+
+def listdir(path: PathLike) -> list[str]:
+    """The sorted names in a folder."""
+    system, path = resolve(path)
+    return system.listdir(path)
+
+
+def glob(pattern: PathLike) -> list[str]:
+    """The sorted paths that match a pattern (see `patterns`)."""
+    return patterns.glob(*resolve(pattern))
+
+
+def mkdir(path: PathLike) -> None:
+    system, path = resolve(path)
+    system.mkdir(path)
+
+
+def makedirs(path: PathLike) -> None:
+    system, path = resolve(path)
+    system.makedirs(path)
+
+
+def remove(path: PathLike) -> None:
+    system, path = resolve(path)
+    system.remove(path)
+
+
+def rmtree(path: PathLike) -> None:
+    system, path = resolve(path)
+    system.rmtree(path)
+
+
+def rename(source: PathLike, target: PathLike) -> None:
+    """Moves a file or folder within one filesystem, replacing a file at `target`."""
+    system, source = resolve(source)
+    target_system, target = resolve(target)
+    if system is not target_system:
+        message = f"Cannot rename {source} to {target}, which is on another file system; copy it instead"
+        raise errors.fail(errors.UnimplementedError, message)
+    system.rename(source, target)
+
+
+def sync(path: PathLike) -> None:
+    """Makes a file's bytes, or a folder's list of names, survive a power cut."""
+    system, path = resolve(path)
+    system.sync(path)
+
+
+def copy(source: PathLike, target: PathLike) -> None:
+    """Copies a file, within or between filesystems. `target` is replaced in one step."""
+    with open_read(source) as reader, open_atomic(target) as writer:
+        while chunk := reader.read_some(limits.CHUNK_BYTES):
+            writer.write(chunk)
+
+
+def try_lock(path: PathLike, shared: bool = False) -> Lock | None:
+    """Like `lock`, with None at once if the lock is taken."""
+    system, path = resolve(path)
+    return system.lock(path, shared, wait=False)
+
+
+def lock(path: PathLike, shared: bool = False) -> Lock:
+    """Waits for a lock on a folder, or on a file that is created if missing. It is not re-entrant."""
+    system, path = resolve(path)
+    held = system.lock(path, shared, wait=True)
+    assert held is not None
+    return held
