@@ -24,13 +24,15 @@ class PackageAlias:
         spec.submodule_search_locations = real.submodule_search_locations
         return spec
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module = importlib.import_module(self._real_name(spec.name))
+        spec.loader_state = module.__spec__
+        return module
 
     def exec_module(self, module: ModuleType) -> None:
-        # An import returns what it finds in `sys.modules` afterwards. Swapping the blank module
-        # out there leaves the real one's `__name__` and `__spec__` untouched.
-        sys.modules[module.__name__] = importlib.import_module(self._real_name(module.__name__))
+        # The import system has just given the module the alias's spec. Put its own back.
+        assert module.__spec__ is not None
+        module.__spec__ = module.__spec__.loader_state
 
     def _real_name(self, name: str) -> str:
         return self.target + name.removeprefix(self.alias)

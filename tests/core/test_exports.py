@@ -1,0 +1,40 @@
+import pytest
+
+import everflow as tf
+from support.processes import output_of, run_python
+
+
+def public_values(module):
+    for name in module.__all__:
+        value = getattr(module, name)
+        yield value
+        if getattr(value, "__name__", None) == f"{module.__name__}.{name}":
+            yield from public_values(value)
+
+
+def test_every_public_name_loads():
+    values = list(public_values(tf))
+    assert any(value is tf.nest.flatten for value in values)
+    assert all(value is not None for value in values)
+
+
+def test_importing_is_silent_and_loads_no_library():
+    code = "import sys, everflow; sys.exit(sorted({'numpy', 'jax', 'llvmlite'} & set(sys.modules)) or 0)"
+    result = run_python("-c", code)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+def test_a_missing_name_says_so():
+    with pytest.raises(AttributeError, match=r"everflow does not implement `tf\.nest\.absent`"):
+        _ = tf.nest.absent
+    assert "flatten" in dir(tf.nest)
+
+
+def test_compat_v2_is_the_top_level():
+    code = """
+        import everflow.compat.v2 as v2
+        import everflow.compat.v2.nest as nest
+        import everflow
+        print(v2 is everflow is everflow.compat.v2, nest is everflow.nest, nest.__name__)
+    """
+    assert output_of(code) == "True True everflow.nest"

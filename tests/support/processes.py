@@ -1,0 +1,26 @@
+"""Running Python in a process of its own."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+
+def run_python(*arguments, cwd=None, stdin=None, **environment):
+    """Runs this interpreter to its end, with extra environment variables, and captures its text."""
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+
+
+def output_of(code, **options):
+    """What `code` prints in a new interpreter. It must succeed."""
+    result = run_python("-c", textwrap.dedent(code), **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
