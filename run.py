@@ -23,7 +23,8 @@ HAS_ENSUREPIP = importlib.util.find_spec("ensurepip") is not None
 
 
 def pip_install(*arguments: str) -> None:
-    pip = [PYTHON, "-m", "pip"] if HAS_ENSUREPIP else [sys.executable, "-m", "pip", "--python", PYTHON]
+    python = str(PYTHON)
+    pip = [python, "-m", "pip"] if HAS_ENSUREPIP else [sys.executable, "-m", "pip", "--python", python]
     if subprocess.call([*pip, "install", "--quiet", "--disable-pip-version-check", *arguments]) != 0:
         sys.exit("run.py: the installation failed, for the reason above. Run this again to retry.")
 

@@ -29,6 +29,7 @@ class _Kind(enum.Enum):
 
 
 _COMPOSITE_KINDS = (_Kind.COMPOSITE, _Kind.SPEC)
+_BRACKETS: dict[type, str] = {list: "[{}]", tuple: "({})", dict: "{{{}}}"}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -269,7 +270,7 @@ def _outline(node: Any) -> str:
         parts = [f"{key!r}: {_outline(child)}" for key, child in _keyed_children(node, kind)]
     else:
         parts = [_outline(child) for child in _children(node, kind)]
-    brackets = {list: "[{}]", tuple: "({})", dict: "{{{}}}"}.get(type(node), type(node).__name__ + "({})")
+    brackets = _BRACKETS.get(type(node), type(node).__name__ + "({})")
     return brackets.format(", ".join(parts))
 
 
