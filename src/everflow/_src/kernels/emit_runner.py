@@ -1,0 +1,201 @@
+"""Generates the code that runs a plan on several threads, for eager calls and for XLA.
+
+Threads draw task numbers from one counter. A thread waits only for tasks that running threads have
+already drawn, so a helper that starts late, or never, delays nobody. Such a helper may outlive the
+call, which is why the job is on the heap and counts its references.
+"""
+
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from everflow._src.kernels.emit import (
+    BYTE,
+    INT,
+    INT32,
+    POINTER,
+    VOID,
+    Array,
+    Function,
+    Value,
+    Variable,
+    kernel_name,
+)
+from everflow._src.kernels.native import RUN, THREAD_LIMIT, XLA_HANDLER
+from everflow._src.kernels.plan import MAX_BUFFERS, Header, StageHeader
+
+_WORK = "everflow_work"
+_HELP = "everflow_help"
+_RELEASE = "everflow_release"
+
+# The words of a job.
+_NEXT_TASK, _FINISHED, _REFERENCES, _TASKS, _PLAN, _BUFFERS, _JOB_WORDS = range(7)
+
+# Byte offsets in the structures of xla/ffi/api/c_api.h, which are alike in the versions that we accept.
+_FRAME_EXTENSION, _FRAME_API, _FRAME_CONTEXT = 8, 16, 24
+_FRAME_OPERANDS, _FRAME_RESULTS, _FRAME_ATTRIBUTE_VALUES = 40, 80, 160
+_LIST_SIZE, _LIST_ITEMS = 16, 32
+_BUFFER_DATA, _ARRAY_DATA = 24, 16
+_EXTENSION_TYPE, _EXTENSION_METADATA, _METADATA_EXTENSION_TYPE = 8, 24, 1
+_METADATA_VERSION_SIZE, _METADATA_MAJOR, _METADATA_MINOR, _METADATA_TRAITS = 8, 24, 28, 32
+_API_ERROR_DESTROY, _API_SCHEDULE, _API_THREAD_COUNT = 64, 136, 144
+_VERSION_SIZE = 24
+_OLDEST_VERSION = (0, 3)
+
+
+def emit(module: ir.Module, kernel_count: int) -> None:
+    ir.GlobalVariable(module, INT, THREAD_LIMIT).initializer = INT(1)
+    _emit_work(module, kernel_count)
+    with Function(module, _RELEASE, VOID, [POINTER]) as code:
+        job = code.parameters[0].array_of(INT)
+        with code.when((job + _REFERENCES).atomic_add(-1).equals(1)):
+            code.call("free", VOID, job.pointer)
+    with Function(module, _HELP, POINTER, [POINTER]) as code:
+        code.call(_WORK, VOID, *code.parameters)
+        code.call(_RELEASE, VOID, *code.parameters)
+    _emit_eager_entry(module)
+    _emit_xla_handler(module)
+
+
+def _pointers(words: Array) -> Array:
+    return words.pointer.array_of(POINTER)
+
+
+def _field(structure: Value, offset: int, kind: ir.Type = POINTER) -> Array:
+    return (structure.array_of(BYTE) + offset).pointer.array_of(kind)
+
+
+def _wait_for(code: Function, job: Array, finished: Value) -> None:
+    with code.repeat_while(lambda: (job + _FINISHED).atomic_load() < finished):
+        code.call("sched_yield", INT32)
+
+
+def _emit_work(module: ir.Module, kernel_count: int) -> None:
+    """Runs tasks until none is left. The plan is read only while a task is held, so it is alive."""
+    with Function(module, _WORK, VOID, [POINTER]) as code:
+        job = code.parameters[0].array_of(INT)
+        plan, buffers = _pointers(job)[_PLAN].array_of(INT), _pointers(job)[_BUFFERS]
+        position = Variable(code.constant(len(Header._fields)))
+        task = Variable((job + _NEXT_TASK).atomic_add(1))
+
+        def stage() -> StageHeader:
+            return (plan + position.get()).read(StageHeader)
+
+        with code.repeat_while(lambda: task.get() < job[_TASKS]):
+            with code.repeat_while(lambda: task.get() >= stage().end):
+                position.set(position.get() + stage().words)
+            header = stage()
+            _wait_for(code, job, header.starts_after)
+            arguments = plan + position.get() + len(header)
+            for number in range(kernel_count):
+                with code.when(header.kernel.equals(number)):
+                    code.call(
+                        kernel_name(number), VOID, arguments.pointer, buffers, task.get() - header.first
+                    )
+            (job + _FINISHED).atomic_add(1)
+            task.set((job + _NEXT_TASK).atomic_add(1))
+
+
+def _run(
+    code: Function, plan: Value, buffers: Value, limit: Value, start_helper: Callable[[Value], Value]
+) -> None:
+    """Runs a plan here and on helpers. `start_helper(job)` emits a start, and gives whether it failed."""
+    header = plan.array_of(INT).read(Header)
+
+    def new_job(memory: Value) -> Array:
+        job = memory.array_of(INT)
+        job[_NEXT_TASK], job[_FINISHED], job[_REFERENCES], job[_TASKS] = 0, 0, 1, header.tasks
+        _pointers(job)[_PLAN], _pointers(job)[_BUFFERS] = plan, buffers
+        return job
+
+    memory = code.call("malloc", POINTER, code.constant(8 * _JOB_WORDS))
+    with code.branches(memory.equals(0)) as (alone, shared):
+        with alone:
+            code.call(_WORK, VOID, new_job(code.stack(INT, _JOB_WORDS).pointer).pointer)
+        with shared:
+            job = new_job(memory)
+            with code.loop(1, header.threads.at_most(limit)):
+                (job + _REFERENCES).atomic_add(1)
+                with code.when(start_helper(memory)):
+                    (job + _REFERENCES).atomic_add(-1)
+            code.call(_WORK, VOID, memory)
+            _wait_for(code, job, header.tasks)
+            code.call(_RELEASE, VOID, memory)
+
+
+def _emit_eager_entry(module: ir.Module) -> None:
+    """`run(plan, buffers, threads)`. Its helpers last one call: none idles, and a fork loses none."""
+    with Function(module, RUN, VOID, [POINTER, POINTER, INT]) as code:
+
+        def start_thread(job: Value) -> Value:
+            thread, defaults = code.stack(INT, 1), code.constant(0, POINTER)
+            status = code.call("pthread_create", INT32, thread.pointer, defaults, code.address_of(_HELP), job)
+            with code.when(status.equals(0)):
+                code.call("pthread_detach", INT32, thread[0])
+            return status.differs(0)
+
+        plan, buffers, threads = code.parameters
+        _run(code, plan, buffers, threads, start_thread)
+
+
+def _emit_xla_handler(module: ir.Module) -> None:
+    """An XLA FFI handler whose only attribute is the plan, and whose helpers are XLA's threads."""
+    with Function(module, XLA_HANDLER, POINTER, [POINTER]) as code:
+        (frame,) = code.parameters
+        _answer_metadata_query(code, frame)
+
+        buffers = code.stack(POINTER, MAX_BUFFERS)
+        filled = code.constant(0)
+        for start in (_FRAME_OPERANDS, _FRAME_RESULTS):
+            count = _field(frame, start + _LIST_SIZE, INT)[0]
+            items = _field(frame, start + _LIST_ITEMS)[0].array_of(POINTER)
+            with code.loop(0, count) as index:
+                buffers[filled + index] = _field(items[index], _BUFFER_DATA)[0]
+            filled += count
+        attribute = _field(frame, _FRAME_ATTRIBUTE_VALUES)[0].array_of(POINTER)[0]
+        plan = _field(attribute, _ARRAY_DATA)[0]
+
+        context = _field(frame, _FRAME_CONTEXT)[0]
+        pool_size = code.stack(INT, 1)
+        pool_size[0] = 1
+        # This fails, and leaves the 1, when XLA runs the program without a pool.
+        _try_api(code, frame, _API_THREAD_COUNT, context, pool_size.pointer)
+        limit = pool_size[0].at_most(code.address_of(THREAD_LIMIT).array_of(INT)[0])
+
+        def schedule(job: Value) -> Value:
+            return _try_api(code, frame, _API_SCHEDULE, context, code.address_of(_HELP), job)
+
+        _run(code, plan, buffers.pointer, limit, schedule)
+
+
+def _answer_metadata_query(code: Function, frame: Value) -> None:
+    """XLA calls a handler once with no buffers, to ask which version of the interface it speaks."""
+    extension = _field(frame, _FRAME_EXTENSION)[0]
+    with (
+        code.when(extension.differs(0)),
+        code.when(_field(extension, _EXTENSION_TYPE, INT32)[0].equals(_METADATA_EXTENSION_TYPE)),
+    ):
+        metadata = _field(extension, _EXTENSION_METADATA)[0]
+        _field(metadata, _METADATA_VERSION_SIZE, INT)[0] = _VERSION_SIZE
+        _field(metadata, _METADATA_MAJOR, INT32)[0] = _OLDEST_VERSION[0]
+        _field(metadata, _METADATA_MINOR, INT32)[0] = _OLDEST_VERSION[1]
+        _field(metadata, _METADATA_TRAITS, INT32)[0] = 0
+        code.leave()
+
+
+def _call_api(code: Function, frame: Value, function: int, result: ir.Type, *fields: Value) -> Value:
+    """Calls XLA with an argument structure: its size, no extension, then `fields`."""
+    structure = code.stack(INT, 2 + len(fields))
+    structure[0], structure[1] = 8 * (2 + len(fields)), 0
+    for index, value in enumerate(fields):
+        _pointers(structure)[2 + index] = value
+    address = _field(_field(frame, _FRAME_API)[0], function, INT)[0]
+    return code.call_pointer(address, result, structure.pointer)
+
+
+def _try_api(code: Function, frame: Value, function: int, *fields: Value) -> Value:
+    """Calls XLA, and gives whether the call failed."""
+    error = _call_api(code, frame, function, POINTER, *fields)
+    with code.when(error.differs(0)):
+        _call_api(code, frame, _API_ERROR_DESTROY, VOID, error)
+    return error.differs(0)

@@ -1,0 +1,155 @@
+"""The native kernels' numbers and arguments: the contract between planners and code generators."""
+
+import enum
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from everflow._src.kernels.host import VectorUnit
+from everflow._src.kernels.plan import Axes, Place, Word
+
+# Limits of one block of a product, whose tables and packed panel live on the stack.
+MAX_BLOCK_ROWS = 384
+MAX_BLOCK_DEPTH = 384
+PANEL_FLOATS = 6144
+
+
+class Kernel(enum.IntEnum):
+    PAD = 0
+    SUM_PARTS = 1
+    MAX_POOL = 2
+    MAX_POOL_GRADIENT = 3
+    AVERAGE_POOL = 4
+    AVERAGE_POOL_GRADIENT = 5
+    TRANSPOSE = 6
+    # The product has one kernel for each of `tiles`, numbered from here.
+    PRODUCT = 7
+
+
+class Tile(NamedTuple):
+    """The part of a product's result that is held in registers.
+
+    A tile of one column has its vectors along the depth. It serves results that are too narrow to
+    fill a vector, such as the gradient of a grey or RGB image.
+    """
+
+    rows: int
+    columns: int
+
+
+def tiles(unit: VectorUnit) -> tuple[Tile, ...]:
+    """The tiles generated for `unit`, widest first. Each row also takes a general register."""
+    if unit.registers >= 32:
+        return Tile(6, 4 * unit.lanes), Tile(8, 2 * unit.lanes), Tile(8, unit.lanes), Tile(8, 1)
+    return Tile(6, 2 * unit.lanes), Tile(8, unit.lanes), Tile(8, 1)
+
+
+class Level(NamedTuple):
+    size: Word
+    step: Word
+
+
+class Walk(NamedTuple):
+    """Four nested strided loops, which map a flat index to an offset in a buffer."""
+
+    outermost: Level
+    outer: Level
+    inner: Level
+    innermost: Level
+
+    @classmethod
+    def over(cls, levels: Iterable[tuple[int, int]]) -> "Walk":
+        """The walk over (size, step) pairs, outermost first, with contiguous levels merged."""
+        merged: list[Level] = []
+        for size, step in levels:
+            if size <= 1:
+                continue
+            if merged and merged[-1].step == size * step:
+                size *= merged.pop().size
+            merged.append(Level(size, step))
+        return cls(*[Level(1, 0)] * (len(cls._fields) - len(merged)), *merged)
+
+
+class Product(NamedTuple):
+    """For each group, `result[m, n] = sum(left[m, k] * right[k, n] for k in range(depth))`.
+
+    The walks say where each `m` and `k` lies, so `left` can be the patches of an image without
+    their being copied out. The columns of `right` and of the result are adjacent.
+    """
+
+    groups: Word
+    rows: Word
+    columns: Word
+    depth: Word
+    left: Place
+    left_group_step: Word
+    left_rows: Walk
+    left_depth: Walk
+    right: Place
+    right_group_step: Word
+    right_depth: Walk
+    result: Place
+    result_group_step: Word
+    result_rows: Walk
+
+
+class BlockedProduct(NamedTuple):
+    """A product cut into tasks. Each part of the depth has its own result, `part_step` further on."""
+
+    product: Product
+    task_rows: Word
+    task_columns: Word
+    task_depth: Word
+    block_depth: Word
+    parts: Word
+    part_step: Word
+
+
+class SumParts(NamedTuple):
+    """Adds up `parts` consecutive arrays of `size` values, in order."""
+
+    source: Place
+    result: Place
+    parts: Word
+    size: Word
+    task_size: Word
+
+
+class Transpose(NamedTuple):
+    """Transposes consecutive matrices. A band is up to `band_rows` rows of one of them."""
+
+    source: Place
+    result: Place
+    rows: Word
+    columns: Word
+    band_rows: Word
+    bands: Word
+    task_bands: Word
+
+
+class Pad(NamedTuple):
+    """Copies images into larger ones with borders of zeros. A row is all of the last spatial axis."""
+
+    source: Place
+    result: Place
+    channels: Word
+    size: Axes
+    padded: Axes
+    before: Axes
+    rows: Word
+    task_rows: Word
+
+
+class Pool(NamedTuple):
+    """Pooling or its gradient. An item is a row of the output, or for a gradient a whole image."""
+
+    images: Place
+    gradient: Place
+    result: Place
+    channels: Word
+    size: Axes
+    output: Axes
+    window: Axes
+    strides: Axes
+    before: Axes
+    items: Word
+    task_items: Word
