@@ -1,0 +1,3 @@
+"""Wires the layers together. Imported once, before the first public symbol is loaded."""
+
+import everflow._src.ops.operators  # noqa: F401

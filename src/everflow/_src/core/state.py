@@ -1,0 +1,78 @@
+"""What calling an op means on this thread right now."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from everflow._src.core.exports import export
+
+if TYPE_CHECKING:
+    from everflow._src.core.graph import Graph, Origin
+    from everflow._src.core.op import Op
+    from everflow._src.core.tensor import EagerTensor, Tensor
+
+
+class Handler(Protocol):
+    """Takes ops in place of running them at once on the host: a graph, an executor or a device."""
+
+    def apply(
+        self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], name: str | None
+    ) -> Sequence[Tensor]: ...
+
+    def constant(self, tensor: EagerTensor, name: str | None) -> Tensor: ...
+
+
+class Recorder(Protocol):
+    """Sees every op after it was applied: a tape or a forward accumulator."""
+
+    def record(
+        self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any], outputs: Sequence[Tensor]
+    ) -> None: ...
+
+
+class ThreadState(threading.local):
+    handler: Handler | None = None
+    recorders: tuple[Recorder, ...] = ()
+    graph: Graph | None = None
+    name_scope: str = ""
+    device: str = ""
+    origin: Origin | None = None  # set while a graph is replayed, to keep the user's line
+    # What `init_scope` returns to: the handler and recorders outside the outermost trace.
+    eager_context: tuple[Handler | None, tuple[Recorder, ...]] = (None, ())
+
+
+state = ThreadState()
+
+
+@contextlib.contextmanager
+def overridden(**fields: Any) -> Iterator[None]:
+    """Sets fields of this thread's state for the length of a block."""
+    before = {name: getattr(state, name) for name in fields}
+    vars(state).update(fields)
+    try:
+        yield
+    finally:
+        vars(state).update(before)
+
+
+@export("executing_eagerly")
+def executing_eagerly() -> bool:
+    """Whether ops run now, as opposed to being traced into a graph."""
+    return state.graph is None
+
+
+@export("inside_function")
+def inside_function() -> bool:
+    """Whether a `tf.function` is being traced."""
+    return state.graph is not None
+
+
+@export("init_scope")
+def init_scope() -> contextlib.AbstractContextManager[None]:
+    """Leaves any trace for a block: its ops run eagerly, once, and no tape records them."""
+    if state.graph is None:
+        return overridden(recorders=())
+    return overridden(graph=None, handler=state.eager_context[0], recorders=(), origin=None)

@@ -1,0 +1,255 @@
+"""`tf.Variable`."""
+
+from __future__ import annotations
+
+import enum
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from everflow._src.core import dtypes
+from everflow._src.core.conversion import convert_to_tensor
+from everflow._src.core.dtypes import DType
+from everflow._src.core.exports import export
+from everflow._src.core.handles import Cell, Handle
+from everflow._src.core.replay import evaluate
+from everflow._src.core.shapes import TensorShape
+from everflow._src.core.state import init_scope, state
+from everflow._src.core.tensor import Operand, Tensor, value_text, wrap
+from everflow._src.ops.resources import (
+    AssignAddVariableOp,
+    AssignSubVariableOp,
+    AssignVariableOp,
+    ReadVariableOp,
+)
+
+
+@export("VariableSynchronization")
+class VariableSynchronization(enum.Enum):
+    """When the copies of a distributed variable are brought together."""
+
+    AUTO = 0
+    NONE = 1
+    ON_WRITE = 2
+    ON_READ = 3
+
+
+@export("VariableAggregation")
+class VariableAggregation(enum.Enum):
+    """How the updates of a distributed variable are combined."""
+
+    NONE = 0
+    SUM = 1
+    MEAN = 2
+    ONLY_FIRST_REPLICA = 3
+
+
+@export("Variable")
+class Variable(Operand):
+    """A tensor whose value can be replaced, and which tapes watch if it is trainable."""
+
+    def __init__(
+        self,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        validate_shape: bool = True,
+        caching_device: Any = None,
+        name: str | None = None,
+        variable_def: Any = None,
+        dtype: Any = None,
+        import_scope: str | None = None,
+        constraint: Callable[[Any], Any] | None = None,
+        synchronization: Any = VariableSynchronization.AUTO,
+        aggregation: Any = VariableAggregation.NONE,
+        shape: Any = None,
+        experimental_enable_variable_lifting: bool = True,
+    ) -> None:
+        if variable_def is not None:
+            raise NotImplementedError("Creating a variable from `variable_def` is not supported.")
+        if initial_value is None:
+            raise ValueError("The `initial_value` argument of `tf.Variable` must be given.")
+        if constraint is not None and not callable(constraint):
+            raise ValueError(f"`constraint` must be None or a callable, got {constraint!r}.")
+        graph = state.graph
+        if graph is not None and experimental_enable_variable_lifting is False:
+            raise NotImplementedError("`experimental_enable_variable_lifting=False` is not supported.")
+        first = _first_value(initial_value, dtype)
+        self._shape = first.shape if shape is None else TensorShape(shape)
+        if not self._shape.is_compatible_with(first.shape):
+            raise ValueError(f"The initial value's shape {first.shape} does not fit `shape` {self._shape}.")
+        self._dtype: DType = first.dtype
+        self._synchronization = VariableSynchronization(synchronization or 0)
+        self._aggregation = VariableAggregation(aggregation or 0)
+        self._trainable = (
+            self._synchronization is not VariableSynchronization.ON_READ if trainable is None else trainable
+        )
+        self._constraint = constraint
+        self._validate_shape = validate_shape and self._shape.is_fully_defined()
+        self._name = f"{state.name_scope}{name or 'Variable'}:0"
+        self._device: str = first.device
+        self._own(first._value)
+        for enclosing in graph.lineage() if graph is not None else ():
+            enclosing.created_variables.append(self)
+
+    def _own(self, value: Any) -> None:
+        cell = Cell(value, Handle(self._dtype, self._shape, weakref.ref(self)))
+        self._handle: Tensor = wrap(cell, dtypes.resource)
+
+    def _with_handle(self, handle: Tensor) -> Variable:
+        """A variable like this one that goes through another handle, such as a placeholder."""
+        twin = object.__new__(Variable)
+        vars(twin).update(vars(self), _handle=handle)
+        return twin
+
+    @property
+    def handle(self) -> Tensor:
+        return self._handle
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    @property
+    def shape(self) -> TensorShape:
+        return self._shape
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @property
+    def constraint(self) -> Callable[[Any], Any] | None:
+        return self._constraint
+
+    @property
+    def synchronization(self) -> VariableSynchronization:
+        return self._synchronization
+
+    @property
+    def aggregation(self) -> VariableAggregation:
+        return self._aggregation
+
+    def get_shape(self) -> TensorShape:
+        return self._shape
+
+    def set_shape(self, shape: Any) -> None:
+        self._shape = self._shape.merge_with(shape)
+
+    def read_value(self) -> Any:
+        """The current value. Later assignments do not change the tensor returned."""
+        return ReadVariableOp(self._handle, dtype=self._dtype)
+
+    value = read_value
+
+    def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> Any:
+        return ReadVariableOp(self._handle, dtype=self._dtype)
+
+    def numpy(self) -> Any:
+        if state.graph is not None:
+            raise NotImplementedError("numpy() is only available when eager execution is enabled.")
+        return self.read_value().numpy()
+
+    def assign(
+        self, value: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        """Replaces the value, and gives the variable."""
+        value = convert_to_tensor(value, self._dtype)
+        if not self._shape.is_compatible_with(value.shape):
+            raise ValueError(
+                f"Cannot assign a value of shape {value.shape} to the variable '{self._name}' of shape "
+                f"{self._shape}. Create it with `shape=tf.TensorShape(None)` to let its shape change."
+            )
+        AssignVariableOp(self._handle, value, validate_shape=self._validate_shape, name=name)
+        return self._updated(read_value)
+
+    def assign_add(
+        self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        """Adds `delta`, and gives the variable."""
+        AssignAddVariableOp(self._handle, convert_to_tensor(delta, self._dtype), name=name)
+        return self._updated(read_value)
+
+    def assign_sub(
+        self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        """Subtracts `delta`, and gives the variable."""
+        AssignSubVariableOp(self._handle, convert_to_tensor(delta, self._dtype), name=name)
+        return self._updated(read_value)
+
+    def _updated(self, read_value: bool = True) -> Any:
+        """What an update returns: the variable under the name that TensorFlow shows, or the operation."""
+        if not read_value:
+            return None if state.graph is None else state.graph.nodes[-1]
+        result = self._with_handle(self._handle)
+        result._name = "UnreadVariable"
+        return result
+
+    def __iadd__(self, other: Any) -> Any:
+        raise RuntimeError("`variable += value` is not supported. Use `variable.assign_add(value)`.")
+
+    def __isub__(self, other: Any) -> Any:
+        raise RuntimeError("`variable -= value` is not supported. Use `variable.assign_sub(value)`.")
+
+    def __imul__(self, other: Any) -> Any:
+        raise RuntimeError("`variable *= value` is not supported. Use `variable.assign(variable * value)`.")
+
+    def __itruediv__(self, other: Any) -> Any:
+        raise RuntimeError("`variable /= value` is not supported. Use `variable.assign(variable / value)`.")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.numpy(), dtype)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.read_value())
+
+    def __bool__(self) -> bool:
+        return bool(self.read_value())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __complex__(self) -> complex:
+        return complex(self.numpy())
+
+    def __copy__(self) -> Variable:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        with init_scope():
+            return {**vars(self), "_handle": self.read_value()._value}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self._own(fields["_handle"])
+
+    def __repr__(self) -> str:
+        text = f"<tf.Variable '{self._name}' shape={self._shape} dtype={self._dtype.name}"
+        if state.graph is not None:
+            return f"{text}>"
+        with init_scope():
+            return f"{text}, numpy={value_text(self.read_value(), repr)}>"
+
+
+def _first_value(initial_value: Any, dtype: Any) -> Any:
+    """The eager initial value. Inside a trace it is worked out at once, outside the graph."""
+    tensor = convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)
+    with init_scope():
+        try:
+            return evaluate(tensor)
+        except ValueError as error:
+            raise ValueError(
+                f"A variable's initial value cannot be lifted out of the trace: {error}"
+            ) from None
