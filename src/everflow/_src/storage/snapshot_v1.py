@@ -44,10 +44,20 @@ class ElementReader(Closing):
         self.position = position
         self._dtypes = list(dtypes)
         self._compression = compressions.normalize(compression)
+        if self._compression in ("GZIP", "ZLIB"):
+            self._check_header()
         # Snappy is applied to each element, not to the file.
         whole_file = "" if self._compression == "SNAPPY" else self._compression
         self._stream = compressions.open_read(path, whole_file, position)
         self._offset = position
+
+    def _check_header(self) -> None:
+        """The stream would refuse the file too, but it cannot tell snappy elements from plain ones."""
+        with files.open_read(self.path) as file:
+            head = file.read(compressions.SNIFF_BYTES)
+        if head and compressions.sniff(head) != self._compression:
+            advice = compressions.advice(self._compression, detect_compression(self.path))
+            raise errors.fail(errors.DataLossError, f"{self.path} is not {self._compression} data.{advice}")
 
     def __iter__(self) -> Self:
         return self
