@@ -1,0 +1,113 @@
+"""The NumPy engine: a graph as one generated, straight-line Python function over raw values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from everflow._src.core import dtypes, errors
+from everflow._src.core.graph import Const, Graph, Node
+from everflow._src.core.op import KERNEL_FAULTS, as_value, kernel_error
+from everflow._src.core.quiet import quiet_context
+from everflow._src.core.static import FOLD_LIMIT, static_value
+from everflow._src.core.tensor import EagerTensor, SymbolicTensor, wrap
+from everflow._src.engines.analysis import nodes_to_run
+from everflow._src.engines.faults import located
+
+
+class NumpyProgram:
+    """Runs any graph on the host, one kernel after another."""
+
+    def __init__(self, graph: Graph) -> None:
+        writer = _Writer(graph)
+        exec(compile("\n".join(writer.lines), "<everflow graph>", "exec"), writer.constants)
+        self._function = writer.constants.pop("run")
+        self._calls = writer.calls
+        self._kinds = [tensor.dtype for tensor in graph.outputs]
+
+    def run(self, inputs: Sequence[EagerTensor]) -> list[EagerTensor]:
+        return list(map(wrap, self.run_values([tensor._value for tensor in inputs]), self._kinds))
+
+    def run_values(self, values: Sequence[Any]) -> Sequence[Any]:
+        try:
+            return quiet_context().run(self._function, *values)
+        except (*KERNEL_FAULTS, errors.OpError) as fault:
+            raise self._explained(fault) from fault.__cause__
+
+    def _explained(self, fault: Exception) -> BaseException:
+        """The error for a kernel's fault. The generated function's frame tells the node and its inputs."""
+        assert fault.__traceback__ is not None
+        entry = fault.__traceback__.tb_next
+        if entry is None or entry.tb_lineno not in self._calls:
+            return fault
+        node, names = self._calls[entry.tb_lineno]
+        if isinstance(fault, errors.OpError):
+            return located(fault, node)
+        frame = entry.tb_frame
+        scope = {**frame.f_globals, **frame.f_locals}
+        inputs = [wrap(scope[name], tensor.dtype) for name, tensor in zip(names, node.inputs, strict=True)]
+        return located(kernel_error(node.definition, fault, inputs, node.attrs), node)
+
+
+class _Writer:
+    """Writes the function. Its text holds only numbered names: all else is reached through `constants`."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.constants: dict[str, Any] = {"as_value": as_value, "string": dtypes.string}
+        self.calls: dict[int, tuple[Node, list[str]]] = {}  # by line number
+        self._names: dict[int, str] = {}
+        self._constant_names: dict[int, str] = {}
+        self.lines = [f"def run({_listed([self._define(tensor) for tensor in graph.inputs])}):"]
+
+        nodes = [node for node in nodes_to_run(graph) if node.definition is not Const]
+        last_use = {id(tensor): node for node in nodes for tensor in (*node.outputs, *node.inputs)}
+        for tensor in graph.outputs:
+            last_use.pop(id(tensor), None)
+        for node in nodes:
+            self._write_call(node)
+            finished = [tensor for tensor in (*node.inputs, *node.outputs) if last_use.get(id(tensor)) is node]
+            self._write_release(finished)
+        self.lines.append(f" return ({_listed([self._name(tensor) for tensor in graph.outputs])})")
+
+    def _define(self, tensor: SymbolicTensor) -> str:
+        return self._names.setdefault(id(tensor), f"v{len(self._names)}")
+
+    def _constant(self, value: Any) -> str:
+        name = self._constant_names.setdefault(id(value), f"c{len(self._constant_names)}")
+        self.constants[name] = value
+        return name
+
+    def _name(self, tensor: SymbolicTensor) -> str:
+        if id(tensor) in self._names:
+            return self._names[id(tensor)]
+        is_const = tensor.op.definition is Const
+        return self._constant(tensor.op.attrs["value"] if is_const else static_value(tensor))
+
+    def _write_call(self, node: Node) -> None:
+        op = node.definition
+        kernel = functools.partial(op.host_kernel, **node.attrs) if node.attrs else op.host_kernel
+        arguments = [self._name(tensor) for tensor in node.inputs]
+        call = f"{self._constant(kernel)}({', '.join(arguments)})"
+        results = [self._define(tensor) for tensor in node.outputs]
+        if results:
+            call = f"{results[0] if op.single_output else _listed(results)} = {call}"
+        self.lines.append(f" {call}")
+        self.calls[len(self.lines)] = (node, arguments)
+        for name, tensor in zip(results, node.outputs, strict=True):
+            if tensor.dtype is dtypes.string:
+                self.lines.append(f" {name} = as_value({name}, string)")
+
+    def _write_release(self, tensors: list[SymbolicTensor]) -> None:
+        names = {self._names[id(t)]: None for t in tensors if id(t) in self._names and _may_be_large(t)}
+        if names:
+            self.lines.append(f" del {', '.join(names)}")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return "".join(f"{name}," for name in names)
+
+
+def _may_be_large(tensor: SymbolicTensor) -> bool:
+    count = tensor.shape.num_elements()
+    return count is None or count > FOLD_LIMIT or tensor.dtype in (dtypes.variant, dtypes.string)
