@@ -32,6 +32,13 @@ def check_random_cases(count):
         check(rng, (batch, *size, inputs * groups), (*window.size, inputs, outputs * groups), window)
 
 
+def test_depthwise_geometry():
+    rng = np.random.default_rng(0)
+    for channels in (8, 8, 16, 24, 40, 12) * 4:
+        window, size = random_window(rng, 2)
+        check(rng, (2, *size, channels), (*window.size, 1, channels), window)
+
+
 def test_random_geometry():
     check_random_cases(150)
 
@@ -53,6 +60,7 @@ def test_tiles_of_other_vector_units(unit, monkeypatch):
         ((1, 3, 3, 640), (3, 3, 640, 200)),
         ((1, 9, 9, 1024), (3, 3, 1024, 2)),
         ((4, 24, 24, 32), (3, 3, 16, 40)),
+        ((8, 40, 40, 24), (3, 3, 1, 24)),
     ],
 )
 @pytest.mark.parametrize("strides", [(1, 1), (2, 3)])

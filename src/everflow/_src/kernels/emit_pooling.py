@@ -97,7 +97,8 @@ def _output_rows(code: KernelFunction, pool: Pool, result: Array, scatters: bool
 
 
 def _max(window: _Window, buffers: _Buffers) -> None:
-    best = window.variable(_LOWEST)
+    floor = (window.pool.floored > 0).select(window.code.constant(_LOWEST, FLOAT), -np.inf)
+    best = Variable(floor.splat(window.width))
     with window.positions() as position:
         best.set(buffers.images.load(position, window.width).at_least(best.get()))
     buffers.result[window.output] = best.get()

@@ -97,7 +97,8 @@ def _emit_task(module: ir.Module, number: int, tile: Tile) -> None:
             with code.loop(first_column, end_column, width) as column:
                 columns = (end_column - column).at_most(width)
                 _pack(code, panel, width, right + column, right_depth, depth, columns)
-                arrays = (left, left_rows, left_depth, panel, result + column, result_rows)
+                left_columns = left + column if tile.channelwise else left
+                arrays = (left_columns, left_rows, left_depth, panel, result + column, result_rows)
                 pointers = (array.pointer for array in arrays)
                 code.call(_panel_product_name(tile), VOID, *pointers, rows, columns, depth, k - first_k)
 
@@ -145,6 +146,8 @@ def _emit_panel_product(module: ir.Module, tile: Tile, lanes: int) -> None:
 
 
 def _emit_wide_tile(code: Function, block: _PanelProduct, first_row: Value, tile: Tile, lanes: int) -> None:
+    if tile.channelwise:
+        lanes = tile.columns
     starts = range(0, tile.columns, lanes)
     sources = [block.left + block.left_rows[first_row + row] for row in range(tile.rows)]
     zero = code.constant(0, vector(FLOAT, lanes))
@@ -153,7 +156,7 @@ def _emit_wide_tile(code: Function, block: _PanelProduct, first_row: Value, tile
         offset = block.left_depth[k]
         factors = {column: block.panel.load(k * tile.columns + column, lanes) for column in starts}
         for row, source in enumerate(sources):
-            value = source[offset].splat(lanes)
+            value = source.load(offset, lanes) if tile.channelwise else source[offset].splat(lanes)
             for column, factor in factors.items():
                 sums[row, column].set(value.multiply_add(factor, sums[row, column].get()))
 

@@ -11,9 +11,9 @@ from everflow._src.kernels.stages import Kernel, Pool
 from everflow._src.kernels.window import Window
 
 
-def maximum(images: Shape, window: Window) -> Plan:
-    """The plan from (images) to each window's maximum."""
-    return _plan(Kernel.MAX_POOL, images, window)
+def maximum(images: Shape, window: Window, floored: bool = True) -> Plan:
+    """The plan from (images) to each window's maximum. NaNs are passed over; if `floored`, so is -inf."""
+    return _plan(Kernel.MAX_POOL, images, window, floored)
 
 
 def average(images: Shape, window: Window) -> Plan:
@@ -32,7 +32,7 @@ def average_gradient(images: Shape, window: Window) -> Plan:
 
 
 @functools.lru_cache(256)
-def _plan(kernel: Kernel, images: Shape, window: Window) -> Plan:
+def _plan(kernel: Kernel, images: Shape, window: Window, floored: bool = False) -> Plan:
     output = window.output_shape(images, images[-1])
     if kernel in (Kernel.MAX_POOL, Kernel.AVERAGE_POOL):
         builder, items = PlanBuilder([images], output), math.prod(output[:-2])
@@ -51,6 +51,7 @@ def _plan(kernel: Kernel, images: Shape, window: Window) -> Plan:
         window=Axes.of(window.size, 1),
         strides=Axes.of(window.strides, 1),
         before=Axes.of([before for before, _ in window.padding], 0),
+        floored=floored,
         items=items,
         task_items=task_items,
     )

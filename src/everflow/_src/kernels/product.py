@@ -4,7 +4,7 @@ import math
 
 from everflow._src.kernels import host, stages
 from everflow._src.kernels.plan import MOVE_COST, PlanBuilder, Stage, ceil_div, round_up, share, task_count
-from everflow._src.kernels.stages import BlockedProduct, Kernel, Product, SumParts, Tile
+from everflow._src.kernels.stages import CHANNELWISE_TILE, BlockedProduct, Kernel, Product, SumParts, Tile
 
 # Below these, a task spends too much of its time packing panels or writing partial results.
 _MIN_TASK_ROWS = 96
@@ -24,7 +24,9 @@ def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: b
         return
     unit = host.vector_unit()
     tile = _choose_tile(product, unit)
-    tile_rows, width = tile
+    if tile.channelwise:
+        product = product._replace(groups=1, columns=product.groups)
+    tile_rows, width = tile.rows, tile.columns
     work = product.groups * product.rows * round_up(product.columns, width) * product.depth + size * MOVE_COST
     wanted = ceil_div(min(task_count(work), _ENOUGH_TASKS), product.groups)
 
@@ -60,11 +62,16 @@ def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: b
 
 def _choose_tile(product: Product, unit: host.VectorUnit) -> Tile:
     """The tile that takes least time over the product's columns."""
+    group_steps = {product.left_group_step, product.right_group_step, product.result_group_step}
+    if product.columns == 1 and group_steps == {1} and product.groups % CHANNELWISE_TILE.columns == 0:
+        return CHANNELWISE_TILE
     run = product.left_depth.innermost
     reads_vectors = run.step == 1 and run.size % unit.lanes == 0
 
     def cost(tile: Tile) -> float:
         # Beside its multiply-adds, every row of a tile loads from the left operand.
+        if tile.channelwise:
+            return math.inf
         if tile.columns == 1:
             return product.columns * 2 / unit.lanes if reads_vectors else math.inf
         return ceil_div(product.columns, tile.columns) * (tile.columns // unit.lanes + 0.5)

@@ -29,18 +29,25 @@ class Tile(NamedTuple):
     """The part of a product's result that is held in registers.
 
     A tile of one column has its vectors along the depth. It serves results that are too narrow to
-    fill a vector, such as the gradient of a grey or RGB image.
+    fill a vector, such as the gradient of a grey or RGB image. A channelwise tile computes a depthwise
+    convolution: column `n` reads `left` moved along by `n`.
     """
 
     rows: int
     columns: int
+    channelwise: bool = False
+
+
+# Nine rows are the taps of a 3x3 filter, and channel counts are mostly multiples of eight.
+CHANNELWISE_TILE = Tile(9, 8, channelwise=True)
 
 
 def tiles(unit: VectorUnit) -> tuple[Tile, ...]:
     """The tiles generated for `unit`, widest first. Each row also takes a general register."""
     if unit.registers >= 32:
-        return Tile(6, 4 * unit.lanes), Tile(8, 2 * unit.lanes), Tile(8, unit.lanes), Tile(8, 1)
-    return Tile(6, 2 * unit.lanes), Tile(8, unit.lanes), Tile(8, 1)
+        widest = Tile(6, 4 * unit.lanes), Tile(8, 2 * unit.lanes)
+        return *widest, Tile(8, unit.lanes), Tile(8, 1), CHANNELWISE_TILE
+    return Tile(6, 2 * unit.lanes), Tile(8, unit.lanes), Tile(8, 1), CHANNELWISE_TILE
 
 
 class Level(NamedTuple):
@@ -140,7 +147,10 @@ class Pad(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """Pooling or its gradient. An item is a row of the output, or for a gradient a whole image."""
+    """Pooling or its gradient. An item is a row of the output, or for a gradient a whole image.
+
+    A `floored` maximum is never less than the lowest finite number.
+    """
 
     images: Place
     gradient: Place
@@ -151,5 +161,6 @@ class Pool(NamedTuple):
     window: Axes
     strides: Axes
     before: Axes
+    floored: Word
     items: Word
     task_items: Word
