@@ -1,3 +1,4 @@
 """Wires the layers together. Imported once, before the first public symbol is loaded."""
 
-import everflow._src.ops.operators  # noqa: F401
+import everflow._src.ops.operators
+import everflow._src.ops.slicing  # noqa: F401
