@@ -6,6 +6,10 @@ import pytest
 from support.oracle import PYTHON_VARIABLE, Oracle
 
 
+def pytest_addoption(parser):
+    parser.addoption("--records", help="only these files of tests/ops/records, such as shapes,arithmetic")
+
+
 def pytest_configure(config):
     # Set before any test module is imported, and inherited by child processes.
     cache = tempfile.TemporaryDirectory(prefix="everflow-test-cache-", ignore_cleanup_errors=True)

@@ -50,6 +50,7 @@ class Op:
     batch: Rule | None = None
     static: Collection[str] = ()
     stateful: bool = False
+    reads_only: bool = False
     elementwise: bool = False
     moves: Collection[str] = ()
     known: Rule | None = None
@@ -63,6 +64,7 @@ class Op:
             raise ValueError(f"The op type {self.name} is defined twice.")
         self.inputs, self.outputs = parse_signature(self.signature)
         self.single_output = len(self.outputs) == 1 and not self.outputs[0].is_list
+        self.has_several_lists = any(sum(a.is_list for a in side) > 1 for side in (self.inputs, self.outputs))
         # Output dtypes by input dtypes, for calls in which no attribute has a say in them.
         self._output_dtypes: dict[Any, tuple[DType, ...]] = {}
         bound = {name for a in self.inputs for name in (a.type_attr, a.count_attr, a.types_attr)}

@@ -32,6 +32,8 @@ class Recorder(Protocol):
         self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any], outputs: Sequence[Tensor]
     ) -> None: ...
 
+    def watches(self, tensor: Tensor) -> bool: ...
+
 
 class ThreadState(threading.local):
     handler: Handler | None = None
