@@ -1,0 +1,90 @@
+"""What a function receives in place of its arguments while it is traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from everflow._src.autodiff.tape import mark_of
+from everflow._src.core import dtypes, nest
+from everflow._src.core.graph import Graph
+from everflow._src.core.shapes import TensorShape
+from everflow._src.core.specs import TensorSpec, TypeSpec
+from everflow._src.core.tensor import Tensor, handle_of
+from everflow._src.tracing.trace_type import (
+    ContainerType,
+    LiteralType,
+    SpecType,
+    TensorType,
+    VariableType,
+    put_together,
+    take_apart,
+)
+
+
+class UnknownArgument:
+    """Stands in `structured_input_signature` for a Python object, which a trace does not keep alive."""
+
+    def __repr__(self) -> str:
+        return "<unknown argument>"
+
+
+def _map_leaves(replace: Callable[[Any, Any, str], Any], value: Any, described: Any, path: str) -> Any:
+    if type(described) is not ContainerType:
+        return replace(value, described, path)
+    pairs = zip(take_apart(value)[1], described.items(), strict=True)
+    children = [_map_leaves(replace, child, kind, f"{path}_{key}") for child, (key, kind) in pairs]
+    return put_together(value, children)
+
+
+def as_specs(value: Any, described: Any, name: str) -> Any:
+    """`value` with a spec in place of each tensor."""
+
+    def replace(leaf: Any, kind: Any, path: str) -> Any:
+        if type(kind) is TensorType:
+            return TensorSpec(kind.shape, kind.dtype, kind.name or path)
+        if type(kind) is LiteralType:
+            return UnknownArgument() if kind.is_weak else leaf
+        return kind.spec if type(kind) is SpecType else kind
+
+    return _map_leaves(replace, value, described, name)
+
+
+class Placeholders:
+    """Adds a graph's arguments, in the order in which `Describer` collected `tensors`."""
+
+    def __init__(self, graph: Graph, tensors: list[Tensor | None]) -> None:
+        self._graph = graph
+        self._tensors: Iterator[Tensor | None] = iter(tensors)
+        self._variables: dict[int, Any] = {}
+
+    def stand_in(self, value: Any, described: Any, name: str) -> Any:
+        return _map_leaves(lambda leaf, kind, _: self._leaf(leaf, kind, name), value, described, name)
+
+    def _leaf(self, value: Any, kind: Any, name: str) -> Any:
+        if type(kind) is TensorType:
+            return self._argument(kind, kind.name or name)
+        if type(kind) is VariableType:
+            return self._variable(value, kind, name)
+        if type(kind) is LiteralType:
+            return value
+        if isinstance(kind.spec, TypeSpec):
+            parts = [self._argument(spec, name) for spec in nest.flatten(kind.spec, expand_composites=True)]
+            return nest.pack_sequence_as(kind.spec, parts, expand_composites=True)
+        if specs := kind.spec.flatten():
+            return kind.spec.from_tensors(iter([self._argument(spec, name) for spec in specs]))
+        return kind.spec.placeholder_value(None)
+
+    def _argument(self, like: Any, name: str) -> Tensor:
+        given = next(self._tensors)
+        return self._graph.add_argument(
+            like.dtype, like.shape, None if given is None else handle_of(given), name
+        )
+
+    def _variable(self, variable: Any, kind: VariableType, name: str) -> Any:
+        if kind.alias_id not in self._variables:
+            handle = self._argument(TensorSpec(TensorShape([]), dtypes.resource), name)
+            # The function may also reach the variable in another way, and a tape must see only one.
+            handle._mark = mark_of(variable.handle)
+            self._variables[kind.alias_id] = variable._with_handle(handle)
+        return self._variables[kind.alias_id]

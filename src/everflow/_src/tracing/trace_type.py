@@ -1,0 +1,319 @@
+"""Trace types: the part of an argument that decides whether a traced graph can serve it.
+
+They are tuples, so that a whole call's type hashes and compares at C speed.
+"""
+
+from __future__ import annotations
+
+import abc
+import inspect
+import reprlib
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from everflow._src.autodiff.tape import mark_of
+from everflow._src.core import nest
+from everflow._src.core.conversion import convert_to_tensor
+from everflow._src.core.dtypes import DType
+from everflow._src.core.exports import export
+from everflow._src.core.shapes import TensorShape
+from everflow._src.core.specs import TensorSpec, TypeSpec
+from everflow._src.core.tensor import Tensor, handle_of
+from everflow._src.ops.variables import Variable
+
+
+@export("types.experimental.TraceType")
+class TraceType(abc.ABC):
+    """What an object's `__tf_tracing_type__(context)` returns, to say when `tf.function` may reuse a trace."""
+
+    @abc.abstractmethod
+    def is_subtype_of(self, other: Any) -> bool:
+        """Whether a graph traced for `other` can serve values of this type."""
+
+    @abc.abstractmethod
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> Any:
+        """The narrowest type that covers this one and `others`, or None."""
+
+    @abc.abstractmethod
+    def placeholder_value(self, placeholder_context: Any) -> Any:
+        """The value that the function receives while it is traced."""
+
+    def to_tensors(self, value: Any) -> list[Any]:
+        """The tensors in `value` that become inputs of the graph."""
+        return []
+
+    def from_tensors(self, tensors: Iterator[Any]) -> Any:
+        """The inverse of `to_tensors`."""
+        return self.placeholder_value(None)
+
+    def flatten(self) -> list[Any]:
+        """The specs of the tensors that `to_tensors` gives."""
+        return []
+
+    @abc.abstractmethod
+    def __eq__(self, other: object) -> bool: ...
+
+    @abc.abstractmethod
+    def __hash__(self) -> int: ...
+
+
+class TensorType(NamedTuple):
+    dtype: DType
+    dims: tuple[int | None, ...] | None
+    name: str | None = None
+    handle: Any = None
+
+    @property
+    def shape(self) -> TensorShape:
+        return TensorShape.of(self.dims)
+
+    def __str__(self) -> str:
+        return repr(TensorSpec(self.shape, self.dtype, self.name))
+
+
+class VariableType(NamedTuple):
+    dtype: DType
+    dims: tuple[int | None, ...] | None
+    trainable: bool
+    alias_id: int  # equal for arguments that are one variable
+    identity: int | None  # set where a trace only suits this very variable
+
+    def __str__(self) -> str:
+        return (
+            f"VariableSpec(shape={TensorShape.of(self.dims)}, dtype={self.dtype!r}, "
+            f"trainable={self.trainable}, alias_id={self.alias_id})"
+        )
+
+    __repr__ = __str__
+
+
+class LiteralType(NamedTuple):
+    """A Python value, which the trace has built in."""
+
+    kind: type
+    key: Any  # the value, a float's `hex()`, or a weak reference to an object
+
+    @property
+    def is_weak(self) -> bool:
+        return isinstance(self.key, weakref.ref) and not issubclass(self.kind, weakref.ref)
+
+    @property
+    def value(self) -> Any:
+        if self.kind is float:
+            return float.fromhex(self.key)
+        return self.key() if self.is_weak else self.key
+
+    def __str__(self) -> str:
+        return f"Weakref[{reprlib.repr(self.value)}]" if self.is_weak else f"Literal[{self.value!r}]"
+
+
+class ContainerType(NamedTuple):
+    kind: type
+    layout: Any  # a mapping's keys, or the metadata of `__tf_flatten__`
+    children: tuple[Any, ...]
+
+    @property
+    def keys(self) -> Sequence[Any] | None:
+        if issubclass(self.kind, Mapping):
+            return self.layout
+        if hasattr(self.kind, "__attrs_attrs__"):
+            return [field.name for field in self.kind.__attrs_attrs__]
+        return getattr(self.kind, "_fields", None)
+
+    def items(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self.keys or range(len(self.children)), self.children, strict=True)
+
+    def __str__(self) -> str:
+        name = {list: "List", tuple: "Tuple", dict: "Dict"}.get(self.kind, self.kind.__name__)
+        parts = [f"[{key!r}, {child}]" if self.keys else str(child) for key, child in self.items()]
+        return f"{name}[{', '.join(parts)}]"
+
+
+class SpecType(NamedTuple):
+    """A composite tensor's `TypeSpec`, or a user's `TraceType`."""
+
+    spec: Any
+
+    def tensors_of(self, value: Any) -> list[Any]:
+        if isinstance(self.spec, TypeSpec):
+            parts = nest.flatten(self.spec._to_components(value), expand_composites=True)
+        else:
+            parts = self.spec.to_tensors(value)
+        return [convert_to_tensor(part) for part in parts]
+
+    def __str__(self) -> str:
+        return repr(self.spec)
+
+
+_PLAIN = frozenset({int, bool, str, bytes, type(None), range, DType, TensorShape})
+
+
+class Describer:
+    """Works out the trace type of arguments, and collects the tensors in them."""
+
+    def __init__(self, allow_specs: bool = False, variables_by_identity: bool = False) -> None:
+        self.tensors: list[Any] = []  # None where a spec stood for a tensor
+        self._allow_specs = allow_specs
+        self._variables_by_identity = variables_by_identity
+        self._aliases: dict[int, int] = {}
+
+    def describe(self, value: Any) -> Any:
+        kind = type(value)
+        if isinstance(value, Tensor):
+            self.tensors.append(value)
+            return TensorType(value.dtype, value.shape._dims, None, handle_of(value))
+        if kind in _PLAIN:
+            return LiteralType(kind, value)
+        if kind is float:
+            return LiteralType(kind, value.hex())  # so that NaN equals itself, and -0.0 is not 0.0
+        if kind is tuple or kind is list:
+            return ContainerType(kind, None, tuple([self.describe(item) for item in value]))
+        if isinstance(value, np.ndarray | np.generic):
+            return self.describe(convert_to_tensor(value))
+        return self._describe_object(value)
+
+    def _describe_object(self, value: Any) -> Any:
+        kind = type(value)
+        if isinstance(value, Variable):
+            return self._describe_variable(value)
+        if isinstance(value, TypeSpec):
+            return self._describe_spec(value)
+        if hasattr(kind, "__tf_tracing_type__"):
+            return self._with_tensors(_custom_type(value), value)
+        if hasattr(kind, "_type_spec"):
+            return self._with_tensors(SpecType(value._type_spec), value)
+        if nest.is_nested(value) and not isinstance(value, bytearray | memoryview):
+            layout, children = take_apart(value)
+            return ContainerType(kind, layout, tuple([self.describe(child) for child in children]))
+        if hasattr(kind, "__array__"):
+            return self.describe(convert_to_tensor(value))
+        return _object_type(value)
+
+    def _describe_variable(self, variable: Variable) -> VariableType:
+        handle = variable.handle
+        if id(handle) not in self._aliases:
+            self._aliases[id(handle)] = len(self._aliases)
+            self.tensors.append(handle)
+        identity = mark_of(handle) if self._variables_by_identity else None
+        alias_id = self._aliases[id(handle)]
+        return VariableType(variable.dtype, variable.shape._dims, variable.trainable, alias_id, identity)
+
+    def _describe_spec(self, spec: TypeSpec) -> Any:
+        if not self._allow_specs:
+            raise ValueError(
+                f"A tf.function is called with values, but got {spec!r}. "
+                "To trace it for a spec, use `get_concrete_function`."
+            )
+        self.tensors += [None] * len(nest.flatten(spec, expand_composites=True))
+        if isinstance(spec, TensorSpec):
+            return TensorType(spec.dtype, spec.shape._dims, spec.name)
+        return SpecType(spec)
+
+    def _with_tensors(self, described: SpecType, value: Any) -> SpecType:
+        self.tensors += described.tensors_of(value)
+        return described
+
+    def conform(self, value: Any, wanted: Any) -> None:
+        """Collects the tensors of `value`, converting plain values. Raises TypeError unless it fits."""
+        if type(wanted) is TensorType and not isinstance(value, Tensor | TypeSpec):
+            try:
+                value = convert_to_tensor(value, wanted.dtype)
+            except (TypeError, ValueError) as error:
+                raise TypeError(f"expected {wanted}, got {reprlib.repr(value)}: {error}") from None
+        elif type(wanted) is ContainerType and nest.is_nested(value):
+            layout, children = take_apart(value)
+            same_kind = isinstance(value, Mapping) == issubclass(wanted.kind, Mapping)
+            if same_kind and layout == wanted.layout and len(children) == len(wanted.children):
+                for child, wanted_child in zip(children, wanted.children, strict=True):
+                    self.conform(child, wanted_child)
+                return
+        given = self.describe(value)
+        if not is_subtype(given, wanted):
+            raise TypeError(f"expected {wanted}, got {given}")
+
+
+def take_apart(container: Any) -> tuple[Any, list[Any]]:
+    """A container's layout, and its children in the order of `nest`."""
+    layout = None
+    if isinstance(container, Mapping):
+        layout = tuple(nest._sorted_keys(container))
+    elif hasattr(container, "__tf_flatten__"):
+        layout = container.__tf_flatten__()[0]
+    return layout, list(nest._children(container, nest._kind(container, False)))  # type: ignore[arg-type]
+
+
+def put_together(like: Any, children: list[Any]) -> Any:
+    return nest._rebuild(like, nest._kind(like, False), children)  # type: ignore[arg-type]
+
+
+def _custom_type(value: Any) -> SpecType:
+    described = value.__tf_tracing_type__(None)
+    if not isinstance(described, TraceType | TypeSpec):
+        raise TypeError(
+            f"`{type(value).__name__}.__tf_tracing_type__` must return a TraceType, got {described!r}."
+        )
+    return SpecType(described)
+
+
+def _object_type(value: Any) -> LiteralType:
+    try:
+        hash(value)
+    except TypeError:
+        raise TypeError(
+            f"Could not generate a generic TraceType for {reprlib.repr(value)}: it is not hashable. Pass a "
+            "hashable or nested value, or give its class a `__tf_tracing_type__` method."
+        ) from None
+    try:
+        key = weakref.WeakMethod(value) if inspect.ismethod(value) else weakref.ref(value)
+    except TypeError:
+        key = value
+    return LiteralType(type(value), key)
+
+
+def leaves(described: Any) -> Iterator[Any]:
+    if type(described) is ContainerType:
+        for child in described.children:
+            yield from leaves(child)
+    else:
+        yield described
+
+
+def same_layout(a: Any, b: Any) -> bool:
+    """Whether both are containers that can differ only in their children."""
+    return type(a) is type(b) is ContainerType and (a[:2], len(a.children)) == (b[:2], len(b.children))
+
+
+def is_subtype(a: Any, b: Any) -> bool:
+    """Whether a graph traced for `b` can serve arguments of type `a`."""
+    if type(a) is not type(b):
+        return False
+    if type(a) is TensorType:
+        names_agree = None in (a.name, b.name) or a.name == b.name
+        return (
+            a.dtype is b.dtype
+            and a.shape.is_subtype_of(b.shape)
+            and names_agree
+            and b.handle in (None, a.handle)
+        )
+    if type(a) is ContainerType:
+        return same_layout(a, b) and all(map(is_subtype, a.children, b.children))
+    if type(a) is SpecType:
+        return type(a.spec) is type(b.spec) and bool(a.spec.is_subtype_of(b.spec))
+    return bool(a == b)
+
+
+def supertype(a: Any, b: Any) -> Any:
+    """The narrowest type that covers both, or None."""
+    if type(a) is type(b) is TensorType and a.dtype is b.dtype and a.handle == b.handle:
+        dims = a.shape.most_specific_compatible_shape(b.shape)._dims
+        return a._replace(dims=dims, name=a.name if a.name == b.name else None)
+    if same_layout(a, b):
+        children = tuple(map(supertype, a.children, b.children))
+        return None if None in children else a._replace(children=children)
+    if type(a) is type(b) is SpecType and type(a.spec) is type(b.spec):
+        spec = a.spec.most_specific_common_supertype([b.spec])
+        return None if spec is None else SpecType(spec)
+    return a if a == b else None
