@@ -28,7 +28,7 @@ def check_random_cases(count):
     for _ in range(count):
         window, size = random_window(rng, int(rng.choice([1, 2, 2, 2, 3])))
         inputs, outputs = rng.choice([1, 2, 3, 7, 8, 16, 17, 32, 67], 2).tolist()
-        groups, batch = int(rng.choice([1, 1, 1, 2, 3])), int(rng.integers(1, 4))
+        groups, batch = int(rng.choice([1, 1, 1, 2, 3])), int(rng.choice([1, 3, 17]))
         check(rng, (batch, *size, inputs * groups), (*window.size, inputs, outputs * groups), window)
 
 
@@ -36,7 +36,7 @@ def test_depthwise_geometry():
     rng = np.random.default_rng(0)
     for channels in (8, 8, 16, 24, 40, 12) * 4:
         window, size = random_window(rng, 2)
-        check(rng, (2, *size, channels), (*window.size, 1, channels), window)
+        check(rng, (int(rng.choice([2, 16])), *size, channels), (*window.size, 1, channels), window)
 
 
 def test_random_geometry():
@@ -55,8 +55,8 @@ def test_tiles_of_other_vector_units(unit, monkeypatch):
 @pytest.mark.parametrize(
     ("images", "filters"),
     [
-        ((9, 31, 29, 3), (3, 3, 3, 32)),
-        ((5, 17, 19, 50), (3, 3, 50, 37)),
+        ((19, 31, 29, 3), (3, 3, 3, 32)),
+        ((16, 11, 13, 50), (3, 3, 50, 37)),
         ((1, 3, 3, 640), (3, 3, 640, 200)),
         ((1, 9, 9, 1024), (3, 3, 1024, 2)),
         ((4, 24, 24, 32), (3, 3, 16, 40)),

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from everflow._src.kernels import stretches
 from everflow._src.kernels.plan import (
     MOVE_COST,
     Axes,
@@ -23,10 +24,19 @@ from everflow._src.kernels.plan import (
 )
 from everflow._src.kernels.product import add_product
 from everflow._src.kernels.stages import Kernel, Pad, Product, Transpose, Walk
+from everflow._src.kernels.stretches import Stretch
 from everflow._src.kernels.window import Window
 
 _CACHED_PLANS = 256
 _TRANSPOSED_ROWS = 8
+# Skipping the padding takes a product for each edge and corner, with as few rows as there are images.
+_MIN_BATCH_TO_CLIP = 16
+_MAX_TAPS_TO_CLIP = 25
+
+
+class _Array(NamedTuple):
+    place: Place
+    shape: Shape
 
 
 @functools.lru_cache(_CACHED_PLANS)
@@ -34,8 +44,26 @@ def forward(images: Shape, filters: Shape, window: Window) -> Plan:
     """The plan from (images, filters) to their convolution."""
     output = window.output_shape(images, filters[-1])
     builder = PlanBuilder([images, filters], output)
-    source, pixels, taps = _patches(builder, images, filters, window)
-    return _patch_product(builder, source, pixels, taps, filters, output, (images[-1], filters[-2]))
+    axes = [stretches.forward(window, axis, length) for axis, length in enumerate(output[1:-1])]
+    source, weights = _Array(builder.inputs[0], images), _Array(builder.inputs[1], filters)
+    groups = images[-1] // filters[-2]
+    _add_sums_over_taps(builder, axes, source, weights, output, groups, filters[-1] // groups)
+    return builder.finish()
+
+
+@functools.lru_cache(_CACHED_PLANS)
+def input_gradient(images: Shape, filters: Shape, window: Window) -> Plan:
+    """The plan from (filters, output gradient) to the images' gradient."""
+    output = window.output_shape(images, filters[-1])
+    builder = PlanBuilder([filters, output], images)
+    axes = [stretches.backward(window, axis, length) for axis, length in enumerate(images[1:-1])]
+    source, weights = (
+        _Array(builder.inputs[1], output),
+        _transposed(builder, _Array(builder.inputs[0], filters)),
+    )
+    groups = images[-1] // filters[-2]
+    _add_sums_over_taps(builder, axes, source, weights, images, groups, filters[-1] // groups * filters[-2])
+    return builder.finish()
 
 
 @functools.lru_cache(_CACHED_PLANS)
@@ -43,169 +71,116 @@ def filter_gradient(images: Shape, filters: Shape, window: Window) -> Plan:
     """The plan from (images, output gradient) to the filters' gradient."""
     output = window.output_shape(images, filters[-1])
     builder = PlanBuilder([images, output], filters)
-    source, pixels, taps = _patches(builder, images, filters, window)
-    return _patch_product(builder, source, taps, pixels, output, filters, (images[-1], filters[-2]))
-
-
-def _patch_product(
-    builder: PlanBuilder,
-    source: Place,
-    rows: Walk,
-    depth: Walk,
-    right: Shape,
-    result: Shape,
-    channels: tuple[int, int],
-) -> Plan:
-    """Multiplies patches by the second input. `channels` are those of the images, and of one group."""
-    groups = channels[0] // channels[1]
-    columns = result[-1] // groups
+    source = _padded(builder, _Array(builder.inputs[0], images), window.padding)
+    steps = _steps(source.shape)
+    pixels, taps = [(images[0], steps[0])], []
+    for axis, length in enumerate(output[1:-1]):
+        pixels.append((length, window.strides[axis] * steps[axis + 1]))
+        taps.append((window.size[axis], window.dilations[axis] * steps[axis + 1]))
+    groups = images[-1] // filters[-2]
+    rows, columns, depth = math.prod(filters[:-1]), filters[-1] // groups, math.prod(output[:-1])
     product = Product(
         groups=groups,
-        rows=math.prod(result[:-1]),
+        rows=rows,
         columns=columns,
-        depth=math.prod(right[:-1]),
-        left=source,
-        left_group_step=channels[1],
-        left_rows=rows,
-        left_depth=depth,
+        depth=depth,
+        left=source.place,
+        left_group_step=filters[-2],
+        left_rows=Walk.over([*taps, (filters[-2], 1)]),
+        left_depth=Walk.over(pixels),
         right=builder.inputs[1],
         right_group_step=columns,
-        right_depth=Walk.over([(math.prod(right[:-1]), right[-1])]),
+        right_depth=Walk.over([(depth, filters[-1])]),
         result=builder.output,
         result_group_step=columns,
-        result_rows=Walk.over([(math.prod(result[:-1]), result[-1])]),
+        result_rows=Walk.over([(rows, filters[-1])]),
     )
     add_product(builder, product, dense=True)
     return builder.finish()
 
 
-class _Phase(NamedTuple):
-    """Along one axis, the pixels `first, first + stride, ...`, which the same filter taps reach.
+def _add_sums_over_taps(
+    builder: PlanBuilder,
+    axes: list[list[Stretch]],
+    source: _Array,
+    weights: _Array,
+    output: Shape,
+    groups: int,
+    weights_group_step: int,
+) -> None:
+    """Adds a product for each choice of one stretch along every axis."""
+    batch, lengths = output[0], source.shape[1:-1]
+    if batch >= _MIN_BATCH_TO_CLIP and math.prod(weights.shape[:-2]) <= _MAX_TAPS_TO_CLIP:
+        axes = [
+            [piece for stretch in along for piece in stretches.clipped(stretch, length)]
+            for along, length in zip(axes, lengths, strict=True)
+        ]
+    padding = list(map(stretches.overhang, axes, lengths))
+    source = _padded(builder, source, padding)
+    source_steps, weight_steps, output_steps = _steps(source.shape), _steps(weights.shape), _steps(output)
+    reads, writes = source.shape[-1] // groups, output[-1] // groups
 
-    Pixel `i` of them and tap `j` of those meet at output `first_output + i - j * output_step`.
-    """
-
-    first: int
-    pixels: int
-    first_tap: int
-    taps: int
-    tap_step: int
-    first_output: int
-    output_step: int
-
-
-@functools.lru_cache(_CACHED_PLANS)
-def input_gradient(images: Shape, filters: Shape, window: Window) -> Plan:
-    """The plan from (filters, output gradient) to the images' gradient.
-
-    There is one product for each phase of the strides, so no work goes on the zeros between outputs.
-    """
-    output = window.output_shape(images, filters[-1])
-    builder = PlanBuilder([filters, output], images)
-    phases = [_phases(window, axis, size) for axis, size in enumerate(images[1:-1])]
-    padding = [_reach(along, size) for along, size in zip(phases, output[1:-1], strict=True)]
-    source, source_steps = _padded(builder, builder.inputs[1], output, padding)
-    transposed = _transposed(builder, builder.inputs[0], filters)
-    filter_steps, image_steps = _steps(filters), _steps(images)
-    groups = images[-1] // filters[-2]
-    group_outputs = filters[-1] // groups
-
-    for index, phase in enumerate(itertools.product(*phases)):
-        left, right, result = source, transposed, builder.output
-        left_rows, result_rows = [(images[0], source_steps[0])], [(images[0], image_steps[0])]
+    regions = sorted(itertools.product(*axes), key=lambda region: -math.prod(s.pixels for s in region))
+    for index, region in enumerate(regions):
+        left, right, result = source.place, weights.place, builder.output
+        left_rows, result_rows = [(batch, source_steps[0])], [(batch, output_steps[0])]
         left_depth, right_depth = [], []
-        for axis, along in enumerate(phase):
-            source_step, image_step = source_steps[axis + 1], image_steps[axis + 1]
-            left = left.shifted((along.first_output + padding[axis][0]) * source_step)
-            right = right.shifted(along.first_tap * filter_steps[axis])
-            result = result.shifted(along.first * image_step)
-            left_rows.append((along.pixels, source_step))
-            result_rows.append((along.pixels, window.strides[axis] * image_step))
-            left_depth.append((along.taps, -along.output_step * source_step))
-            right_depth.append((along.taps, along.tap_step * filter_steps[axis]))
+        for axis, stretch in enumerate(region):
+            source_step, output_step = source_steps[axis + 1], output_steps[axis + 1]
+            left = left.shifted((stretch.first_source + padding[axis][0]) * source_step)
+            right = right.shifted(stretch.first_tap * weight_steps[axis])
+            result = result.shifted(stretch.first_pixel * output_step)
+            left_rows.append((stretch.pixels, stretch.source_per_pixel * source_step))
+            result_rows.append((stretch.pixels, stretch.pixel_step * output_step))
+            left_depth.append((stretch.taps, stretch.source_per_tap * source_step))
+            right_depth.append((stretch.taps, stretch.tap_step * weight_steps[axis]))
         product = Product(
             groups=groups,
-            rows=images[0] * math.prod(along.pixels for along in phase),
-            columns=filters[-2],
-            depth=group_outputs * math.prod(along.taps for along in phase),
+            rows=batch * math.prod(stretch.pixels for stretch in region),
+            columns=writes,
+            depth=reads * math.prod(stretch.taps for stretch in region),
             left=left,
-            left_group_step=group_outputs,
+            left_group_step=reads,
             left_rows=Walk.over(left_rows),
-            left_depth=Walk.over([*left_depth, (group_outputs, 1)]),
+            left_depth=Walk.over([*left_depth, (reads, 1)]),
             right=right,
-            right_group_step=group_outputs * filters[-2],
-            right_depth=Walk.over([*right_depth, (group_outputs, filters[-2])]),
+            right_group_step=weights_group_step,
+            right_depth=Walk.over([*right_depth, (reads, weights.shape[-1])]),
             result=result,
-            result_group_step=filters[-2],
+            result_group_step=writes,
             result_rows=Walk.over(result_rows),
         )
-        add_product(builder, product, dense=math.prod(window.strides) == 1, waits=index == 0)
-    return builder.finish()
+        add_product(builder, product, dense=len(regions) == 1, waits=index == 0)
 
 
-def _phases(window: Window, axis: int, size: int) -> list[_Phase]:
-    stride, dilation, before = window.strides[axis], window.dilations[axis], window.padding[axis][0]
-    tap_step = stride // math.gcd(stride, dilation)
-    first_taps = {tap * dilation % stride: tap for tap in range(min(tap_step, window.size[axis]))}
-    phases = []
-    for first in range(min(stride, size)):
-        first_tap = first_taps.get((first + before) % stride, window.size[axis])
-        phase = _Phase(
-            first=first,
-            pixels=ceil_div(size - first, stride),
-            first_tap=first_tap,
-            taps=ceil_div(window.size[axis] - first_tap, tap_step),
-            tap_step=tap_step,
-            first_output=(first + before - first_tap * dilation) // stride,
-            output_step=tap_step * dilation // stride,
-        )
-        phases.append(phase)
-    return phases
-
-
-def _reach(phases: Sequence[_Phase], outputs: int) -> tuple[int, int]:
-    """How far the phases read before the first output and after the last."""
-    reading = [phase for phase in phases if phase.taps]
-    before = [(phase.taps - 1) * phase.output_step - phase.first_output for phase in reading]
-    after = [phase.first_output + phase.pixels - outputs for phase in reading]
-    return max([0, *before]), max([0, *after])
-
-
-def _patches(builder: PlanBuilder, images: Shape, filters: Shape, window: Window) -> tuple[Place, Walk, Walk]:
-    """Pads the first input. Gives its place, the walk over patches, and the walk within a patch."""
-    source, steps = _padded(builder, builder.inputs[0], images, window.padding)
-    pixels, taps = [(images[0], steps[0])], []
-    for axis, outputs in enumerate(window.output_size(images[1:-1])):
-        pixels.append((outputs, window.strides[axis] * steps[axis + 1]))
-        taps.append((window.size[axis], window.dilations[axis] * steps[axis + 1]))
-    return source, Walk.over(pixels), Walk.over([*taps, (filters[-2], 1)])
-
-
-def _padded(
-    builder: PlanBuilder, source: Place, shape: Shape, padding: Sequence[tuple[int, int]]
-) -> tuple[Place, Shape]:
-    """The place and steps of images with borders of zeros, which are copied only if they need any."""
-    size = [length + sum(pair) for length, pair in zip(shape[1:-1], padding, strict=True)]
-    padded = (shape[0], *size, shape[-1])
-    if padded == shape:
-        return source, _steps(shape)
-    result = builder.reserve(math.prod(padded))
-    rows, work = math.prod(padded[:-2]), math.prod(padded) * MOVE_COST
+def _padded(builder: PlanBuilder, images: _Array, padding: Sequence[tuple[int, int]]) -> _Array:
+    """The images with borders of zeros. They are copied only if they need any."""
+    batch, *size, channels = images.shape
+    padded_size = [length + sum(pair) for length, pair in zip(size, padding, strict=True)]
+    if padded_size == size:
+        return images
+    shape = (batch, *padded_size, channels)
+    result = builder.reserve(math.prod(shape))
+    rows, work = math.prod(shape[:-2]), math.prod(shape) * MOVE_COST
     task_rows, tasks = share(rows, work)
     before = Axes.of([pair[0] for pair in padding], 0)
-    pad = Pad(source, result, shape[-1], Axes.of(shape[1:-1], 1), Axes.of(size, 1), before, rows, task_rows)
-    builder.add(Stage(Kernel.PAD, pad, tasks, work))
-    return result, _steps(padded)
+    pad = Pad(
+        images.place, result, channels, Axes.of(size, 1), Axes.of(padded_size, 1), before, rows, task_rows
+    )
+    builder.add(Stage(Kernel.PAD, pad, tasks, work, waits=False))
+    return _Array(result, shape)
 
 
-def _transposed(builder: PlanBuilder, source: Place, shape: Shape) -> Place:
-    """The place of a copy whose last two axes are swapped."""
-    result = builder.reserve(math.prod(shape))
-    bands, work = math.prod(shape[:-2]) * ceil_div(shape[-2], _TRANSPOSED_ROWS), math.prod(shape) * MOVE_COST
-    task_bands, tasks = share(bands, work)
-    transpose = Transpose(source, result, shape[-2], shape[-1], _TRANSPOSED_ROWS, bands, task_bands)
-    builder.add(Stage(Kernel.TRANSPOSE, transpose, tasks, work, waits=False))
-    return result
+def _transposed(builder: PlanBuilder, matrices: _Array) -> _Array:
+    """A copy whose last two axes are swapped."""
+    *leading, rows, columns = matrices.shape
+    size = math.prod(matrices.shape)
+    result = builder.reserve(size)
+    bands = math.prod(leading) * ceil_div(rows, _TRANSPOSED_ROWS)
+    task_bands, tasks = share(bands, size * MOVE_COST)
+    transpose = Transpose(matrices.place, result, rows, columns, _TRANSPOSED_ROWS, bands, task_bands)
+    builder.add(Stage(Kernel.TRANSPOSE, transpose, tasks, size * MOVE_COST, waits=False))
+    return _Array(result, (*leading, columns, rows))
 
 
 def _steps(shape: Shape) -> Shape:

@@ -6,11 +6,15 @@ from everflow._src.kernels import host, stages
 from everflow._src.kernels.plan import MOVE_COST, PlanBuilder, Stage, ceil_div, round_up, share, task_count
 from everflow._src.kernels.stages import CHANNELWISE_TILE, BlockedProduct, Kernel, Product, SumParts, Tile
 
+_ENOUGH_TASKS = 32
 # Below these, a task spends too much of its time packing panels or writing partial results.
 _MIN_TASK_ROWS = 96
 _MIN_TASK_DEPTH = 512
 _MAX_PARTIAL_FLOATS = 1 << 22
-_ENOUGH_TASKS = 32
+# Smaller blocks for operands that take a cache line for each step, so that the lines are still there
+# when the next tile wants their other values.
+_STRIDED_BLOCK_DEPTH = 96
+_CHANNELWISE_BLOCK = 36
 
 
 def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: bool = True) -> None:
@@ -26,26 +30,22 @@ def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: b
     tile = _choose_tile(product, unit)
     if tile.channelwise:
         product = product._replace(groups=1, columns=product.groups)
-    tile_rows, width = tile.rows, tile.columns
-    work = product.groups * product.rows * round_up(product.columns, width) * product.depth + size * MOVE_COST
+    cells = product.groups * product.rows * round_up(product.columns, tile.columns)
+    work = cells * product.depth * (4 if tile.channelwise else 1) + size * MOVE_COST
     wanted = ceil_div(min(task_count(work), _ENOUGH_TASKS), product.groups)
+    max_rows, max_depth = _block_limits(product, tile)
 
-    task_rows = _even_share(product.rows, stages.MAX_BLOCK_ROWS, tile_rows)
-    parts = 1
-    if dense:
-        spare = wanted // ceil_div(product.rows, task_rows)
-        parts = max(1, min(spare, product.depth // _MIN_TASK_DEPTH, _MAX_PARTIAL_FLOATS // size))
-    task_depth = round_up(max(1, ceil_div(product.depth, parts)), unit.lanes)
+    # Tasks come from the rows first, then from the depth, then from the columns.
+    row_blocks = ceil_div(product.rows, max_rows)
+    parts = min(wanted // row_blocks, product.depth // _MIN_TASK_DEPTH, _MAX_PARTIAL_FLOATS // size)
+    task_depth = _even_share(max(1, product.depth), parts if dense else 1, unit.lanes)
     parts = max(1, ceil_div(product.depth, task_depth))
-    column_blocks = max(1, wanted // (parts * ceil_div(product.rows, task_rows)))
-    task_columns = round_up(ceil_div(product.columns, column_blocks), width)
+    task_columns = _even_share(product.columns, wanted // (parts * row_blocks), tile.columns)
     column_blocks = ceil_div(product.columns, task_columns)
-    row_limit = max(_MIN_TASK_ROWS, product.rows * parts * column_blocks // wanted)
-    task_rows = _even_share(product.rows, min(task_rows, row_limit), tile_rows)
+    row_blocks = max(row_blocks, min(wanted // (parts * column_blocks), product.rows // _MIN_TASK_ROWS))
+    task_rows = _even_share(product.rows, row_blocks, tile.rows)
+    block_depth = _even_share(task_depth, ceil_div(task_depth, max_depth), unit.lanes)
 
-    block_depth = _even_share(
-        task_depth, min(stages.MAX_BLOCK_DEPTH, stages.PANEL_FLOATS // width), unit.lanes
-    )
     result = product.result
     if parts > 1:
         product = product._replace(result=builder.reserve(parts * size))
@@ -55,9 +55,8 @@ def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: b
     if parts > 1:
         work = parts * size * MOVE_COST
         task_size, tasks = share(size, work)
-        builder.add(
-            Stage(Kernel.SUM_PARTS, SumParts(product.result, result, parts, size, task_size), tasks, work)
-        )
+        sums = SumParts(product.result, result, parts, size, task_size)
+        builder.add(Stage(Kernel.SUM_PARTS, sums, tasks, work))
 
 
 def _choose_tile(product: Product, unit: host.VectorUnit) -> Tile:
@@ -70,15 +69,21 @@ def _choose_tile(product: Product, unit: host.VectorUnit) -> Tile:
 
     def cost(tile: Tile) -> float:
         # Beside its multiply-adds, every row of a tile loads from the left operand.
-        if tile.channelwise:
-            return math.inf
         if tile.columns == 1:
             return product.columns * 2 / unit.lanes if reads_vectors else math.inf
         return ceil_div(product.columns, tile.columns) * (tile.columns // unit.lanes + 0.5)
 
-    return min(stages.tiles(unit), key=cost)
+    return min((tile for tile in stages.tiles(unit) if not tile.channelwise), key=cost)
 
 
-def _even_share(total: int, limit: int, multiple: int) -> int:
-    """The size of equal blocks, each a multiple of `multiple` and about `limit` at most."""
-    return round_up(ceil_div(total, ceil_div(total, limit)), multiple)
+def _block_limits(product: Product, tile: Tile) -> tuple[int, int]:
+    """The most rows and depth of one block. Rounded up to whole tiles and vectors, they still fit."""
+    if tile.channelwise:
+        return _CHANNELWISE_BLOCK, _CHANNELWISE_BLOCK
+    depth = stages.MAX_BLOCK_DEPTH if product.left_depth.innermost.step == 1 else _STRIDED_BLOCK_DEPTH
+    return stages.MAX_BLOCK_ROWS, min(depth, stages.PANEL_FLOATS // tile.columns)
+
+
+def _even_share(total: int, shares: int, multiple: int) -> int:
+    """The size that cuts `total` into at most `shares` even blocks, as a multiple of `multiple`."""
+    return round_up(ceil_div(total, max(1, shares)), multiple)

@@ -30,6 +30,28 @@ class _Sizes(NamedTuple):
     output: Dims
 
 
+class _GroupAxis(NamedTuple):
+    """An axis of tensors of `rank` dimensions, into which an extra leading axis can be folded."""
+
+    axis: int
+    rank: int
+
+    def merge(self, stacked: Tensor) -> Any:
+        shape = tf.shape(stacked)
+        order = [*range(1, self.axis + 1), 0, *range(self.axis + 1, self.rank + 1)]
+        return tf.reshape(tf.transpose(stacked, order), self.scaled(shape[1:], shape[0]))
+
+    def split(self, merged: Tensor, count: Any, width: Any) -> Any:
+        order = [self.axis, *range(self.axis), *range(self.axis + 1, self.rank + 1)]
+        return tf.transpose(tf.reshape(merged, self._replaced(tf.shape(merged), count, width)), order)
+
+    def scaled(self, shape: Any, count: Any) -> Any:
+        return self._replaced(shape, shape[self.axis] * count)
+
+    def _replaced(self, shape: Any, *sizes: Any) -> Any:
+        return tf.concat([shape[: self.axis], tf.stack(sizes), shape[self.axis + 1 :]], 0)
+
+
 class Convolution:
     """The ops of one kind of convolution: `forward`, `input_gradient` and `filter_gradient`."""
 
@@ -73,6 +95,7 @@ class Convolution:
             **windows.kernels(self._filter_gradient),
             static=["filter_sizes"],
             shape=self._filter_gradient_shape,
+            batch=self._filter_gradient_batch,
             flops=lambda node: self._flops(node, node.outputs[0], node.inputs[2]),
             grad={
                 "input": lambda g, input_like, out_backprop, attrs: self._to_input(
@@ -94,13 +117,13 @@ class Convolution:
         """Checks that the shapes fit together. They are tuples, or static shapes known in part."""
         images = sliding.dims(image_shape, "input")
         *size, inputs, outputs = windows.dims_of_rank(filter_shape, self.rank + 2, "filter")
-        if 0 in (*size, inputs):
+        if 0 in size or (inputs == 0 and not self._depthwise):
             raise ValueError(f"a filter's window and input channels cannot be empty, got {filter_shape}.")
         channels = images[-1]
         if self._depthwise:
             if None not in (channels, inputs) and channels != inputs:
                 raise ValueError(f"the input has {channels} channels, but the filter is for {inputs}.")
-            channels = inputs or channels
+            channels = channels if inputs is None else inputs
             inputs, outputs = 1, None if None in (channels, outputs) else channels * outputs
         elif None not in (channels, inputs):
             _check_groups(channels, inputs, outputs)
@@ -174,21 +197,47 @@ class Convolution:
         self._sizes(Sliding.of(self.rank, attrs), images.shape, filters, gradient.shape)
         return filters.with_rank(self.rank + 2)
 
+    # Where the filters differ between elements, each element becomes a group of channels.
+
     def _forward_batch(self, batch: Batch, images: Tensor, filters: Tensor, **attrs: Any) -> Any:
-        if batch.mapped[1]:
-            return NotImplemented
-        return windows.over_batch_axes(lambda x: self.forward(x, filters, **attrs), [images], 2)
+        if not batch.mapped[1]:
+            return windows.over_batch_axes(lambda x: self.forward(x, filters, **attrs), [images], 2)
+        channels, outputs = self._group_axes(attrs)
+        grouped = self.forward(channels.merge(batch.stacked(0)), outputs.merge(filters), **attrs)
+        width = tf.shape(filters)[-1] * (tf.shape(filters)[-2] if self._depthwise else 1)
+        return channels.split(grouped, batch.size, width)
 
     def _input_gradient_batch(
         self, batch: Batch, shape: Tensor, filters: Tensor, gradient: Tensor, **attrs: Any
     ) -> Any:
-        if any(batch.mapped[:2]) or shape.shape != [self.rank + 2]:
+        if batch.mapped[0] or shape.shape != [self.rank + 2]:
             return NotImplemented
-        return windows.over_batch_axes(
-            lambda g: self.input_gradient(windows.with_batch_size(shape, g), filters, g, **attrs),
-            [gradient],
-            2,
-        )
+        if not batch.mapped[1]:
+            return windows.over_batch_axes(
+                lambda g: self.input_gradient(windows.with_batch_size(shape, g), filters, g, **attrs),
+                [gradient],
+                2,
+            )
+        channels, outputs = self._group_axes(attrs)
+        shape = tf.cast(shape, dtypes.int32)
+        inputs = channels.scaled(shape, batch.size), outputs.merge(filters), channels.merge(batch.stacked(2))
+        return channels.split(self.input_gradient(*inputs, **attrs), batch.size, shape[channels.axis])
+
+    def _filter_gradient_batch(
+        self, batch: Batch, images: Tensor, shape: Tensor, gradient: Tensor, **attrs: Any
+    ) -> Any:
+        if batch.mapped[1]:
+            return NotImplemented
+        channels, outputs = self._group_axes(attrs)
+        images, gradient = channels.merge(batch.stacked(0)), channels.merge(batch.stacked(2))
+        grouped = self.filter_gradient(images, outputs.scaled(shape, batch.size), gradient, **attrs)
+        return outputs.split(grouped, batch.size, shape[outputs.axis])
+
+    def _group_axes(self, attrs: Any) -> tuple[_GroupAxis, _GroupAxis]:
+        """The axis of the images, and that of the filters, along which groups lie."""
+        last = self.rank + 1
+        channels = 1 if Sliding.of(self.rank, attrs).channels_first else last
+        return _GroupAxis(channels, last + 1), _GroupAxis(last - 1 if self._depthwise else last, last + 1)
 
     def _flops(self, node: Node, filters: Tensor, output: Tensor) -> float:
         pixels = Sliding.of(self.rank, node.attrs).dims(output.shape, "output")[:-1]
@@ -196,6 +245,8 @@ class Convolution:
 
 
 def _check_groups(channels: int, inputs: int, outputs: int | None) -> None:
+    if channels == outputs == 0:
+        return
     if channels % inputs or not channels:
         raise ValueError(
             f"input depth must be evenly divisible by filter depth: the input has {channels} channels, and "

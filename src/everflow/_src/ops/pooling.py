@@ -155,11 +155,10 @@ def _define_max_pool(name: str, rank: int) -> Op:
     layout = {"data_format": windows.DATA_FORMATS[rank][0]}
     defaults = {**layout, "explicit_paddings": ()} if rank == 2 else layout
     original = "T" if rank == 2 else "TInput"
-    floats = FLOAT if rank == 2 else FLOAT - {dtypes.float64}
     forward = Op(
         name,
         "input: T -> output: T",
-        types={"T": floats | SIGNED | {dtypes.uint8, dtypes.uint16} if rank == 2 else floats},
+        types={"T": FLOAT | SIGNED | {dtypes.uint8, dtypes.uint16} if rank == 2 else FLOAT},
         defaults=defaults,
         **windows.kernels(functools.partial(_maximum, rank)),
         shape=functools.partial(_pooled_shape, rank),
@@ -168,7 +167,7 @@ def _define_max_pool(name: str, rank: int) -> Op:
     gradient = Op(
         f"{name}Grad",
         f"orig_input: {original}, orig_output: {original}, grad: T -> output: T",
-        types={"T": floats, "TInput": floats},
+        types={"T": FLOAT, "TInput": FLOAT},
         defaults=defaults,
         **windows.kernels(functools.partial(_maximum_gradient, rank)),
         shape=functools.partial(_maximum_gradient_shape, rank),
@@ -176,7 +175,7 @@ def _define_max_pool(name: str, rank: int) -> Op:
     second_gradient = Op(
         f"{name}GradGrad",
         "orig_input: T, orig_output: T, grad: T -> output: T",
-        types={"T": floats},
+        types={"T": FLOAT},
         defaults=layout,
         **windows.kernels(functools.partial(_at_maximum, rank)),
         shape=functools.partial(_at_maximum_shape, rank),
