@@ -28,12 +28,12 @@ def _reason(tape: Tape, targets: Sequence[Tensor], sources: Sequence[Tensor]) ->
     if not any(source._mark in tape.watched for source in sources):
         return _why_unwatched(tape, sources[0])
     if not any(target.dtype in DIFFERENTIABLE for target in targets):
-        return f"the target has dtype {targets[0].dtype.name}, and only float and complex tensors have gradients."
+        return f"the target has dtype {targets[0].dtype.name}, and gradients need a float or complex one."
     if any(target._mark in tape.watched for target in targets):
         return "the target depends on watched tensors, but no path with a gradient leads to these sources."
     stops = [f"{op.name} (giving {dtype.name})" for op, dtype in tape.dead_ends.items() if op.known is None]
     if stops:
-        return f"no gradient passes through {', '.join(stops[:3])}, and no other path leads from a source to the target."
+        return f"no gradient passes through {', '.join(stops[:3])}, and no other path reaches the target."
     return (
         "no recorded op leads from a source to the target. Either the target was computed outside the "
         "`with` block, or a value left TensorFlow on the way, as with `.numpy()` or a NumPy function."
@@ -44,7 +44,7 @@ def _why_unwatched(tape: Tape, source: Tensor) -> str:
     variable = variable_of(source) if source.dtype is dtypes.resource else None
     dtype = (source if variable is None else variable).dtype
     if dtype not in DIFFERENTIABLE:
-        return f"the source has dtype {dtype.name}, and only float and complex tensors have gradients."
+        return f"the source has dtype {dtype.name}, and gradients need a float or complex one."
     if variable is None:
         return (
             "the source is a tensor that the tape never watched. Call `tape.watch(source)` before using it."

@@ -44,11 +44,11 @@ def traced_tensor(value: Any, argument: str) -> Tensor:
     )
 
 
-def shaped_like(value: Any, gradient: Any) -> Any:
-    """The gradient of `traced_tensor(value)` as the gradient of `value`."""
-    if gradient is None or not isinstance(value, CompositeTensor):
-        return gradient
-    values = shaped_like(value.values, gradient)  # type: ignore[attr-defined]
+def with_traced_tensor(value: Any, tensor: Any) -> Any:
+    """A composite like `value` with `tensor` in place of `traced_tensor(value)`; otherwise `tensor`."""
+    if tensor is None or not isinstance(value, CompositeTensor):
+        return tensor
+    values = with_traced_tensor(value.values, tensor)  # type: ignore[attr-defined]
     if isinstance(value, IndexedSlices):
         return IndexedSlices(values, value.indices, value.dense_shape)
     return value.with_values(values)  # type: ignore[attr-defined]
@@ -163,9 +163,9 @@ class GradientTape:
         found = tape.gradients(targets, _upstream(targets, output_gradients), traced, keep=self._persistent)
         if fill:
             found = [zero_gradient(x) if g is None else g for g, x in zip(found, traced, strict=True)]
-        elif found and targets and all([g is None for g in found]):
+        elif found and targets and all(g is None for g in found):
             warn_all_none(tape, targets, traced)
-        return nest.pack_sequence_as(sources, list(map(shaped_like, flat_sources, found)))
+        return nest.pack_sequence_as(sources, list(map(with_traced_tensor, flat_sources, found)))
 
     def _as_target(self, value: Any) -> Tensor:
         if isinstance(value, Tensor | CompositeTensor):

@@ -46,13 +46,13 @@ class Step:
         op = self.op
         if op.grad is None:
             raise LookupError(
-                f"No gradient is defined for the op {op.name}. Use `tf.stop_gradient` or `tf.custom_gradient`."
+                f"The op {op.name} has no gradient. Use `tf.stop_gradient` or `tf.custom_gradient`."
             )
         if not op.sparse_upstream:
             upstream = [dense(g) for g in upstream]
         result: list[Any] = [None] * len(needs)
         for function, getters, spans, positions in self.plan.rules:
-            if any([needs[i] for i in positions]):
+            if any(map(needs.__getitem__, positions)):
                 found = function(*[get(self, upstream, needs) for get in getters])
                 for span, gradient in zip(spans, (found,) if len(spans) == 1 else found, strict=True):
                     if gradient is not None:

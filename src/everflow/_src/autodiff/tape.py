@@ -98,7 +98,7 @@ class Tape:
             outer = [
                 found.get(mark) if mark in wanted else found.pop(mark, None) for mark in step.output_marks
             ]
-            if any([gradient is not None for gradient in outer]):
+            if any(gradient is not None for gradient in outer):
                 needs = [mark in reached for mark in step.input_marks]
                 for mark, needed, gradient in zip(
                     step.input_marks, needs, step.gradients(outer, needs), strict=True
@@ -125,7 +125,7 @@ def _accumulate(found: dict[int, Any], mark: int, gradient: Any) -> None:
 
 def watched_inputs(inputs: Sequence[Tensor]) -> list[bool]:
     """For each tensor, whether some active recorder follows it."""
-    return [any([recorder.watches(x) for recorder in state.recorders]) for x in inputs]
+    return [True in [recorder.watches(x) for recorder in state.recorders] for x in inputs]
 
 
 _Composite = Op(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import everflow as tf
@@ -56,21 +56,21 @@ def leading_size(tensor: Tensor) -> Any:
     return tf.shape(tensor)[0] if size is None else size
 
 
-def vectorize(graph: Graph, inputs: Sequence[Value], size: Any, loop: bool = True) -> list[Value]:
+def vectorize(graph: Graph, inputs: Sequence[Any], size: Any, loop: bool = True) -> list[Value]:
     """Applies `graph` to `size` elements in the current context. `inputs` match `graph.inputs`.
 
+    Each is a `Value`, or a plain tensor that all elements share.
     An op with no batching rule runs once for each element if `loop`, or else raises `NotVectorizable`.
     """
 
     def apply(node: Node, values: list[Any]) -> list[Value]:
-        values = [value if isinstance(value, Value) else Value(value, False) for value in values]
         tensors, mapped = [value.tensor for value in values], [value.mapped for value in values]
         if not any(mapped) and not _differs_between_elements(node):
             return [Value(tensor, False) for tensor in apply_node(node, tensors)]
         results = _apply_batched(NodeBatch(node, tensors, mapped, size, loop))
         return [_as_value(result, output, size) for result, output in zip(results, node.outputs, strict=True)]
 
-    return replay(graph, inputs, apply)
+    return replay(graph, [x if isinstance(x, Value) else Value(x, False) for x in inputs], apply)
 
 
 def _differs_between_elements(node: Node) -> bool:
@@ -148,33 +148,41 @@ def map_indices(function: Callable[[Any], list[Tensor]], size: Any, likes: Seque
     )
 
 
+def trace_optional(
+    function: Callable[..., Iterable[Any]], likes: Sequence[Any], name: str
+) -> tuple[Graph, Callable[[Iterable[Any]], list[Any]]]:
+    """Traces a function whose results may be None. Also gives the function that puts those back."""
+    present: list[bool] = []
+
+    def without_none(*arguments: Tensor) -> list[Any]:
+        results = list(function(*arguments))
+        present.extend(result is not None for result in results)
+        return [result for result in results if result is not None]
+
+    def restore(outputs: Iterable[Any]) -> list[Any]:
+        remaining = iter(outputs)
+        return [next(remaining) if is_present else None for is_present in present]
+
+    return trace(without_none, likes, name), restore
+
+
 def vectorize_function(
     function: Callable[..., Sequence[Any]], batches: Sequence[Tensor], size: Any, loop: bool = True
 ) -> list[Any]:
     """A function of flat tensors, applied to each row of `batches`. A result that is None stays None."""
-    present: list[bool] = []
-
-    def traced(*rows: Tensor) -> list[Any]:
-        results = function(*rows)
-        present.extend(result is not None for result in results)
-        return [result for result in results if result is not None]
-
-    graph = trace(traced, [TensorSpec(batch.shape[1:], batch.dtype) for batch in batches], "loop_body")
-    inputs = [
-        *(Value(batch, True) for batch in batches),
-        *(Value(outside, False) for outside in graph.captured),
-    ]
+    likes = [TensorSpec(batch.shape[1:], batch.dtype) for batch in batches]
+    graph, restore = trace_optional(function, likes, "loop_body")
+    inputs = [*(Value(batch, True) for batch in batches), *graph.captured]
     try:
-        results = (stacked(value, size) for value in vectorize(graph, inputs, size, loop))
+        return restore([stacked(value, size) for value in vectorize(graph, inputs, size, loop)])
     except NotVectorizable:
         if not loop:
             raise
 
-        def one(index: Any) -> list[Tensor]:
-            return replay(graph, [*(tf.gather(batch, index) for batch in batches), *graph.captured])
+    def one(index: Any) -> list[Tensor]:
+        return replay(graph, [*(tf.gather(batch, index) for batch in batches), *graph.captured])
 
-        results = (result for result in map_indices(one, size, graph.outputs))
-    return [next(results) if is_present else None for is_present in present]
+    return restore(map_indices(one, size, graph.outputs))
 
 
 @export("vectorized_map")
