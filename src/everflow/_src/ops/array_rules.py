@@ -32,7 +32,12 @@ def as_index(value: Any) -> Any:
         return _cached_index(value)
     if kind in (list, tuple) and len(value) <= _LONGEST_CACHED and _ONLY_INTS.issuperset(map(type, value)):
         return _cached_index(tuple(value))
-    return convert_to_tensor(value)
+    tensor = convert_to_tensor(value)
+    if tensor.dtype is dtypes.float32 and tensor.shape._dims == (
+        0,
+    ):  # an empty sequence has no dtype of its own
+        return _cached_index(())
+    return tensor
 
 
 def static_int(tensor: Tensor) -> int | None:

@@ -15,6 +15,7 @@ from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_items
 from everflow._src.core.tensor import Tensor
+from everflow._src.ops.array_rules import as_index
 from everflow._src.ops.families import INDEX, scalar_shape
 
 Shape = Op(
@@ -102,6 +103,41 @@ def _reshape_batch(batch: Batch, tensor: Tensor, shape: Tensor) -> Any:
     return Reshape(tensor, tf.concat([Shape(tensor, out_type=shape.dtype)[:1], Reshape(shape, [-1])], 0))
 
 
+def _ensured(shape: TensorShape, wanted: TensorShape) -> TensorShape:
+    if not shape.is_compatible_with(wanted):
+        raise ValueError(f"Shape of tensor {shape} is not compatible with expected shape {wanted}.")
+    return shape.merge_with(wanted)
+
+
+def _ensure_shape(xp: Any, value: Any, shape: TensorShape) -> Any:
+    _ensured(TensorShape.of(value.shape), shape)
+    return value
+
+
+EnsureShape: Op = Op(
+    "EnsureShape",
+    "input: T -> output: T",
+    kernel=_ensure_shape,
+    shape=lambda x, shape: _ensured(x.shape, shape),
+    moves=["input"],
+    grad=lambda g: g,
+    sparse_upstream=True,
+    batch=lambda batch, x, shape: EnsureShape(x, shape=TensorShape([None]).concatenate(shape)),
+)
+
+
+@export("ensure_shape")
+def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Any:
+    """The same tensor with `shape` added to its static shape, which is checked when it runs."""
+    return EnsureShape(x, shape=TensorShape(shape), name=name)
+
+
+@export("shape_n")
+def shape_n(input: Any, out_type: Any = dtypes.int32, name: str | None = None) -> list[Any]:
+    """The shape of each tensor of a list."""
+    return [shape(tensor, out_type, name) for tensor in input]
+
+
 @export("shape")
 def shape(input: Any, out_type: Any = None, name: str | None = None) -> Any:
     """The shape of a tensor, as a vector."""
@@ -123,4 +159,4 @@ def rank(input: Any, name: str | None = None) -> Any:
 @export("reshape")
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Any:
     """The same elements in another shape. One dimension may be -1, and is worked out."""
-    return Reshape(tensor, shape, name=name)
+    return Reshape(tensor, as_index(shape), name=name)
