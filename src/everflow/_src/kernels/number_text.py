@@ -79,7 +79,8 @@ def printf(dtype: np.dtype, flag: str, width: int, precision: int, notation: str
     field = str(width) if width > 0 else ""
     pad = f"%{'-' if flag == '-' else ''}{field}s".encode()
     if dtype.kind == "O":
-        return pad.__mod__
+        # A precision cuts strings short, but only where there is a width.
+        return lambda text: pad % text[: precision if width > 0 and precision >= 0 else None]
     if dtype.kind in "iu":
         signless = dtype.kind == "u" and flag in ("+", " ")
         return f"%{'' if signless else flag}{field}d".encode().__mod__

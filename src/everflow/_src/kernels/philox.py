@@ -25,7 +25,7 @@ _SCRAMBLING_KEY = 0x02461E29_3EC8F720
 # Up to here Python's integers beat the hundred NumPy calls that the rounds cost.
 _FEW_BLOCKS = 10
 # NumPy works on this many blocks at a time, so that the rounds stay in the cache.
-CHUNK_BLOCKS = 8192
+CHUNK_BLOCKS = 12288
 
 
 class Stream(NamedTuple):
@@ -62,9 +62,16 @@ def _block(stream: Stream) -> tuple[Any, Any, Any, Any]:
     c0, c1, c2, c3 = stream.low & _LOW_32, stream.low >> 32, stream.high & _LOW_32, stream.high >> 32
     k0, k1 = stream.key & _LOW_32, stream.key >> 32
     for _ in range(_ROUNDS):
-        first, second = c0 * _MULTIPLIERS[0], c2 * _MULTIPLIERS[1]
-        c0, c2 = (second >> 32) ^ c1 ^ k0, (first >> 32) ^ c3 ^ k1
-        c1, c3 = second & _LOW_32, first & _LOW_32
+        # In place, which spares NumPy most of its temporaries.
+        c0 *= _MULTIPLIERS[0]
+        c2 *= _MULTIPLIERS[1]
+        c1 ^= c2 >> 32
+        c1 ^= k0
+        c3 ^= c0 >> 32
+        c3 ^= k1
+        c0 &= _LOW_32
+        c2 &= _LOW_32
+        c0, c1, c2, c3 = c1, c2, c3, c0
         k0, k1 = (k0 + _KEY_STEPS[0]) & _LOW_32, (k1 + _KEY_STEPS[1]) & _LOW_32
     return c0, c1, c2, c3
 

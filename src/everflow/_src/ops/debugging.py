@@ -241,6 +241,7 @@ CheckNumerics = elementwise(
     FLOAT,
     kernel=_check_numerics,
     grad=_check_gradient,
+    batch=lambda batch, tensor, message: CheckNumerics(batch.stacked(0), message=message),
     stateful=True,
 )
 

@@ -184,6 +184,8 @@ def _substr(strings: np.ndarray, starts: Any, sizes: Any, unit: str) -> np.ndarr
                 f"pos {start} out of range for the string {text[:100]!r} of length {len(items)}."
             )
         if isinstance(items, list):
+            if start < 0 and size < 0:
+                raise ValueError(f"a negative `pos` in characters needs a `len` of 0 or more, got {size}.")
             return b"".join(items[start:][: max(size, 0)])
         return text[start:] if size < 0 else text[start:][:size]
 

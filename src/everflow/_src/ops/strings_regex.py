@@ -16,6 +16,7 @@ from everflow._src.ops.families import same_shape
 from everflow._src.ops.strings import each
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
+_MULTIBYTE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
 
 
 @functools.lru_cache(maxsize=256)
@@ -50,6 +51,11 @@ def _parsed_rewrite(rewrite: bytes) -> tuple[list[bytes | int], bool]:
     return parts, True
 
 
+def _splits_a_character(text: bytes, position: int) -> bool:
+    starts = range(max(position - 3, 0), position)
+    return any((found := _MULTIBYTE.match(text, start)) and found.end() > position for start in starts)
+
+
 def _replace(
     strings: np.ndarray, pattern: np.ndarray, rewrite: np.ndarray, replace_global: bool
 ) -> np.ndarray:
@@ -66,7 +72,7 @@ def _replace(
         for found in regex.finditer(text):
             start, end = found.span()
             # An empty match counts neither right after another match, nor inside a character.
-            if start == end and ((pieces and start == done) or b"\x80" <= text[start : start + 1] < b"\xc0"):
+            if start == end and ((pieces and start == done) or _splits_a_character(text, start)):
                 continue
             pieces.append(text[done:start])
             pieces += [found.group(part) or b"" if isinstance(part, int) else part for part in parts]
