@@ -27,7 +27,7 @@ from everflow._src.ops.variables import Variable
 
 @export("types.experimental.TraceType")
 class TraceType(abc.ABC):
-    """What an object's `__tf_tracing_type__(context)` returns, to say when `tf.function` may reuse a trace."""
+    """What an object's `__tf_tracing_type__(context)` returns, to say when a trace may be reused."""
 
     @abc.abstractmethod
     def is_subtype_of(self, other: Any) -> bool:

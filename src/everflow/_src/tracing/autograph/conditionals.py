@@ -7,7 +7,6 @@ from typing import Any
 import everflow as tf
 from everflow._src.core import nest
 from everflow._src.core.graph import Graph
-from everflow._src.core.replay import replay
 from everflow._src.core.state import state
 from everflow._src.core.tensor import Tensor
 from everflow._src.tracing.autograph.state import (
@@ -30,6 +29,7 @@ from everflow._src.tracing.autograph.values import (
     is_staged,
     paired_leaves,
 )
+from everflow._src.tracing.cond import Branch, build_cond
 
 Block = Callable[[], Any]
 
@@ -155,7 +155,9 @@ def stage_if(
             if place.need is Need.NEEDED:
                 raise
             merged.append((UNDEFINED, None))
-    outputs = iter(_emit(condition, main, other))
+    outputs = iter(
+        build_cond(condition, Branch(main.graph, main.outputs), Branch(other.graph, other.outputs))
+    )
     for place, (value, leaves) in zip(places, merged, strict=True):
         if leaves is not None:
             value = nest.pack_sequence_as(value, [next(outputs) if x is _OUTPUT else x for x in leaves])
@@ -214,12 +216,3 @@ def _refuse_none(place: Place, branch: _Branch) -> None:
             "tensor, and the other branch returns one."
         )
     raise ValueError(f"{place} is None at the end of the {branch.name} branch, but not of the other one.")
-
-
-def _emit(condition: Tensor, main: _Branch, other: _Branch) -> Sequence[Any]:
-    def inline(branch: _Branch) -> Callable[[], list[Any]]:
-        graph = branch.graph
-        graph.outputs = [graph.capture(part) for part in nest.flatten(branch.outputs, expand_composites=True)]
-        return lambda: nest.pack_sequence_as(branch.outputs, replay(graph, graph.captured), True)
-
-    return tf.cond(condition, inline(main), inline(other))

@@ -104,7 +104,7 @@ class _Variable:
             if not (can_pass(new) if is_carried else new is old):
                 raise TypeError(
                     f"{place} changes in a loop that depends on a tensor, so it must hold tensors, but it is "
-                    f"of type {type(old).__name__} before the loop and {type(new).__name__} after one iteration."
+                    f"of type {type(old).__name__} before the loop and {type(new).__name__} in it."
                 )
         new_leaves = self._select([new for _, new in pairs])
         return list(map(self._checked, self.tensors, new_leaves, self.invariants))

@@ -1,4 +1,4 @@
-"""What a graph loop can iterate over: tensors, ranges, datasets, iterators, and `enumerate` or `zip` of them."""
+"""What a graph loop can iterate over: tensors, ranges, datasets, iterators, and combinations of them."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence

@@ -82,8 +82,8 @@ def for_statement(
             unrolled += 1
             if unrolled > _MAX_UNROLLED and not isinstance(iterable, Sized):
                 raise NotImplementedError(
-                    f"A loop over a Python {type(iterable).__name__} is left on a tensor condition, so all its "
-                    f"items are traced, and it has more than {_MAX_UNROLLED}. Loop over `tf.range` instead."
+                    f"A loop over a Python {type(iterable).__name__} is left on a tensor condition, so all "
+                    f"its items are traced, and it has over {_MAX_UNROLLED}. Loop over `tf.range` instead."
                 )
             stage_if(stopped(), None, lambda: body(item), places())  # noqa: B023 (called at once)
         else:

@@ -53,7 +53,7 @@ class Runtime:
         return conversion.convert(target, self) if self._recursive else target
 
     def in_frame(self, target: Any, reader: Any) -> Callable[..., Any]:
-        """`locals`, `vars`, `eval` or `exec`, on the user's variables, which the lambda `reader` refers to."""
+        """`locals`, `vars`, `eval` or `exec`, on the user's variables, which the lambda `reader` reads."""
         if not any(target is builtin for builtin in (locals, vars, eval, exec)):
             return self.callee(target)
         variables = {}

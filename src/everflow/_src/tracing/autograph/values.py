@@ -39,7 +39,7 @@ def as_condition(value: Any, statement: str) -> Tensor:
     if tensor.dtype is not dtypes.bool_ or any(size not in (1, None) for size in tensor.shape._dims or ()):
         raise ValueError(
             f"The condition of {statement} is expected to be a `tf.bool` scalar, got {tensor}. Use `tf.cast` "
-            "for a number, `tf.reduce_all` or `tf.reduce_any` for many values, `is not None` to test for None."
+            "for a number, `tf.reduce_all` or `tf.reduce_any` for many values, and `is not None` for None."
         )
     return tensor if tensor.shape.rank == 0 else tf.reshape(tensor, ())
 
