@@ -2,3 +2,9 @@
 
 import everflow._src.ops.operators
 import everflow._src.ops.slicing  # noqa: F401
+from everflow._src.engines.devices import has_cuda_plugin
+
+if has_cuda_plugin():
+    from everflow._src.runtime.context import place_every_op
+
+    place_every_op()

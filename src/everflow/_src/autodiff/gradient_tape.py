@@ -17,7 +17,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.log import get_logger
 from everflow._src.core.specs import CompositeTensor
-from everflow._src.core.state import state
+from everflow._src.core.state import free_at_step_end, state
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.ops.variables import Variable
@@ -68,6 +68,7 @@ class GradientTape:
         self._tape: Tape | None = None
         self._recording = False
         self._watched_variables: tuple[Variable, ...] = ()
+        free_at_step_end(self._release)
 
     def __enter__(self) -> Self:
         if self._recording:
@@ -137,13 +138,17 @@ class GradientTape:
         if tape is None:
             raise RuntimeError(
                 "A non-persistent GradientTape can only be used to compute one set of gradients (or "
-                "jacobians), after it has recorded. Create it with `persistent=True` for more."
+                "jacobians); create it with `persistent=True` for more. This tape has been used, "
+                "has not recorded yet, or was freed at the end of its step scope."
             )
         if not self._persistent:
-            self.__exit__()
-            self._watched_variables = self.watched_variables()
-            self._tape = None
+            self._release()
         return tape
+
+    def _release(self) -> None:
+        self.__exit__()
+        self._watched_variables = self.watched_variables()
+        self._tape = None
 
     def gradient(
         self,

@@ -14,6 +14,7 @@ class Settings:
     intra_op_threads: int = 0  # 0 lets the runtime choose
     inter_op_threads: int = 0
     deterministic_ops: bool = False
+    soft_placement: bool = True
 
 
 settings = Settings()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from everflow._src.core.exports import export
@@ -42,6 +43,7 @@ class ThreadState(threading.local):
     name_scope: str = ""
     device: str = ""
     origin: Origin | None = None  # set while a graph is replayed, to keep the user's line
+    step: contextlib.ExitStack | None = None  # what to free when the current step ends
     # What `init_scope` returns to: the handler and recorders outside the outermost trace.
     eager_context: tuple[Handler | None, tuple[Recorder, ...]] = (None, ())
 
@@ -58,6 +60,18 @@ def overridden(**fields: Any) -> Iterator[None]:
         yield
     finally:
         vars(state).update(before)
+
+
+def free_at_step_end(method: Callable[[], Any]) -> None:
+    """Inside a step scope, calls a bound method when the step ends, unless its object is gone by then."""
+    if state.step is not None and state.graph is None:
+        reference = weakref.WeakMethod(method)  # type: ignore[arg-type]
+        state.step.callback(_call_if_alive, reference)
+
+
+def _call_if_alive(reference: weakref.WeakMethod[Any]) -> None:
+    if (method := reference()) is not None:
+        method()
 
 
 @export("executing_eagerly")

@@ -1,0 +1,1 @@
+"""Where and when eager ops run: devices, executors and process settings."""
