@@ -98,6 +98,22 @@ class Op:
             recorder.record(self, inputs, attrs, outputs)
         return outputs[0] if self.single_output else tuple(outputs) or None
 
+    def on_pair(self, x: Any, y: Any, name: str | None = None) -> Any:
+        """`self(x, y)` for the operators: in half the time, once these dtypes have passed the checks."""
+        if type(x) is EagerTensor and type(y) is EagerTensor and state.handler is None:
+            kind = self._output_dtypes.get((x.dtype, y.dtype))
+            if kind is not None and not self.defaults and kind[0].size:
+                result = EagerTensor()
+                try:
+                    result._value = quiet_context().run(self.host_kernel, x._value, y._value)
+                except KERNEL_FAULTS as fault:
+                    raise kernel_error(self, fault, (x, y), {}) from None
+                result.dtype, result._mark = kind[0], 0
+                for recorder in state.recorders:
+                    recorder.record(self, (x, y), {}, (result,))
+                return result
+        return self(x, y, name=name)
+
     def execute(self, inputs: Sequence[Any], attrs: dict[str, Any]) -> Sequence[EagerTensor]:
         """Runs the NumPy kernel now."""
         key: tuple[Any, ...]
@@ -106,12 +122,12 @@ class Op:
             # Spelled out for one and two inputs, where a comprehension would double the cost of the call.
             if len(inputs) == 2:
                 x, y = inputs
-                key, values = (x.dtype.as_datatype_enum, y.dtype.as_datatype_enum), (x._value, y._value)
+                key, values = (x.dtype, y.dtype), (x._value, y._value)
             elif len(inputs) == 1:
                 (x,) = inputs
-                key, values = (x.dtype.as_datatype_enum,), (x._value,)
+                key, values = (x.dtype,), (x._value,)
             else:
-                key, values = tuple([x.dtype.as_datatype_enum for x in inputs]), [x._value for x in inputs]
+                key, values = tuple([x.dtype for x in inputs]), [x._value for x in inputs]
         except AttributeError:
             raise out_of_scope(next(x for x in inputs if isinstance(x, SymbolicTensor))) from None
         if self._typing_attrs:

@@ -34,7 +34,13 @@ def _operand(value: Any, dtype: Any, hint: Any, reflection: str) -> Any:
         raise
 
 
+def _shortest(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function.on_pair if isinstance(function, Op) else function
+
+
 def _forward(function: Callable[..., Any], name: str | None, reflection: str) -> Method:
+    function = _shortest(function)
+
     def method(x: Any, y: Any) -> Any:
         if not isinstance(y, Operand):
             y = _operand(y, x.dtype, None, reflection)
@@ -46,6 +52,8 @@ def _forward(function: Callable[..., Any], name: str | None, reflection: str) ->
 
 
 def _reflected(function: Callable[..., Any], name: str) -> Method:
+    function = _shortest(function)
+
     def method(y: Any, x: Any) -> Any:
         return function(convert_to_tensor(x, y.dtype), y, name=name)
 
@@ -57,7 +65,7 @@ def _add(x: Any, y: Any) -> Any:
         y = _operand(y, None, x.dtype, "__radd__")
         if y is NotImplemented:
             return y
-    return (Add if x.dtype is dtypes.string else AddV2)(x, y, name="add")
+    return (Add if x.dtype is dtypes.string else AddV2).on_pair(x, y, "add")
 
 
 def _by_dtype(on_bools: Callable[..., Any], on_integers: Op) -> Callable[..., Any]:
