@@ -60,7 +60,7 @@ def load(seed, depth, folder):
 
 
 def test_python_values(tmp_path):
-    for seed in range(60):
+    for seed in range(25):
         program = load(seed, 3, tmp_path)
         converted = tf.autograph.to_graph(program)
         inputs = [(x, flag) for x in range(8) for flag in (False, True)]

@@ -98,7 +98,7 @@ def attributes_and_items(tf, n):
     return box.count, sums
 
 
-def growing(tf, n):
+def growing(_, n):  # TensorFlow recognises `set_loop_options` only through a global name
     values = tf.zeros([0], tf.int32)
     for i in tf.range(100):
         tf.autograph.experimental.set_loop_options(
@@ -161,12 +161,12 @@ def assigning_test(tf, n):
 
 
 LIKE_TENSORFLOW = [
-    *(branches, early_returns, collatz, break_and_continue, return_from_a_loop, over_a_tensor, counts_down),
+    *(branches, collatz, break_and_continue, over_a_tensor, counts_down),
     *(boolean_operators, assigned_only_in_the_loop, attributes_and_items, builtins, read_by_a_closure),
 ]
 BEYOND_TENSORFLOW = [
     *(python_loop_with_tensor_break, becomes_a_tensor_loop, enumerate_and_zip, chains_and_extremes),
-    assigning_test,
+    *(assigning_test, early_returns, return_from_a_loop),
 ]
 
 
@@ -184,6 +184,11 @@ def test_one_graph_gives_the_eager_results(program):
 @pytest.mark.parametrize("program", [*LIKE_TENSORFLOW, growing])
 def test_same_results_as_tensorflow(program, oracle):
     assert staged_results(tf, program) == oracle.run(staged_results, program)
+
+
+def test_enumerating_an_eager_tensor_gives_python_numbers():
+    values, weights = tf.constant([1, 2]), [10, 100]
+    assert tf.function(lambda: sum([weights[i] * x for i, x in enumerate(values)]))() == 210
 
 
 def test_loop_options():

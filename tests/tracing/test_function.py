@@ -102,6 +102,22 @@ def test_bad_arguments_and_results():
         tf.function(lambda: Thing())()
 
 
+@pytest.mark.parametrize(
+    "change", [lambda x: x["a"].append(1), lambda x: x.pop("a"), lambda x: x.update(a=[1])]
+)
+def test_changing_an_argument_is_refused(change):
+    with pytest.raises(ValueError, match="should not modify its Python input arguments"):
+        tf.function(change)({"a": [1]})
+
+
+def test_input_signature_checks_a_less_specific_tensor_when_the_graph_runs():
+    inner = tf.function(lambda x: tf.reduce_sum(x) + x.shape[0], input_signature=[tf.TensorSpec([2])])
+    outer = tf.function(lambda x: inner(x) + 1, input_signature=[tf.TensorSpec([None])])
+    assert outer([0, 0]) == 3
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        outer([0, 0, 0])
+
+
 def test_general_trace_serves_specific_calls():
     double = tf.function(lambda x: x * 2)
     general = double.get_concrete_function(tf.TensorSpec([None]))
@@ -195,7 +211,7 @@ def test_each_instance_creates_its_variables_on_its_first_call():
     one = tf.constant(1)
     assert [first.add(one), first.add(one), second.add(one * 2), Accumulator().add(one)] == [11, 12, 22, 11]
     assert first.add.experimental_get_tracing_count() == 2
-    assert first.add == first.add != second.add
+    assert first.add is first.add is not second.add
     assert first.double(2) == 4
 
 

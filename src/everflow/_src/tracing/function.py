@@ -17,6 +17,7 @@ from everflow._src.tracing.autograph.api import converted
 from everflow._src.tracing.autograph.runtime import runtime_for
 from everflow._src.tracing.concrete import ConcreteFunction, call_type, conform, name_of
 from everflow._src.tracing.parameters import Call, Parameters
+from everflow._src.tracing.placeholders import refusing_mutation
 from everflow._src.tracing.trace_cache import TraceCache, remember
 from everflow._src.tracing.trace_type import ContainerType, Describer, LiteralType
 
@@ -165,6 +166,7 @@ class Function:
         function = self._python_function
         if options.autograph:
             function = converted(function, options.autograph_features)
+        function = refusing_mutation(function, self.__name__)
         cache.tracing_count += 1
         in_progress.append(signature)
         try:
@@ -183,17 +185,15 @@ class Function:
                 return types.MethodType(self, instance)
             watcher = weakref.ref(instance, functools.partial(caches.pop, id(instance)))
             entry = caches.setdefault(id(instance), (TraceCache(Parameters(method, self.__name__)), watcher))
-        bound = object.__new__(type(self))
-        vars(bound).update(
-            vars(self), _python_function=method, __wrapped__=method, _cache=entry[0], _instance_caches=None
-        )
+        cache = entry[0]
+        # The bound function holds the instance, so it is remembered only while somebody else holds it.
+        if (bound := cache.bound_function()) is None:
+            bound = object.__new__(type(self))
+            vars(bound).update(
+                vars(self), _python_function=method, __wrapped__=method, _cache=cache, _instance_caches=None
+            )
+            cache.bound_function = weakref.ref(bound)
         return bound
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Function) and other._cache is self._cache
-
-    def __hash__(self) -> int:
-        return id(self._cache)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("_cache", "_instance_caches")}

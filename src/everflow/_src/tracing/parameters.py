@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable
 from inspect import Parameter
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from everflow._src.core import nest
 from everflow._src.core.specs import TypeSpec
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_MAX_PLANS = 256
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
 
 
@@ -36,21 +38,36 @@ class Parameters:
         self._positional = [parameter for parameter in every if parameter.kind in _POSITIONAL]
         self._keyword_only = [parameter for parameter in every if parameter.kind is Parameter.KEYWORD_ONLY]
         self._rest = next((p.name for p in every if p.kind is Parameter.VAR_POSITIONAL), None)
+        self._defaults = {p.name: p.default for p in every if p.default is not Parameter.empty}
+        self._plans: dict[tuple[Any, ...], Call] = {}
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Fills in the defaults. Raises TypeError as calling the function would."""
         if not kwargs and len(args) == len(self._positional) and not self._keyword_only:
             return Call(args, ())
+        pattern = (len(args), *kwargs)
+        plan = self._plans.get(pattern)
+        if plan is None:
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            plan = self._plans[pattern] = self._plan(len(args), list(kwargs))
+        pool = (*args, *kwargs.values(), *self._defaults.values())
+        return Call(tuple([pool[position] for position in plan.values]), plan.keywords)
+
+    def _plan(self, count: int, names: list[str]) -> Call:
+        """Binds positions in place of values, since `inspect` is too slow to ask on every call."""
+        positions = itertools.count(count)
         try:
-            bound = self._signature.bind(*args, **kwargs)
+            bound = self._signature.bind(*range(count), **dict(zip(names, positions, strict=False)))
         except TypeError as error:
             raise TypeError(
                 f"Binding inputs to tf.function `{self.function_name}{self._signature}` failed: {error}."
             ) from None
+        for name, position in zip(self._defaults, positions, strict=False):
+            bound.arguments.setdefault(name, position)
         bound.apply_defaults()
-        by_keyword = bound.kwargs
-        keywords = tuple(sorted(by_keyword))
-        return Call((*bound.args, *map(by_keyword.get, keywords)), keywords)
+        keywords = tuple(sorted(bound.kwargs))
+        return Call((*bound.args, *map(bound.kwargs.get, keywords)), keywords)
 
     def describe(self, call: Call) -> list[Parameter]:
         """One parameter for each value of `call`. The items of `*args` are numbered."""

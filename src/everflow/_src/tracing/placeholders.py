@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -48,6 +49,30 @@ def as_specs(value: Any, described: Any, name: str) -> Any:
         return kind.spec if type(kind) is SpecType else kind
 
     return _map_leaves(replace, value, described, name)
+
+
+def refusing_mutation(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Wraps a function that is about to be traced. It gets copies of containers, so changes would be lost."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        before = _contents([args, kwargs])
+        result = function(*args, **kwargs)
+        after = _contents([args, kwargs])
+        if len(before) != len(after) or not all(map(operator.is_, before, after)):
+            raise ValueError(
+                f"`{name}` should not modify its Python input arguments: a tf.function cannot pass the "
+                "change back to its caller. Modify a copy of the list or dict, and return that."
+            )
+        return result
+
+    return checked
+
+
+def _contents(container: Any) -> list[Any]:
+    """Every object in nested lists, tuples and dicts, with None after each container's own."""
+    items = [*container, *container.values()] if isinstance(container, dict) else container
+    nested = [part for item in items if isinstance(item, list | tuple | dict) for part in _contents(item)]
+    return [*items, None, *nested]
 
 
 class Placeholders:

@@ -6,6 +6,7 @@ import functools
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from everflow._src.tracing.concrete import ConcreteFunction, call_type
@@ -36,6 +37,7 @@ class TraceCache:
         self.in_progress: list[Any] = []
         self.may_create_variables = True
         self.variables_by_identity = False
+        self.bound_function: Callable[[], Any] = lambda: None  # a weak reference, for an instance's method
         self.monitor = RetraceMonitor()
         self._declared: tuple[Call, ContainerType, list[str]] | None = None
         self._chosen: dict[Any, ConcreteFunction] = {}

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import everflow as tf
 from everflow._src.autodiff.tape import mark_of
 from everflow._src.core import nest
 from everflow._src.core.conversion import convert_to_tensor
@@ -21,7 +22,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import TensorSpec, TypeSpec
-from everflow._src.core.tensor import Tensor, handle_of
+from everflow._src.core.tensor import SymbolicTensor, Tensor, handle_of
 from everflow._src.ops.variables import Variable
 
 
@@ -148,6 +149,7 @@ class SpecType(NamedTuple):
         return repr(self.spec)
 
 
+_NUMPY_VALUES = (np.ndarray, np.generic)
 _PLAIN = frozenset({int, bool, str, bytes, type(None), range, DType, TensorShape})
 
 
@@ -171,7 +173,7 @@ class Describer:
             return LiteralType(kind, value.hex())  # so that NaN equals itself, and -0.0 is not 0.0
         if kind is tuple or kind is list:
             return ContainerType(kind, None, tuple([self.describe(item) for item in value]))
-        if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, _NUMPY_VALUES):
             return self.describe(convert_to_tensor(value))
         return self._describe_object(value)
 
@@ -223,6 +225,9 @@ class Describer:
                 value = convert_to_tensor(value, wanted.dtype)
             except (TypeError, ValueError) as error:
                 raise TypeError(f"expected {wanted}, got {reprlib.repr(value)}: {error}") from None
+        if type(wanted) is TensorType and isinstance(value, SymbolicTensor):
+            if not value.shape.is_subtype_of(wanted.shape) and value.shape.is_compatible_with(wanted.shape):
+                value = tf.ensure_shape(value, wanted.shape)  # only the run can tell whether it fits
         elif type(wanted) is ContainerType and nest.is_nested(value):
             layout, children = take_apart(value)
             same_kind = isinstance(value, Mapping) == issubclass(wanted.kind, Mapping)

@@ -2,12 +2,13 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import everflow as tf
 from everflow._src.core import dtypes, nest
 from everflow._src.core.state import state
+from everflow._src.core.tensor import EagerTensor
 from everflow._src.tracing.autograph import iteration
 from everflow._src.tracing.autograph.conditionals import if_expression
 from everflow._src.tracing.autograph.iteration import is_dataset, is_iterator, is_staged_iterable
@@ -54,10 +55,16 @@ def _truth(reduction: str, value: Any) -> Any:
     return getattr(tf, reduction)(tf.cast(value, tf.bool)) if is_staged(value) else NotImplemented
 
 
+def _needs_graph_loop(iterables: Sequence[Any]) -> bool:
+    """Python can go through eager tensors itself, and then the items of `enumerate` stay Python's."""
+    all_eager = all(isinstance(iterable, EagerTensor) for iterable in iterables)
+    return not all_eager and all(map(is_staged_iterable, iterables))
+
+
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     if is_dataset(iterable):
         return iterable.enumerate(start)
-    if not is_staged_iterable(iterable):
+    if not _needs_graph_loop([iterable]):
         return NotImplemented
     return iteration.Combined(
         lambda: iteration.enumerated(iterable, start), lambda: enumerate(iterable, start)
@@ -65,7 +72,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
 
 
 def _zip(*iterables: Any) -> Any:
-    if not iterables or not all(map(is_staged_iterable, iterables)):
+    if not _needs_graph_loop(iterables):
         return NotImplemented
     if all(map(is_dataset, iterables)):
         return tf.data.Dataset.zip(iterables)
