@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,19 +38,31 @@ class Opaque:
         return None
 
 
+_editing = threading.RLock()
+
+
+def _holders(box: list[Any]) -> int:
+    return sys.getrefcount(box[0])
+
+
+_ONLY_ITS_BOX = _holders([object()])  # what counts as one reference differs between versions of Python
+
+
 class Cell(Opaque):
     """One mutable array: the state of a variable or of a random op.
 
-    Kernels replace `value` and never write into it, since tensors that were read earlier share it.
-    A compiled step leaves its result in `device_value`, and the host view is made on demand.
+    Kernels replace `value` and never write into it, since tensors that were read earlier share it;
+    `edit` is the one exception. A compiled step leaves its result on the device, and the host
+    view is made on demand.
     """
 
-    __slots__ = ("__weakref__", "_handle", "_host_value", "device_value")
+    # `forms` is `[host value, device value]`, of which one may be None. A write replaces the whole
+    # list, so a thread that fills in the missing form can never pair it with a newer value.
+    __slots__ = ("__weakref__", "_handle", "forms")
 
     def __init__(self, value: Any, handle: Handle | None = None) -> None:
-        self._host_value = value
+        self.forms = [value, None]
         self._handle = handle
-        self.device_value: Any = None
 
     @property
     def handle(self) -> Handle | None:
@@ -55,21 +70,40 @@ class Cell(Opaque):
 
     @property
     def value(self) -> Any:
-        value = self._host_value
+        forms = self.forms
+        value = forms[0]
         if value is None:
-            value = self._host_value = np.asarray(self.device_value)
+            if forms[1] is None:  # another thread is inside `edit`
+                with _editing:
+                    return self.value
+            value = forms[0] = np.asarray(forms[1])
         return value
 
     @value.setter
     def value(self, value: Any) -> None:
-        self._host_value = value
-        self.device_value = None
+        self.forms = [value, None]
+
+    @property
+    def device_value(self) -> Any:
+        return self.forms[1]
+
+    def edit(self, write: Callable[[np.ndarray], Any]) -> None:
+        """Has `write` change the array in place: the array itself if nothing else holds it, else a copy."""
+        with _editing:
+            box = [self.value]
+            self.value = None  # other threads now wait in `value`, so the array gains no new holder
+            try:
+                if _holders(box) > _ONLY_ITS_BOX or not (box[0].flags.owndata and box[0].flags.carray):
+                    box[0] = np.array(box[0], order="C")
+                write(box[0])
+            finally:
+                self.value = box[0]
 
     def store_on_device(self, array: Any) -> None:
-        self.device_value = array
-        self._host_value = None
+        self.forms = [None, array]
 
     @property
     def stored(self) -> Any:
         """The array wherever it now lives, with no transfer."""
-        return self._host_value if self.device_value is None else self.device_value
+        device_value = self.forms[1]
+        return self.value if device_value is None else device_value

@@ -58,11 +58,16 @@ def _zeros_like(xp: Any, value: Any) -> Any:
     return array_rules.zeros(xp, value.shape, value.dtype)
 
 
+def _zeros_like_shape(x: Tensor) -> Static:
+    handle = handle_of(x)
+    return Static(x.shape, handle.zeroed() if hasattr(handle, "zeroed") else handle)
+
+
 ZerosLike = Op(
     "ZerosLike",
     "x: T -> y: T",
     kernel=_zeros_like,
-    shape=lambda x: Static(x.shape, handle_of(x)),
+    shape=_zeros_like_shape,
     grad=no_gradient,
     elementwise=True,
 )

@@ -120,8 +120,13 @@ def _stitch(*inputs: Any) -> Any:
     return merged
 
 
-_Unique = NamedTuple("Unique", [("y", Any), ("idx", Any)])  # type: ignore[name-match]
-_Counted = NamedTuple("UniqueWithCounts", [("y", Any), ("idx", Any), ("count", Any)])  # type: ignore[name-match]
+class _Unique(NamedTuple):
+    y: Any
+    idx: Any  # type: ignore[name-match]
+class _Counted(NamedTuple):
+    y: Any
+    idx: Any
+    count: Any  # type: ignore[name-match]
 
 
 @export("unique")

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from everflow._src.core import dtypes
 from everflow._src.core.dtypes import DType
 from everflow._src.core.handles import Cell
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor, handle_of
-from everflow._src.ops.families import NUMERIC
+from everflow._src.ops.families import INDEX, NUMERIC
 
 
 def variable_shape(resource: Tensor) -> TensorShape:
@@ -30,6 +33,20 @@ ReadVariableOp = Op(
     grad=lambda g: g,
     sparse_upstream=True,
     stateful=True,
+    reads_only=True,
+)
+
+VariableShape = Op(
+    "VariableShape",
+    "input: resource -> output: out_type",
+    types={"out_type": INDEX},
+    defaults={"out_type": dtypes.int32},
+    kernel=lambda xp, cell, out_type: np.array(cell.value.shape, out_type.numpy),
+    shape=lambda resource, out_type: [variable_shape(resource).rank],
+    known=lambda resource, out_type: variable_shape(resource)._dims,
+    grad=no_gradient,
+    stateful=True,
+    reads_only=True,
 )
 
 

@@ -119,7 +119,7 @@ def checked_updates(xp: Any, dims: Sequence[int], indices: Any, updates: Any, po
     return indices.shape[-1], rows, updates
 
 
-def _with_leading_coordinates(indices: Tensor, count: int) -> Any:
+def with_leading_coordinates(indices: Tensor, count: int) -> Any:
     """Coordinates that each start with their own position along the first `count` axes."""
     dims = tf.shape(indices)
     column_dims = tf.concat([dims[:-1], [1]], 0)
@@ -156,7 +156,7 @@ GatherNd = Op(
 @GatherNd.rule("batch")
 def _gather_nd_batch(batch: Batch, params: Tensor, indices: Tensor, **attrs: Any) -> Any:
     if batch.mapped[0]:
-        indices = _with_leading_coordinates(batch.stacked(1), 1)
+        indices = with_leading_coordinates(batch.stacked(1), 1)
     return GatherNd(params, indices, **attrs)
 
 
@@ -198,7 +198,7 @@ def _scatter_nd(xp: Any, indices: Any, updates: Any, shape: Any, bad_indices_pol
 def _scatter_nd_batch(batch: Batch, indices: Tensor, updates: Tensor, shape: Tensor, **attrs: Any) -> Any:
     if batch.mapped[2]:
         return NotImplemented
-    indices = _with_leading_coordinates(batch.stacked(0), 1)
+    indices = with_leading_coordinates(batch.stacked(0), 1)
     return ScatterNd(indices, batch.stacked(1), prepended(batch.size, shape), **attrs)
 
 
@@ -211,7 +211,7 @@ def _tensor_scatter(
 
 def _tensor_scatter_op(name: str, how: str, grad: Any) -> Op:
     def batched(batch: Batch, *inputs: Tensor, **attrs: Any) -> Any:
-        indices = _with_leading_coordinates(batch.stacked(1), 1)
+        indices = with_leading_coordinates(batch.stacked(1), 1)
         return op(batch.stacked(0), indices, batch.stacked(2), **attrs)
 
     op = Op(
@@ -274,7 +274,7 @@ def gather_nd(
                 f"and `indices` {indices.shape}, got {batch_dims}."
             )
         params.shape[:batch_dims].assert_is_compatible_with(indices.shape[:batch_dims])
-        indices = _with_leading_coordinates(indices, int(batch_dims))
+        indices = with_leading_coordinates(indices, int(batch_dims))
     elif is_variable(params) and bad_indices_policy in ("", "DEFAULT"):
         return params.gather_nd(indices, name=name)
     return GatherNd(params, indices, bad_indices_policy=bad_indices_policy, name=name)

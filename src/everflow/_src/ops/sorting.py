@@ -175,7 +175,9 @@ UnravelIndex = Op(
     grad=no_gradient,
 )
 
-_TopK = NamedTuple("TopKV2", [("values", Any), ("indices", Any)])  # type: ignore[name-match]
+class _TopK(NamedTuple):
+    values: Any
+    indices: Any  # type: ignore[name-match]
 
 
 @export("math.top_k", "nn.top_k")

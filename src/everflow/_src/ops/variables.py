@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
+import functools
+import inspect
+import itertools
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,13 +22,18 @@ from everflow._src.core.handles import Cell, Handle
 from everflow._src.core.replay import evaluate
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.state import init_scope, state
-from everflow._src.core.tensor import Operand, Tensor, value_text, wrap
+from everflow._src.core.tensor import EagerTensor, Tensor, value_text, wrap
+from everflow._src.ops import slicing
+from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.ops.resources import (
     AssignAddVariableOp,
     AssignSubVariableOp,
     AssignVariableOp,
     ReadVariableOp,
 )
+from everflow._src.ops.variable_parts import PartialAccess
+
+_serials = itertools.count()
 
 
 @export("VariableSynchronization")
@@ -46,8 +56,50 @@ class VariableAggregation(enum.Enum):
     ONLY_FIRST_REPLICA = 3
 
 
+class _Creators(threading.local):
+    stack: tuple[Callable[..., Any], ...] = ()
+
+
+_creators = _Creators()
+
+
+@export("variable_creator_scope")
+@contextlib.contextmanager
+def variable_creator_scope(variable_creator: Callable[..., Any]) -> Iterator[None]:
+    """Within this block `tf.Variable(...)` gives `variable_creator(next_creator, **kwargs)`.
+
+    `next_creator(**kwargs)` goes on to the creator of the enclosing block, and at last makes the variable.
+    """
+    outer = _creators.stack
+    _creators.stack = (*outer, variable_creator)
+    try:
+        yield
+    finally:
+        _creators.stack = outer
+
+
+class VariableType(type):
+    """Passes `tf.Variable(...)` through the creators in scope. Subclasses are made as usual."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls is not Variable or not _creators.stack:
+            return super().__call__(*args, **kwargs)
+        parameters = inspect.signature(Variable.__init__).parameters
+        call = inspect.signature(Variable.__init__).bind_partial(None, *args)
+        call.apply_defaults()
+        _, *arguments = call.arguments.items()
+
+        def create(**options: Any) -> Any:
+            # Creators may pass each other options of their own.
+            return type.__call__(Variable, **{name: options[name] for name in options if name in parameters})
+
+        for creator in _creators.stack:
+            create = functools.partial(creator, create)
+        return create(**{**dict(arguments), **kwargs})
+
+
 @export("Variable")
-class Variable(Operand):
+class Variable(PartialAccess, metaclass=VariableType):
     """A tensor whose value can be replaced, and which tapes watch if it is trainable."""
 
     def __init__(
@@ -87,13 +139,15 @@ class Variable(Operand):
         )
         self._constraint = constraint
         self._validate_shape = validate_shape and self._shape.is_fully_defined()
-        self._name = f"{state.name_scope}{name or 'Variable'}:0"
+        name = name or "Variable"
+        self._name = f"{name[:-1] if name[-1] == '/' else state.name_scope + name}:0"
         self._device: str = first.device
         self._own(first._value)
         for enclosing in graph.lineage() if graph is not None else ():
             enclosing.created_variables.append(self)
 
     def _own(self, value: Any) -> None:
+        self._serial = next(_serials)
         cell = Cell(value, Handle(self._dtype, self._shape, weakref.ref(self)))
         self._handle: Tensor = wrap(cell, dtypes.resource)
 
@@ -145,11 +199,26 @@ class Variable(Operand):
     def set_shape(self, shape: Any) -> None:
         self._shape = self._shape.merge_with(shape)
 
+    def is_initialized(self, name: str | None = None) -> Any:
+        """A true scalar: a variable has its value from the moment it is made."""
+        return convert_to_tensor(True, name=name)
+
     def read_value(self) -> Any:
         """The current value. Later assignments do not change the tensor returned."""
         return ReadVariableOp(self._handle, dtype=self._dtype)
 
-    value = read_value
+    def value(self) -> Any:
+        """The current value, as `read_value` gives it."""
+        return self.read_value()
+
+    def __getitem__(self, key: Any) -> Any:
+        part = slicing.getitem(self.read_value(), key)
+        if slicing.is_mask(key):
+            return part
+        if type(part) is EagerTensor and 2 * part._value.size < (self._shape.num_elements() or 0):
+            part._value = part._value.copy()  # a view would make `assign` copy the whole variable
+        part.assign = lambda val, name=None: self._assign_slice(*slicing.encode(key), val, name)
+        return part
 
     def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> Any:
         return ReadVariableOp(self._handle, dtype=self._dtype)
@@ -176,14 +245,20 @@ class Variable(Operand):
         self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True
     ) -> Any:
         """Adds `delta`, and gives the variable."""
-        AssignAddVariableOp(self._handle, convert_to_tensor(delta, self._dtype), name=name)
+        if isinstance(delta, IndexedSlices):
+            self.scatter_add(delta, name=name)
+        else:
+            AssignAddVariableOp(self._handle, convert_to_tensor(delta, self._dtype), name=name)
         return self._updated(read_value)
 
     def assign_sub(
         self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True
     ) -> Any:
         """Subtracts `delta`, and gives the variable."""
-        AssignSubVariableOp(self._handle, convert_to_tensor(delta, self._dtype), name=name)
+        if isinstance(delta, IndexedSlices):
+            self.scatter_sub(delta, name=name)
+        else:
+            AssignSubVariableOp(self._handle, convert_to_tensor(delta, self._dtype), name=name)
         return self._updated(read_value)
 
     def _updated(self, read_value: bool = True) -> Any:
@@ -192,6 +267,8 @@ class Variable(Operand):
             return None if state.graph is None else state.graph.nodes[-1]
         result = self._with_handle(self._handle)
         result._name = "UnreadVariable"
+        # The handle refers to its variable weakly, and tapes need that one to be alive.
+        vars(result).setdefault("_origin", self)
         return result
 
     def __iadd__(self, other: Any) -> Any:
@@ -206,8 +283,11 @@ class Variable(Operand):
     def __itruediv__(self, other: Any) -> Any:
         raise RuntimeError("`variable /= value` is not supported. Use `variable.assign(variable / value)`.")
 
+    def __ipow__(self, other: Any) -> Any:
+        raise RuntimeError("`variable **= value` is not supported. Use `variable.assign(variable ** value)`.")
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.numpy(), dtype)
+        return np.asarray(self.numpy(), object if dtype is None and self._dtype is dtypes.string else dtype)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.read_value())
@@ -229,7 +309,9 @@ class Variable(Operand):
 
     def __getstate__(self) -> dict[str, Any]:
         with init_scope():
-            return {**vars(self), "_handle": self.read_value()._value}
+            fields = {**vars(self), "_handle": self.read_value()._value}
+        fields.pop("_origin", None)
+        return fields
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
