@@ -132,6 +132,7 @@ def test_static_shape_from_a_partly_known_input(images, expected):
     [
         ({"strides": 0}, tf.errors.InvalidArgumentError, "positive"),
         ({"strides": [1, 1, 1]}, ValueError, "length 1, 2 or 4"),
+        ({"dilations": 2**30}, tf.errors.ResourceExhaustedError, "Padding"),
         ({"strides": 1.5}, TypeError, "integer"),
         ({"strides": [2, 1, 1, 1]}, tf.errors.UnimplementedError, "batch and channel axes"),
         ({"padding": "same"}, tf.errors.InvalidArgumentError, "'SAME', 'VALID'"),

@@ -38,7 +38,7 @@ class _Window(NamedTuple):
         ):
             yield position
 
-    def count(self) -> Value:
+    def pixels(self) -> Value:
         return (self.extent[0] * self.extent[1] * self.extent[2]).to_float().splat(self.width)
 
     def variable(self, initial: float, element: ir.Type = FLOAT) -> Variable:
@@ -108,7 +108,7 @@ def _average(window: _Window, buffers: _Buffers) -> None:
     total = window.variable(0.0)
     with window.positions() as position:
         total.set(total.get() + buffers.images.load(position, window.width))
-    buffers.result[window.output] = total.get() / window.count()
+    buffers.result[window.output] = total.get() / window.pixels()
 
 
 def _max_gradient(window: _Window, buffers: _Buffers) -> None:
@@ -132,6 +132,6 @@ def _max_gradient(window: _Window, buffers: _Buffers) -> None:
 
 
 def _average_gradient(window: _Window, buffers: _Buffers) -> None:
-    share = buffers.gradient.load(window.output, window.width) / window.count()
+    share = buffers.gradient.load(window.output, window.width) / window.pixels()
     with window.positions() as position:
         buffers.result[position] = buffers.result.load(position, window.width) + share

@@ -83,7 +83,7 @@ def library() -> Library:
 def run(plan: Plan, *inputs: np.ndarray) -> np.ndarray:
     """Runs `plan` with the GIL released, and returns its result in a new array."""
     check_inputs(plan, inputs)
-    arrays = [np.require(array, requirements="CA") for array in inputs]
+    arrays = [np.require(array, requirements=["C", "A"]) for array in inputs]
     output = np.empty(plan.output_shape, np.float32)
     workspace = np.empty(plan.workspace_size, np.float32)
     buffers = _Buffers(*[array.ctypes.data for array in (*arrays, output, workspace)])

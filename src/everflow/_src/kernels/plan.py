@@ -26,6 +26,8 @@ _WORK_PER_THREAD = 3_000_000
 _WORK_PER_TASK = 1_000_000
 _MAX_TASKS = 256
 _CACHE_LINE_FLOATS = 16
+# More than any machine has, and little enough that no offset overflows a word.
+_MAX_WORKSPACE_FLOATS = 1 << 44
 
 
 class Header(NamedTuple):
@@ -101,6 +103,8 @@ class PlanBuilder:
         """A part of the workspace that holds `size` values."""
         place = Place(self.output.buffer + 1, self._workspace_size)
         self._workspace_size += round_up(size, _CACHE_LINE_FLOATS)
+        if self._workspace_size > _MAX_WORKSPACE_FLOATS:
+            raise MemoryError(f"Padding makes an array of {size} values.")
         return place
 
     def add(self, stage: Stage) -> None:

@@ -14,7 +14,6 @@ _MAX_PARTIAL_FLOATS = 1 << 22
 # Smaller blocks for operands that take a cache line for each step, so that the lines are still there
 # when the next tile wants their other values.
 _STRIDED_BLOCK_DEPTH = 96
-_CHANNELWISE_BLOCK = 36
 
 
 def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: bool = True) -> None:
@@ -77,11 +76,9 @@ def _choose_tile(product: Product, unit: host.VectorUnit) -> Tile:
 
 
 def _block_limits(product: Product, tile: Tile) -> tuple[int, int]:
-    """The most rows and depth of one block. Rounded up to whole tiles and vectors, they still fit."""
-    if tile.channelwise:
-        return _CHANNELWISE_BLOCK, _CHANNELWISE_BLOCK
+    """The most rows and depth of one block. They are whole tiles and vectors, so rounding stays within them."""
     depth = stages.MAX_BLOCK_DEPTH if product.left_depth.innermost.step == 1 else _STRIDED_BLOCK_DEPTH
-    return stages.MAX_BLOCK_ROWS, min(depth, stages.PANEL_FLOATS // tile.columns)
+    return stages.MAX_BLOCK_ROWS // tile.rows * tile.rows, min(depth, stages.PANEL_FLOATS // tile.columns)
 
 
 def _even_share(total: int, shares: int, multiple: int) -> int:

@@ -116,8 +116,8 @@ def _split_axes(values: Dims, channels_first: bool) -> tuple[Dims, Dims]:
 
 def spatial_entries(name: str, values: Shape, rank: int, channels_first: bool) -> Shape:
     """Checks an attribute that has an entry for every axis, and keeps the spatial ones."""
-    if len(values) != rank + 2 or min(values) < 1:
-        raise ValueError(f"`{name}` must be {rank + 2} positive integers, got {list(values)}.")
+    if len(values) != rank + 2 or not all(0 < value < 2**31 for value in values):
+        raise ValueError(f"`{name}` must be {rank + 2} positive 32-bit integers, got {list(values)}.")
     spatial, others = _split_axes(values, channels_first)
     if others != (1, 1):
         message = f"`{name}` must be 1 on the batch and channel axes, got {list(values)}."
@@ -188,7 +188,7 @@ class Backend:
 _NUMPY = Backend(None)
 
 
-def kernels(kernel: Rule) -> dict[str, Rule]:
+def kernels(kernel: Rule) -> dict[str, Any]:
     """An op's `numpy` and `xla` rules from one `kernel(backend, *values, **attrs)`."""
     return {
         "numpy": functools.partial(kernel, _NUMPY),
