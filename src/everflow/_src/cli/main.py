@@ -9,6 +9,7 @@ from everflow._src.core.version import EVERFLOW_VERSION, VERSION
 # Each is the module of that name in this package, with a `main(arguments: list[str]) -> int`.
 COMMANDS = {
     "run": "run a TensorFlow program on everflow, unchanged",
+    "cache": "show or clear the cache of compiled code",
 }
 
 

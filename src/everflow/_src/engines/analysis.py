@@ -67,7 +67,9 @@ def node_work(node: Node) -> float:
 
 def _guessed_size(tensor: SymbolicTensor) -> int:
     dims = tensor.shape._dims
-    return math.prod(_GUESSED_DIMENSION if dim is None else dim for dim in ((None,) if dims is None else dims))
+    return math.prod(
+        _GUESSED_DIMENSION if dim is None else dim for dim in ((None,) if dims is None else dims)
+    )
 
 
 def static_inputs(node: Node) -> list[int]:

@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from everflow._src.core.graph import Graph
-from everflow._src.core.state import overridden
+from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import EagerTensor
 from everflow._src.engines.numpy_engine import NumpyProgram
+from everflow._src.engines.registry import Program, choose_engine, register_engine
+from everflow._src.engines.xla_engine import XlaProgram
+
+register_engine("numpy", NumpyProgram)
+register_engine("xla", functools.partial(XlaProgram, at_once=True))
+register_engine("auto", functools.partial(XlaProgram, at_once=False))
 
 
 class Executable:
-    """Runs a graph on eager tensors, one for each of `graph.inputs`."""
+    """Runs a finished graph on one value for each of `graph.inputs`. Nothing is prepared before the first run."""
 
     def __init__(self, graph: Graph, jit_compile: bool | None = None) -> None:
         self.graph = graph
         self.jit_compile = jit_compile
-        self._program = NumpyProgram(graph)
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        return choose_engine(self.jit_compile)(self.graph)
 
     def run(self, inputs: Sequence[EagerTensor]) -> Sequence[EagerTensor]:
+        if state.handler is None and not state.recorders:
+            return self._program.run(inputs)
         with overridden(handler=None, graph=None, recorders=()):
             return self._program.run(inputs)
 
     def run_values(self, values: Sequence[Any]) -> Sequence[Any]:
+        """As `run`, on the NumPy values and `Opaque` objects that tensors hold."""
         return self._program.run_values(values)
 
 

@@ -32,5 +32,7 @@ def _blank() -> types.GeneratorType[None, None, None]:  # type: ignore[misc]
 
 def _frame_at(origin: Origin) -> types.FrameType:
     """A frame that seems to belong to the user's function, which returned long ago."""
-    code = _blank.__code__.replace(co_filename=origin.file, co_name=origin.function, co_firstlineno=origin.line)
+    code = _blank.__code__.replace(
+        co_filename=origin.file, co_name=origin.function, co_firstlineno=origin.line
+    )
     return types.FunctionType(code, {})().gi_frame

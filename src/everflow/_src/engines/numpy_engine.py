@@ -66,7 +66,9 @@ class _Writer:
             last_use.pop(id(tensor), None)
         for node in nodes:
             self._write_call(node)
-            finished = [tensor for tensor in (*node.inputs, *node.outputs) if last_use.get(id(tensor)) is node]
+            finished = [
+                tensor for tensor in (*node.inputs, *node.outputs) if last_use.get(id(tensor)) is node
+            ]
             self._write_release(finished)
         self.lines.append(f" return ({_listed([self._name(tensor) for tensor in graph.outputs])})")
 
