@@ -157,7 +157,9 @@ def _add_n(xp: Any, first: Any, *others: Any) -> Any:
 @AddN.rule("shape")
 def _add_n_shape(*inputs: Tensor) -> Any:
     shape = functools.reduce(TensorShape.merge_with, [tensor.shape for tensor in inputs])
-    return Static(shape, handle_of(inputs[0])) if inputs[0].dtype is dtypes.variant else shape
+    if inputs[0].dtype is not dtypes.variant:
+        return shape
+    return Static(shape, functools.reduce(lambda a, b: a and a.joined(b), map(handle_of, inputs)))
 
 
 @AddN.rule("batch")

@@ -1,28 +1,17 @@
-"""Axis and shape arguments of the ops that reduce or scan."""
+"""Reading axis arguments, and lining up or merging leading axes."""
 
 from __future__ import annotations
 
-import functools
+import math
 from typing import Any
 
 import numpy as np
 
 import everflow as tf
-from everflow._src.core.static import static_value
-from everflow._src.core.tensor import EagerTensor, Tensor, wrap
-from everflow._src.ops.families import normalized_axis
-
-
-@functools.lru_cache(maxsize=1024)
-def index_constant(value: int | tuple[int, ...]) -> EagerTensor:
-    """A shared int32 tensor, which saves converting the same axes at every call. Graphs embed it."""
-    return wrap(np.array(value, np.int32))
-
-
-def shape_of(tensor: Tensor) -> Any:
-    """`tf.shape(tensor)`, with no op where the shape is static."""
-    dims: Any = tensor.shape._dims
-    return tf.shape(tensor) if dims is None or None in dims else index_constant(dims)
+from everflow._src.core.lowering import Batch
+from everflow._src.core.tensor import Tensor
+from everflow._src.ops.families import dims_of, normalized_axis
+from everflow._src.ops.repeating import broadcast_to_grad
 
 
 def listed_axes(axes: Any, rank: int) -> list[int]:
@@ -39,9 +28,31 @@ def single_axis(axis: Any, rank: int) -> int:
     return normalized_axis(axis.item(), rank)
 
 
-def batched_axes(axes: Tensor, stacked: Tensor) -> Any:
-    """The axes of `stacked` that stand for `axes` of each of its elements."""
-    value, rank = static_value(axes), stacked.shape.rank
-    if value is None or rank is None:
-        return tf.where(axes < 0, axes, axes + 1)
-    return np.reshape(np.array(listed_axes(value, rank - 1), np.int32) + 1, value.shape)
+def aligned_batches(batch: Batch, *inputs: Tensor) -> list[Any] | None:
+    """Inputs that broadcast, with the mapped axis of each ahead of all their own; None for unknown ranks."""
+    ranks: list[Any] = [tensor.shape.rank for tensor in inputs]
+    if None in ranks:
+        return None
+    rank = max(own + (not mapped) for own, mapped in zip(ranks, batch.mapped, strict=True))
+    aligned = []
+    for tensor, own, mapped in zip(inputs, ranks, batch.mapped, strict=True):
+        for _ in range(rank - own if mapped else 0):
+            tensor = tf.expand_dims(tensor, 1)
+        aligned.append(tensor)
+    return aligned
+
+
+def as_rows(x: Tensor) -> Any:
+    """`x` as a matrix, with its last axis kept."""
+    if x.shape.rank is None:
+        dims = tf.shape(x)
+        return tf.reshape(x, [tf.reduce_prod(dims[:-1]), dims[-1]])
+    *leading, width = dims_of(x)
+    return tf.reshape(x, [math.prod(leading), width])
+
+
+def summed_to_shape(g: Tensor, like: Tensor) -> Any:
+    """The gradient of `like`, given that of `like` broadcast."""
+    if like.shape.is_fully_defined() and g.shape == like.shape:
+        return g
+    return broadcast_to_grad(g, like)

@@ -159,7 +159,7 @@ def complex_(real: Any, imag: Any, name: str | None = None) -> Any:
     imag = convert_to_tensor(imag, dtype_hint=real.dtype)
     if real.dtype is not imag.dtype or real.dtype not in (dtypes.float32, dtypes.float64):
         raise TypeError(
-            f"`real` and `imag` must both be float32 or both float64, got {real.dtype.name} and {imag.dtype.name}."
+            f"The parts must both be float32 or both float64, got {real.dtype.name} and {imag.dtype.name}."
         )
     joined = dtypes.complex64 if real.dtype is dtypes.float32 else dtypes.complex128
     return Complex(real, imag, Tout=joined, name=name)

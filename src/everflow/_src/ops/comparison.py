@@ -9,9 +9,11 @@ import numpy as np
 
 from everflow._src.core import dtypes
 from everflow._src.core.exports import export
+from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
+from everflow._src.ops.axes import aligned_batches
 from everflow._src.ops.families import (
     FLOAT,
     NUMERIC,
@@ -46,16 +48,24 @@ def _equality(name: str, array_name: str, if_incompatible: bool) -> Op:
         fits = incompatible_shape_error or can_broadcast(x.shape._dims, y.shape._dims)
         return broadcast_shape(x, y) if fits else TensorShape(None if fits is None else [])
 
-    return Op(
+    def batch(batch: Batch, x: Tensor, y: Tensor, incompatible_shape_error: bool) -> Any:
+        # The one answer for shapes that do not broadcast would lack the leading axis.
+        own = [tensor.shape[int(mapped) :]._dims for tensor, mapped in zip((x, y), batch.mapped, strict=True)]
+        aligned = aligned_batches(batch, x, y) if incompatible_shape_error or can_broadcast(*own) else None
+        return NotImplemented if aligned is None else op(*aligned)
+
+    op = Op(
         name,
         "x: T, y: T -> z: bool",
         types={"T": NUMERIC | {dtypes.bool_, dtypes.string}},
         defaults={"incompatible_shape_error": True},
         kernel=kernel,
         shape=shape,
+        batch=batch,
         elementwise=True,
         grad=no_gradient,
     )
+    return op
 
 
 def _predicate(name: str, signature: str, types: Any, array_name: str) -> Op:

@@ -16,8 +16,8 @@ from everflow._src.core.lowering import Batch, Lowering
 from everflow._src.core.op import Op
 from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.tensor import Tensor
-from everflow._src.ops.axes import shape_of
-from everflow._src.ops.families import INDEX, INEXACT, UNSIGNED, conj, dims_of
+from everflow._src.ops.axes import aligned_batches, as_rows, summed_to_shape
+from everflow._src.ops.families import INDEX, INEXACT, UNSIGNED, conj
 from everflow._src.ops.precision import HALVES
 
 _TYPES = INEXACT | INDEX | UNSIGNED
@@ -110,7 +110,7 @@ MatMul.flops = lambda node: _flops(node, node.attrs["transpose_a"])
 BatchMatMulV2.flops = lambda node: _flops(node, node.attrs["adj_x"])
 
 
-def _as_rows(x: Any) -> Any:
+def _flattened(x: Any) -> Any:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
@@ -129,7 +129,7 @@ def _batch_matmul(x: Any, y: Any, adj_x: bool, adj_y: bool) -> Any:
     if adj_y:
         y = _conjugated(y, True).mT
     if y.ndim == 2:
-        return (_as_rows(x) @ y).reshape(*x.shape[:-1], y.shape[1])
+        return (_flattened(x) @ y).reshape(*x.shape[:-1], y.shape[1])
     return x @ y
 
 
@@ -137,7 +137,7 @@ def _batch_matmul(x: Any, y: Any, adj_x: bool, adj_y: bool) -> Any:
 def _batch_matmul_xla(cx: Lowering, x: Any, y: Any, adj_x: bool, adj_y: bool) -> Any:
     x, y = _conjugated(x, adj_x), _conjugated(y, adj_y)
     if y.ndim == 2 and not adj_x:
-        product = _matmul_xla(cx, _as_rows(x), y, False, adj_y)
+        product = _matmul_xla(cx, _flattened(x), y, False, adj_y)
         return product.reshape(*x.shape[:-1], product.shape[1])
     leading = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     x, y = (cx.jnp.broadcast_to(value, (*leading, *value.shape[-2:])) for value in (x, y))
@@ -154,48 +154,21 @@ def _batch_matmul_shape(x: Tensor, y: Tensor, adj_x: bool, adj_y: bool) -> Tenso
     return broadcast_shapes(x.shape[:-2], y.shape[:-2]) + _product_dims(x.shape, y.shape, adj_x, adj_y)
 
 
-def summed_over_batches(g: Tensor, like: Tensor) -> Any:
-    """The gradient of a stack of matrices whose leading axes were broadcast."""
-    return g
-
-
 def _batch_matmul_x_grad(g: Tensor, x_like: Tensor, y: Tensor, adj_x: bool, adj_y: bool) -> Any:
     full = BatchMatMulV2(y, g, adj_x=adj_y, adj_y=True) if adj_x else BatchMatMulV2(g, y, adj_y=not adj_y)
-    return full if y.shape.rank == 2 else summed_over_batches(full, x_like)
+    return full if y.shape.rank == 2 else summed_to_shape(full, x_like)
 
 
 def _batch_matmul_y_grad(g: Tensor, x: Tensor, y_like: Tensor, adj_x: bool, adj_y: bool) -> Any:
     if y_like.shape.rank == 2 and x.shape.rank is not None and not adj_x:
         # One product over all rows, in place of a product for each matrix and their sum.
-        x, g = _stacked_rows(x), _stacked_rows(g)
+        x, g = as_rows(x), as_rows(g)
         return MatMul(conj(g), x, transpose_a=True) if adj_y else MatMul(conj(x), g, transpose_a=True)
     full = BatchMatMulV2(g, x, adj_x=True, adj_y=adj_x) if adj_y else BatchMatMulV2(x, g, adj_x=not adj_x)
-    return summed_over_batches(full, y_like)
-
-
-def _stacked_rows(x: Tensor) -> Any:
-    if x.shape.rank is None:
-        dims = shape_of(x)
-        return tf.reshape(x, [tf.reduce_prod(dims[:-1]), dims[-1]])
-    *leading, width = dims_of(x)
-    return tf.reshape(x, [math.prod(leading), width])
+    return summed_to_shape(full, y_like)
 
 
 BatchMatMulV2.grad = {"x": _batch_matmul_x_grad, "y": _batch_matmul_y_grad}
-
-
-def aligned_batches(batch: Batch, *inputs: Tensor) -> list[Any] | None:
-    """Inputs that broadcast, with the mapped axis of each ahead of all their own; None for unknown ranks."""
-    ranks: list[Any] = [tensor.shape.rank for tensor in inputs]
-    if None in ranks:
-        return None
-    rank = max(own + (not mapped) for own, mapped in zip(ranks, batch.mapped, strict=True))
-    aligned = []
-    for tensor, own, mapped in zip(inputs, ranks, batch.mapped, strict=True):
-        for _ in range(rank - own if mapped else 0):
-            tensor = tf.expand_dims(tensor, 1)
-        aligned.append(tensor)
-    return aligned
 
 
 @BatchMatMulV2.rule("batch")
@@ -219,7 +192,7 @@ def matmul(
     grad_b: bool = False,
     name: str | None = None,
 ) -> Any:
-    """The matrix product over the last two axes; the others broadcast. `*_is_sparse` and `grad_*` are hints."""
+    """The product over the last two axes; the others broadcast. `*_is_sparse` and `grad_*` are hints."""
     if not isinstance(a, Tensor):
         a = convert_to_tensor(a)
     if not isinstance(b, Tensor):

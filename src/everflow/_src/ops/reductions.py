@@ -18,7 +18,8 @@ from everflow._src.core.op import Op, Rule, no_gradient
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
-from everflow._src.ops.axes import batched_axes, index_constant, listed_axes, shape_of
+from everflow._src.ops.array_rules import as_index, past_batch, shape_of
+from everflow._src.ops.axes import listed_axes
 from everflow._src.ops.families import INDEX, NUMERIC, REAL, conj
 from everflow._src.ops.precision import HALVES
 
@@ -50,7 +51,7 @@ def _reduction(name: str, types: Collection[DType] | None, on_numpy: Rule, on_xl
         return on_xla(cx.jnp, wide, tuple(listed_axes(axes, x.ndim)), keep_dims).astype(x.dtype)
 
     def batch(batch: Batch, x: Tensor, axes: Tensor, keep_dims: bool) -> Any:
-        return NotImplemented if batch.mapped[1] else op(x, batched_axes(axes, x), keep_dims=keep_dims)
+        return NotImplemented if batch.mapped[1] else op(x, past_batch(axes), keep_dims=keep_dims)
 
     kind = "bool" if types is None else "T"
     op = Op(
@@ -76,7 +77,7 @@ def _with_axes_kept(reduced: Tensor, x_like: Tensor, axes: Tensor, keep_dims: bo
     if value is None or rank is None:
         return tf.reshape(reduced, tf.where(_is_reduced(x_like, axes), 1, tf.shape(x_like)))
     for axis in sorted(listed_axes(value, rank)):
-        reduced = tf.expand_dims(reduced, index_constant(axis))
+        reduced = tf.expand_dims(reduced, axis)
     return reduced
 
 
@@ -205,10 +206,8 @@ def _reducer(op: Op, function_name: str, what: str) -> Callable[..., Any]:
                 result = op(x, tf.range(tf.rank(x)), keep_dims=bool(keepdims), name=name)
                 result.set_shape(None if keepdims else [])
                 return result
-            axis = index_constant(tuple(range(rank)))
-        elif type(axis) is int:
-            axis = index_constant(axis)
-        return op(x, axis, keep_dims=bool(keepdims), name=name)
+            axis = tuple(range(rank))
+        return op(x, as_index(axis), keep_dims=bool(keepdims), name=name)
 
     function.__name__ = function.__qualname__ = function_name
     function.__doc__ = f"{what} along `axis`, or over all axes. With `keepdims` they stay, with length 1."

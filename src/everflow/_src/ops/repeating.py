@@ -45,7 +45,7 @@ def _ones_before(dims: Tensor, rank: Any) -> Any:
     return tf.concat([tf.ones([rank - tf.size(dims)], dims.dtype), dims], 0)
 
 
-def _broadcast_to_grad(g: Tensor, input_like: Tensor) -> Any:
+def broadcast_to_grad(g: Tensor, input_like: Tensor) -> Any:
     dims, rank = input_like.shape._dims, g.shape.rank
     if dims is not None and rank is not None and None not in dims:
         axes: Any = [axis for axis, dim in enumerate((1,) * (rank - len(dims)) + dims) if dim == 1]
@@ -55,7 +55,7 @@ def _broadcast_to_grad(g: Tensor, input_like: Tensor) -> Any:
     return tf.reshape(tf.reduce_sum(g, as_index(axes)), shape_of(input_like))
 
 
-BroadcastTo.grad = {"input": _broadcast_to_grad}
+BroadcastTo.grad = {"input": broadcast_to_grad}
 
 
 @BroadcastTo.rule("batch")
