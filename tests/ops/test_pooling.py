@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import everflow as tf
+from everflow._src.core.replay import trace
+from everflow._src.engines.analysis import nodes_to_run
+from everflow._src.engines.specialize import specialize
 
 MODES = pytest.mark.parametrize(
     "mode", [lambda f: f, tf.function(jit_compile=True)], ids=["eager", "compiled"]
@@ -55,6 +58,16 @@ def test_second_gradient_with_explicit_padding(mode):
 
     x, probe = (tf.constant(values, shape=[1, 3, 1]) for values in ([0.0, -2, -1], [5.0, 6, 7]))
     assert mode(second)(x, probe).numpy().ravel().tolist() == [5, 7]
+
+
+def test_relu_and_its_gradient_move_to_the_small_side_of_a_pool():
+    def layer(x):
+        return pooled(lambda images, *window: tf.nn.max_pool2d(tf.nn.relu(images), *window), x)
+
+    spec = tf.TensorSpec(IMAGES.shape)
+    graph = specialize(trace(layer, [spec], "layer"), [spec])
+    shapes = [node.outputs[0].shape for node in nodes_to_run(graph) if node.type in ("Relu", "ReluGrad")]
+    assert shapes == [[2, 2, 2, 4]] * 2
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ CASES = [
     Case("max_pool_float16", lambda tf, x: tf.nn.max_pool2d(x, 2, 2, "SAME"), IMAGES.astype(np.float16)),
     Case("max_pool_int32", lambda tf, x: tf.nn.max_pool2d(x, 2, 2, "SAME"), ints(1, 5, 5, 2)),
     Case("max_pool_empty", lambda tf, x: tf.nn.max_pool2d(x, 2, 2, "SAME"), IMAGES[:0]),
+    Case("max_pool_of_relu", lambda tf, x: tf.nn.max_pool2d(tf.nn.relu(x - 1), 3, 2, "SAME"), IMAGES),
     Case("max_pool1d", lambda tf, x: tf.nn.max_pool1d(x, 3, 2, "SAME"), floats(2, 8, 3)),
     Case("max_pool3d", lambda tf, x: tf.nn.max_pool3d(x, 2, [1, 2, 2], "SAME"), VOLUMES),
     Case("avg_pool2d", lambda tf, x: tf.nn.avg_pool2d(x, 3, [1, 2], "VALID"), IMAGES, bad=TOO_SMALL_OR_FLAT),

@@ -28,6 +28,9 @@ _WORK = "everflow_work"
 _HELP = "everflow_help"
 _RELEASE = "everflow_release"
 
+_YIELDS_BEFORE_SLEEP = 400
+_SLEEP_MICROSECONDS = 50
+
 # The words of a job.
 _NEXT_TASK, _FINISHED, _REFERENCES, _TASKS, _PLAN, _BUFFERS, _JOB_WORDS = range(7)
 
@@ -66,8 +69,15 @@ def _field(structure: Value, offset: int, kind: ir.Type = POINTER) -> Array:
 
 
 def _wait_for(code: Function, job: Array, finished: Value) -> None:
+    """Most waits are for the end of one task. A long one means a busy machine, which needs the core."""
+    turns = Variable(code.constant(0))
     with code.repeat_while(lambda: (job + _FINISHED).atomic_load() < finished):
-        code.call("sched_yield", INT32)
+        with code.branches(turns.get() < _YIELDS_BEFORE_SLEEP) as (briefly, long):
+            with briefly:
+                code.call("sched_yield", INT32)
+            with long:
+                code.call("usleep", INT32, code.constant(_SLEEP_MICROSECONDS, INT32))
+        turns.set(turns.get() + 1)
 
 
 def _emit_work(module: ir.Module, kernel_count: int) -> None:
