@@ -2,7 +2,11 @@
 
 import everflow._src.ops.operators
 import everflow._src.ops.slicing  # noqa: F401
+from everflow._src.engines import disk_cache
 from everflow._src.engines.devices import has_cuda_plugin
+from everflow._src.kernels import native
+
+native.set_object_cache(disk_cache.get, disk_cache.put)
 
 if has_cuda_plugin():
     from everflow._src.runtime.context import place_every_op

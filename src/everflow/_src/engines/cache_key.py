@@ -8,16 +8,15 @@ import hashlib
 import json
 import os
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from everflow._src.core import config
+from everflow._src.engines import runtime
 
 _SOURCE = Path(__file__).parent.parent
-_LOADED_AT = time.time()
 
 
 @functools.cache
@@ -36,7 +35,9 @@ def _source_digest() -> str:
 def source_state() -> str | None:
     """A digest of everflow's source, or None if the files may not be the code that is running."""
     try:
-        unchanged = _source_files() and all(path.stat().st_mtime < _LOADED_AT for path in _source_files())
+        unchanged = _source_files() and all(
+            path.stat().st_mtime < runtime.LOADED_AT for path in _source_files()
+        )
         return _source_digest() if unchanged else None
     except OSError:
         return None

@@ -154,9 +154,13 @@ class _Program:
             arrays.append(self._transferred(inputs[position], len(arrays)) if array is None else array)
         for cell in cells:
             forms = cell.forms
-            if forms[1] is None:
-                forms[1] = self._transfers[len(arrays)](forms[0])
-            arrays.append(forms[1])
+            array = forms[1]
+            if array is None:
+                value = cell.value
+                array = self._transfers[len(arrays)](value)
+                if forms[0] is value:  # unless another thread has just changed it
+                    forms[1] = array
+            arrays.append(array)
         if self._checks_placement:
             return [
                 array if array.device is self._device else transfer(array)

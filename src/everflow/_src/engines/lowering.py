@@ -182,7 +182,7 @@ class XlaLowering:
 
     def cells_written(self, graph: Graph, values: Sequence[Any]) -> list[Cell]:
         effects = (node for node in all_nodes(graph) if node.definition.stateful)
-        if all(node.type == "ReadVariableOp" for node in effects):
+        if all(node.definition.reads_only for node in effects):
             return [self.ok]
         cells = [self.ok, *self._proxies]
         before = [cell.value for cell in cells]

@@ -10,11 +10,21 @@ from everflow._src.core import dtypes
 from everflow._src.core.graph import Graph, Node, Placeholder
 from everflow._src.core.static import FOLD_LIMIT
 from everflow._src.core.tensor import SymbolicTensor, wrap
-from everflow._src.engines.analysis import Readiness, is_known, nodes_to_run, readiness, static_inputs
+from everflow._src.engines import devices
+from everflow._src.engines.analysis import (
+    Readiness,
+    can_lower,
+    is_known,
+    nodes_to_run,
+    readiness,
+    static_inputs,
+)
 
-_READ = "ReadVariableOp"
 # Reading a variable may move ahead of these, which keeps a step that prints or asserts in one piece.
-_CHANGE_NO_VARIABLE = frozenset({_READ, "PrintV2", "Assert"})
+_CHANGE_NO_VARIABLE = frozenset({"PrintV2", "Assert"})
+# A variable is a table if it has this many elements, and a step updates a small share of its rows.
+_TABLE_SIZE = 1 << 20
+_TABLE_SHARE = 1 / 16
 
 
 @dataclasses.dataclass
@@ -27,6 +37,8 @@ def partition(graph: Graph) -> list[Stage]:
     """The fewest stages that keep dependencies and the order of side effects."""
     nodes = nodes_to_run(graph)
     kinds = {node: readiness(node) for node in nodes}
+    if not devices.gpus():
+        _keep_tables_on_host(nodes, kinds)
     _keep_static_inputs_on_host(nodes, kinds)
     while True:
         numbers = _schedule(nodes, kinds)
@@ -41,6 +53,23 @@ def partition(graph: Graph) -> list[Stage]:
         if kinds[node] is Readiness.PENDING:
             stage.readiness = Readiness.PENDING
     return [stages[number] for number in sorted(stages)]
+
+
+def _keep_tables_on_host(nodes: list[Node], kinds: dict[Node, Readiness]) -> None:
+    """NumPy updates a few rows of a large variable in place, where XLA would copy all of it."""
+    tables = {id(node.inputs[0]) for node in nodes if _updates_table(node)}
+    for node in nodes:
+        if node.type.startswith(("ResourceScatter", "ResourceGather")) and id(node.inputs[0]) in tables:
+            kinds[node] = Readiness.HOST
+
+
+def _updates_table(node: Node) -> bool:
+    if not node.type.startswith("ResourceScatter") or not can_lower(node):
+        return False
+    resource, indices, _ = node.inputs
+    shape = resource._handle.shape
+    rows = indices.shape.num_elements() or 0
+    return shape.num_elements() >= _TABLE_SIZE and rows < shape[0] * _TABLE_SHARE
 
 
 def _unknown_static_inputs(node: Node) -> list[SymbolicTensor]:
@@ -69,7 +98,7 @@ def _keep_static_inputs_on_host(nodes: list[Node], kinds: dict[Node, Readiness])
 
 
 def _is_cheap(node: Node) -> bool:
-    if node.subgraphs or (node.stateful and node.type != _READ):
+    if node.subgraphs or (node.stateful and not node.definition.reads_only):
         return False
     return all((tensor.shape.num_elements() or 0) <= FOLD_LIMIT for tensor in (*node.inputs, *node.outputs))
 
@@ -87,7 +116,7 @@ def _schedule(nodes: list[Node], kinds: dict[Node, Readiness]) -> dict[Node, int
             kinds[node] = Readiness.HOST
         earliest = max((numbers.get(tensor.op, 0) for tensor in node.inputs), default=0)
         if node.stateful:
-            earliest = max(earliest, last_write if node.type == _READ else last_effect)
+            earliest = max(earliest, last_write if node.definition.reads_only else last_effect)
         if kinds[node] is Readiness.PENDING:
             for tensor in _unknown_static_inputs(node):
                 if kinds.get(tensor.op) is Readiness.READY:
@@ -96,7 +125,7 @@ def _schedule(nodes: list[Node], kinds: dict[Node, Readiness]) -> dict[Node, int
         numbers[node] = earliest + is_misplaced
         if node.stateful:
             last_effect = max(last_effect, numbers[node])
-            if node.type not in _CHANGE_NO_VARIABLE:
+            if not node.definition.reads_only and node.type not in _CHANGE_NO_VARIABLE:
                 last_write = last_effect
     _delay_variant_makers(nodes, kinds, numbers)
     return numbers

@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,6 +21,8 @@ COMPILER_OPTIONS = {
     "xla_gpu_enable_fast_min_max": False,
     "xla_allow_excess_precision": False,  # half-precision results are rounded after each op
 }
+
+LOADED_AT = time.time()  # source files that are newer may not be the code that is running
 
 started = False
 usable = True
