@@ -76,7 +76,7 @@ def _choose_tile(product: Product, unit: host.VectorUnit) -> Tile:
 
 
 def _block_limits(product: Product, tile: Tile) -> tuple[int, int]:
-    """The most rows and depth of one block. They are whole tiles and vectors, so rounding stays within them."""
+    """The most rows and depth of one block. Both are whole tiles or vectors, as blocks are."""
     depth = stages.MAX_BLOCK_DEPTH if product.left_depth.innermost.step == 1 else _STRIDED_BLOCK_DEPTH
     return stages.MAX_BLOCK_ROWS // tile.rows * tile.rows, min(depth, stages.PANEL_FLOATS // tile.columns)
 

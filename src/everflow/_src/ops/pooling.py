@@ -15,13 +15,12 @@ from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, Rule
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_shape
-from everflow._src.core.tensor import SymbolicTensor, Tensor
+from everflow._src.core.tensor import Tensor
 from everflow._src.kernels import pooling as planners
 from everflow._src.kernels import portable
 from everflow._src.kernels.plan import Shape
 from everflow._src.kernels.window import Window
 from everflow._src.ops import windows
-from everflow._src.ops.activations import Relu, ReluGrad
 from everflow._src.ops.families import FLOAT, SIGNED
 from everflow._src.ops.windows import Backend, Dims, Sliding
 
@@ -258,23 +257,3 @@ MaxPool = _define_max_pool("MaxPool", 2)
 MaxPool3D = _define_max_pool("MaxPool3D", 3)
 AvgPool = _define_average_pool("AvgPool", 2)
 AvgPool3D = _define_average_pool("AvgPool3D", 3)
-
-
-# A relu commutes with a maximum, and after the pool it and its gradient see a fraction of the values.
-
-
-@MaxPool.rule("specialize")
-def _pool_before_relu(images: SymbolicTensor, **attrs: Any) -> Any:
-    if images.op.definition is not Relu:
-        return NotImplemented
-    return Relu(MaxPool(images.op.inputs[0], **attrs))
-
-
-@ReluGrad.rule("specialize")
-def _mask_before_unpooling(gradient: SymbolicTensor, activations: SymbolicTensor) -> Any:
-    unpool, relu = gradient.op, activations.op
-    if unpool.type != "MaxPoolGrad" or relu.definition is not Relu or unpool.inputs[0] is not activations:
-        return NotImplemented
-    _, maxima, upstream = unpool.inputs
-    # The 2-D gradient finds the winners again for itself, and reads only the shape of `maxima`.
-    return unpool.definition(relu.inputs[0], maxima, ReluGrad(upstream, maxima), **unpool.attrs)
