@@ -138,7 +138,7 @@ AddN = Op(
     "AddN",
     "inputs: N*T -> sum: T",
     types={"T": NUMERIC | {dtypes.variant}},
-    grad=lambda g, needs: [[g] * len(needs)],
+    grad=lambda g, needs: [g] * len(needs),
 )
 
 _add_arrays = in_float32(lambda xp, *values: functools.reduce(xp.add, values))

@@ -204,7 +204,7 @@ def qr(input: Any, full_matrices: bool = False, name: str | None = None) -> Any:
 
 @export("linalg.svd")
 def svd(tensor: Any, full_matrices: bool = False, compute_uv: bool = True, name: str | None = None) -> Any:
-    """The falling singular values `s`, and `u` and `v` such that each matrix is `u @ diag(s) @ adjoint(v)`."""
+    """`s` (falling), `u` and `v`, such that each matrix is `u @ diag(s) @ adjoint(v)`."""
     s, u, v = Svd(tensor, compute_uv=bool(compute_uv), full_matrices=bool(full_matrices), name=name)
     return (tf.math.real(s), u, v) if compute_uv else tf.math.real(s)
 

@@ -109,7 +109,7 @@ def _einsum_batch(batch: Batch, *inputs: Tensor, equation: str) -> Any:
 
 @Einsum.rule("grad")
 def _einsum_grad(g: Tensor, inputs: Sequence[Tensor], equation: str, needs: Sequence[bool]) -> Any:
-    return [[_operand_grad(g, inputs, equation, i) if needed else None for i, needed in enumerate(needs)]]
+    return [_operand_grad(g, inputs, equation, i) if needed else None for i, needed in enumerate(needs)]
 
 
 def _operand_grad(g: Tensor, inputs: Sequence[Tensor], equation: str, index: int) -> Any:
@@ -179,7 +179,7 @@ def _contraction_order(terms: Sequence[str], output: str, inputs: Sequence[Any],
 
 @export("tensordot", "linalg.tensordot")
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Any:
-    """Sums products over the last `axes` axes of `a` and the first of `b`, or over a pair of lists of axes."""
+    """Sums products over the last `axes` axes of `a` and the first of `b`, or over two lists of axes."""
     a = convert_to_tensor(a)
     b = convert_to_tensor(b, dtype_hint=a.dtype)
     if (
