@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ _INT32_RANGE = range(-(2**31), 2**31)
 _MAX_RANK = 64  # NumPy's limit; it also stops a list that contains itself
 _NUMPY_VALUES = (np.ndarray, np.generic)
 _PLAIN_TYPES = frozenset({bool, int, float, complex, str, bytes, np.ndarray})
-_TEXT_TYPES = (str, bytes, bytearray)
+_TEXT_TYPES = (str, bytes)
 
 _converters: list[tuple[int, Any, Callable[..., Any]]] = []
 
@@ -78,6 +78,8 @@ def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
 def _convert_object(value: Any, dtype: DType | None, name: str | None) -> Tensor:
     if (method := getattr(type(value), "__tf_tensor__", None)) is not None:
         return method(value, dtype, name)
+    if isinstance(value, TensorShape) and dtype not in (None, dtypes.int32, dtypes.int64):
+        raise _cannot_convert(value, dtype)
     for _, kind, converter in _converters:
         if isinstance(value, kind):
             tensor = converter(value, dtype=dtype, name=name, as_ref=False)
@@ -89,7 +91,7 @@ def _convert_object(value: Any, dtype: DType | None, name: str | None) -> Tensor
 def leaf_types(value: Any, depth: int = 0) -> set[type]:
     """The types of what nested lists and tuples hold."""
     if depth > _MAX_RANK:
-        raise ValueError(f"Can't convert a sequence nested more than {_MAX_RANK} deep to a Tensor.")
+        raise _too_deep()
     kinds = set(map(type, value))
     nested = {kind for kind in kinds if issubclass(kind, list | tuple)}
     if nested:
@@ -100,7 +102,9 @@ def leaf_types(value: Any, depth: int = 0) -> set[type]:
     return kinds
 
 
-def holds_tensors(value: list[Any] | tuple[Any, ...]) -> bool:
+def holds_tensors(value: Sequence[Any]) -> bool:
+    if _PLAIN_TYPES.issuperset(map(type, value)):
+        return False
     return any(issubclass(kind, Operand) or hasattr(kind, "__tf_tensor__") for kind in leaf_types(value))
 
 
@@ -119,15 +123,14 @@ def _to_array(value: Any, dtype: DType | None) -> np.ndarray:
         if not value.is_fully_defined():
             raise ValueError(f"Cannot convert a partially known TensorShape {value} to a Tensor.")
         return _from_python(value.as_list(), dtype or (None if value.rank else dtypes.int32))
-    if not isinstance(value, _TEXT_TYPES) and (
-        isinstance(value, _NUMPY_VALUES) or hasattr(value, "__array__")
-    ):
+    if hasattr(value, "__array__"):
         return _from_numpy(np.asarray(value), dtype)
     return _from_python(value, dtype)
 
 
 def _from_numpy(array: np.ndarray, dtype: DType | None) -> np.ndarray:
-    if array.dtype.kind in "OSUT" and dtype in (None, dtypes.string):
+    is_text = array.dtype.kind in "OSUT" or (dtype is dtypes.string and not array.size)
+    if is_text and dtype in (None, dtypes.string):
         return _encoded(array.astype(object))
     if dtype is None:
         dtype = dtypes.BY_NUMPY.get(
@@ -137,7 +140,7 @@ def _from_numpy(array: np.ndarray, dtype: DType | None) -> np.ndarray:
             raise ValueError(
                 f"Failed to convert a NumPy array to a Tensor (unsupported dtype {array.dtype})."
             )
-    elif dtype.numpy == object or array.dtype.kind in "SUT":
+    elif dtype.numpy == np.dtype(object) or array.dtype.kind in "SUT":
         raise ValueError(f"Failed to convert a NumPy array of {array.dtype} to a Tensor of {dtype.name}.")
     if array.dtype.kind == "c" and not dtype.is_complex:
         array = array.real
@@ -148,6 +151,9 @@ def _encoded(items: np.ndarray) -> np.ndarray:
     """An array of text objects as one of bytes."""
     flat = items.ravel().tolist()
     kinds = set(map(type, flat))
+    if np.ndarray in kinds:
+        flat = [item[()] if type(item) is np.ndarray else item for item in flat]
+        kinds = set(map(type, flat))
     for kind in kinds:
         if not issubclass(kind, _TEXT_TYPES):
             raise ValueError(
@@ -161,12 +167,17 @@ def _encoded(items: np.ndarray) -> np.ndarray:
 
 def _from_python(value: Any, dtype: DType | None) -> np.ndarray:
     first = value
-    while _is_sequence(first) and len(first):
+    for _ in range(_MAX_RANK + 1):
+        if not (_is_sequence(first) and len(first)):
+            break
         first = first[0]
+    else:
+        raise _too_deep()
     if isinstance(first, _TEXT_TYPES) or np.asarray(first).dtype.kind in "SU":
+        texts = _encoded(np.array(value, object))
         if dtype not in (None, dtypes.string):
             raise _cannot_convert(value, dtype)
-        return _encoded(np.array(bytes(value) if isinstance(value, bytearray) else value, object))
+        return texts
     try:
         array = np.array(value)
     except ValueError:
@@ -197,7 +208,8 @@ def _from_objects(value: Any, dtype: DType | None) -> np.ndarray:
         raise ValueError("Can't convert Python sequence with mixed types to Tensor.")
     if odd:
         raise ValueError(
-            f"Attempt to convert a value ({odd[0]!r:.200}) with an unsupported type ({type(odd[0])}) to a Tensor."
+            f"Attempt to convert a value ({odd[0]!r:.200}) with an unsupported type "
+            f"({type(odd[0])}) to a Tensor."
         )
     if dtype is None or not dtype.is_floating:
         raise ValueError("Can't convert Python sequence with out-of-range integer to Tensor.")
@@ -229,6 +241,10 @@ def _fits(natural: DType, wanted: DType) -> bool:
     if natural.is_integer:
         return wanted.is_integer or wanted.is_floating or wanted.is_complex
     return wanted.is_complex or (natural.is_floating and wanted.is_floating)
+
+
+def _too_deep() -> ValueError:
+    return ValueError(f"Can't convert a sequence nested more than {_MAX_RANK} deep to a Tensor.")
 
 
 def _cannot_convert(value: Any, dtype: DType) -> TypeError:

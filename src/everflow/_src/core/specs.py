@@ -201,18 +201,18 @@ class TensorSpec(TypeSpec):
     def is_subtype_of(self, other: Any) -> bool:
         return (
             isinstance(other, TensorSpec)
-            and (not self._name or not other._name or self._name == other._name)
+            and (not self._name or self._name == other._name)
             and self._dtype is other._dtype
             and self._shape.is_subtype_of(other._shape)
         )
 
     def most_specific_common_supertype(self, others: Any) -> Self | None:
         others = list(others)
-        if not all(isinstance(other, TensorSpec) and other._dtype is self._dtype for other in others):
-            return None
-        name = self._name if all(other._name == self._name for other in others) else None
+        for other in others:
+            if not isinstance(other, TensorSpec) or (other._dtype, other._name) != (self._dtype, self._name):
+                return None
         return type(self)(
-            self._shape.most_specific_common_supertype([o._shape for o in others]), self._dtype, name
+            self._shape.most_specific_common_supertype([o._shape for o in others]), self._dtype, self._name
         )
 
     def __repr__(self) -> str:

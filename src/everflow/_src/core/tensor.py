@@ -193,7 +193,8 @@ class EagerTensor(Tensor):
         return super().__iter__()
 
     def __bool__(self) -> bool:
-        return bool(self._array())
+        value = self._array()
+        return bool(value.size and value)
 
     def __int__(self) -> int:
         return int(self._array())

@@ -9,7 +9,7 @@ import numpy as np
 
 import everflow as tf
 from everflow._src.core import dtypes
-from everflow._src.core.conversion import convert_to_tensor, to_array
+from everflow._src.core.conversion import convert_to_tensor, from_array, to_array
 from everflow._src.core.dtypes import DType
 from everflow._src.core.lowering import Batch, require
 from everflow._src.core.shapes import TensorShape
@@ -72,6 +72,11 @@ def unknown_dims(rank: int | None) -> TensorShape:
 def zero_of(dtype: Any) -> Any:
     """The zero of a NumPy dtype, as a scalar array. That of strings is the empty one."""
     return np.array(b"" if dtype.kind == "O" else 0, dtype)
+
+
+def scalar(value: int, dtype: DType) -> Tensor:
+    """The constant 0 or 1 of a dtype. The zero of strings is the empty one."""
+    return from_array(np.array(b"" if dtype is dtypes.string else value, dtype.numpy), dtype)
 
 
 def zeros(xp: Any, shape: Any, dtype: Any) -> Any:

@@ -17,9 +17,9 @@ from everflow._src.core.handles import Opaque
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.static import Static, static_shape, static_value
-from everflow._src.core.tensor import Tensor, handle_of, wrap
+from everflow._src.core.tensor import SymbolicTensor, Tensor, handle_of
 from everflow._src.ops import array_rules
-from everflow._src.ops.array_rules import as_index, check_scalar, prepended, refuse_layout, zero_of
+from everflow._src.ops.array_rules import as_index, check_scalar, prepended, refuse_layout, scalar
 from everflow._src.ops.families import INDEX, NUMERIC, REAL, normalized_axis, same_shape
 
 Fill = Op(
@@ -130,20 +130,18 @@ def fill(dims: Any, value: Any, name: str | None = None, layout: Any = None) -> 
     return Fill(as_index(dims), convert_to_tensor(value), name=name)
 
 
-def _filled(shape: Any, value: Any, name: str | None) -> Any:
+def _filled(shape: Any, value: Tensor, name: str | None) -> Any:
     dims = as_index(shape)
     if dims.dtype not in INDEX:
-        dims = (
-            tf.cast(dims, dtypes.int32) if dims.dtype.is_integer else convert_to_tensor(shape, dtypes.int32)
-        )
-    return Fill(dims, wrap(value), name=name)
+        dims = convert_to_tensor(shape, dtypes.int32)
+    return Fill(dims, value, name=name)
 
 
 @export("zeros")
 def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None) -> Any:
     """A tensor of zeros, or of empty strings."""
     refuse_layout(layout)
-    return _filled(shape, zero_of(np.dtype(dtypes.as_dtype(dtype).numpy)), name or "zeros")
+    return _filled(shape, scalar(0, dtypes.as_dtype(dtype)), name or "zeros")
 
 
 @export("ones")
@@ -153,14 +151,16 @@ def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layou
     dtype = dtypes.as_dtype(dtype)
     if dtype is dtypes.string:
         raise TypeError("`tf.ones` needs a numeric or boolean dtype, got string.")
-    return _filled(shape, np.array(1, dtype.numpy), name or "ones")
+    return _filled(shape, scalar(1, dtype), name or "ones")
 
 
 def _like(op: Op, make: Any, input: Any, dtype: Any, name: str | None) -> Any:
     input = convert_to_tensor(input)
     dtype = input.dtype if dtype is None else dtypes.as_dtype(dtype)
     # A static shape frees the result from its model, which then need not be computed at all.
-    is_static = hasattr(input, "op") and input.shape.is_fully_defined() and dtype is not dtypes.variant
+    is_static = (
+        isinstance(input, SymbolicTensor) and input.shape.is_fully_defined() and dtype is not dtypes.variant
+    )
     if dtype is input.dtype and not is_static:
         return op(input, name=name)
     return make(array_rules.shape_of(input), dtype, name)

@@ -16,8 +16,8 @@ from everflow._src.core.lowering import Batch, require
 from everflow._src.core.op import Op
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_value
-from everflow._src.core.tensor import Tensor, wrap
-from everflow._src.ops.array_rules import as_index, check_scalar, shape_of, static_int, zero_of
+from everflow._src.core.tensor import Tensor
+from everflow._src.ops.array_rules import as_index, check_scalar, scalar, shape_of, static_int, zero_of
 from everflow._src.ops.families import INDEX, INEXACT
 
 _ALIGNMENTS = ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
@@ -40,7 +40,7 @@ def _matrix_dims(dims: Sequence[Any]) -> tuple[Any, Any]:
 
 
 def _zero(tensor: Tensor) -> Tensor:
-    return wrap(zero_of(np.dtype(tensor.dtype.numpy)))
+    return scalar(0, tensor.dtype)
 
 
 def _band_part(xp: Any, value: Any, num_lower: Any, num_upper: Any) -> Any:

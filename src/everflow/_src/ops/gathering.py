@@ -54,7 +54,11 @@ def take(xp: Any, params: Any, indices: Any, axis: int, batch_dims: int) -> Any:
     size = params.shape[axis]
     require_in_range(xp, indices, size)
     if not batch_dims and size:
-        return params.take(indices, axis) if xp is np else xp.take(params, indices, axis, mode="clip")
+        if xp is not np:
+            return xp.take(params, indices, axis, mode="clip")
+        if params.flags.c_contiguous:
+            return params.take(indices, axis)
+        return params[(*[slice(None)] * axis, indices, ...)]  # `take` would first copy all of a view
     dims = _gathered_dims(params.shape, indices.shape, axis, batch_dims)
     if 0 in dims or not size:
         return xp.zeros(dims, params.dtype)
@@ -145,6 +149,8 @@ def gather(
 ) -> Any:
     """The slices of `params` at `indices` along `axis`. The first `batch_dims` axes of both are paired."""
     axis = as_index(batch_dims if axis is None else axis)
-    if is_variable(params) and not batch_dims and static_int(axis) == 0 and hasattr(params, "sparse_read"):
+    if batch_dims and static_int(axis) == 0:
+        batch_dims = 0  # no axis lies before the first, and TensorFlow then pairs none
+    if is_variable(params) and static_int(axis) == 0:
         return params.sparse_read(indices, name=name)
     return GatherV2(params, indices, axis, batch_dims=batch_dims, name=name)

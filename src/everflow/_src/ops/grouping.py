@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -120,13 +121,10 @@ def _stitch(*inputs: Any) -> Any:
     return merged
 
 
-class _Unique(NamedTuple):
-    y: Any
-    idx: Any  # type: ignore[name-match]
-class _Counted(NamedTuple):
-    y: Any
-    idx: Any
-    count: Any  # type: ignore[name-match]
+_Unique = collections.namedtuple("Unique", ["y", "idx"])  # type: ignore[name-match]
+
+
+_Counted = collections.namedtuple("UniqueWithCounts", ["y", "idx", "count"])  # type: ignore[name-match]
 
 
 @export("unique")
@@ -151,7 +149,7 @@ def dynamic_partition(data: Any, partitions: Any, num_partitions: int, name: str
 
 @export("dynamic_stitch")
 def dynamic_stitch(indices: Any, data: Any, name: str | None = None) -> Any:
-    """One tensor with each slice of `data[i]` in the row that `indices[i]` names. The last to name it wins."""
+    """One tensor with each slice of `data[i]` in the row that `indices[i]` names. Later slices win."""
     if len(indices) != len(data) or not len(data):
         raise ValueError(
             f"`indices` and `data` must be lists of one length, got {len(indices)} and {len(data)}."

@@ -45,7 +45,7 @@ IdentityN = Op(
     "input: *T -> output: *T",
     kernel=lambda xp, *values: values,
     shape=lambda *inputs: [_same_static(tensor) for tensor in inputs],
-    grad=lambda g_or_none: [g_or_none],
+    grad=lambda g_or_none: g_or_none,
     batch=lambda batch, *inputs: IdentityN(*map(batch.stacked, range(len(inputs)))),
     sparse_upstream=True,
 )
@@ -118,6 +118,12 @@ def group(*inputs: Any, **kwargs: Any) -> Any:
     if kwargs:
         raise ValueError(f"Unknown keyword arguments: {', '.join(kwargs)}")
     return no_op(name or "group_deps")
+
+
+@export("tuple")
+def tuple_(tensors: Iterable[Any], control_inputs: Any = None, name: str | None = None) -> list[Any]:
+    """The tensors, once they and `control_inputs` are done, which program order already ensures."""
+    return [None if tensor is None else identity(tensor, name) for tensor in tensors]
 
 
 @export("control_dependencies")

@@ -295,8 +295,9 @@ def split(
     value: Any, num_or_size_splits: Any, axis: Any = 0, num: int | None = None, name: str | None = "split"
 ) -> list[Any]:
     """Cuts a tensor along an axis, into a number of equal pieces or into pieces of the sizes given."""
+    axis = as_index(axis) if type(axis) is int else axis
     if isinstance(num_or_size_splits, numbers.Integral):
-        return list(Split(as_index(axis), value, num_split=int(num_or_size_splits), name=name))
+        return list(Split(axis, value, num_split=int(num_or_size_splits), name=name))
     sizes = as_index(num_or_size_splits)
     if sizes.ndim == 0:
         raise ValueError(
@@ -306,4 +307,4 @@ def split(
         raise ValueError(
             f"Cannot infer argument `num` from sizes of shape {sizes.shape}. Pass it to `tf.split`."
         )
-    return list(SplitV(value, sizes, as_index(axis), num_split=num, name=name) or ())
+    return list(SplitV(value, sizes, axis, num_split=num, name=name) or ())

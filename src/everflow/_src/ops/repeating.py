@@ -166,12 +166,14 @@ def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None =
         axis = normalized_axis(axis, x.ndim)
         if repeats.shape.num_elements() == 1:
             return named(_repeat_evenly(x, tf.reshape(repeats, []), axis), name)
-    size = tf.shape(x)[axis]
-    # Tiling with no copies refuses a negative count at no cost.
-    counts = broadcast_to(repeats, [size])
+    if repeats.ndim and repeats.shape[0] != 1:
+        repeats.shape.assert_is_compatible_with([x.shape[axis]])
+    counts = broadcast_to(repeats, [tf.shape(x)[axis]])
+    # This adds zero, unless a count is negative, which `tile` refuses.
     counts += tf.size(tile([0], [tf.minimum(tf.reduce_min(counts), 0)]))
     sources = tf.searchsorted(tf.cumsum(counts), tf.range(tf.reduce_sum(counts)), side="right")
-    return tf.gather(tf.identity(x), sources, axis=axis, name=name)
+    x = tf.reshape(x, shape_of(x))  # so that the gradient is dense
+    return tf.gather(x, sources, axis=axis, name=name)
 
 
 def _repeat_evenly(x: Tensor, count: Tensor, axis: int) -> Any:

@@ -60,7 +60,7 @@ def _sliced_dims(dims: Sequence[Any], indices: Sequence[Any]) -> list[Any]:
     """The shape of the slices that coordinates of shape `indices` name in a tensor of shape `dims`."""
     if not indices or indices[-1] > len(dims):
         raise ValueError(
-            f"the last axis of `indices` must hold at most {len(dims)} coordinates, got shape {tuple(indices)}."
+            f"the last axis of `indices` holds at most {len(dims)} coordinates, got shape {tuple(indices)}."
         )
     return [*indices[:-1], *dims[indices[-1] :]]
 

@@ -9,20 +9,14 @@ import numpy as np
 import everflow as tf
 from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
-from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.graph import named
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.static import static_value
-from everflow._src.core.tensor import Tensor, wrap
-from everflow._src.ops.array_rules import as_index, check_scalar, past_batch, static_int, zero_of
+from everflow._src.core.tensor import Tensor
+from everflow._src.ops.array_rules import as_index, check_scalar, past_batch, scalar, shape_of, static_int
 from everflow._src.ops.families import INDEX, NUMERIC, array_function, elementwise, normalized_axis
-
-
-def _scalar(value: int, dtype: DType) -> Tensor:
-    return wrap(np.array(value, dtype.numpy), dtype)
-
 
 SelectV2 = elementwise(
     "SelectV2",
@@ -31,8 +25,8 @@ SelectV2 = elementwise(
     **array_function("where"),
     moves=["t", "e"],
     grad={
-        "t": lambda g, condition: SelectV2(condition, g, _scalar(0, g.dtype)),
-        "e": lambda g, condition: SelectV2(condition, _scalar(0, g.dtype), g),
+        "t": lambda g, condition: SelectV2(condition, g, scalar(0, g.dtype)),
+        "e": lambda g, condition: SelectV2(condition, scalar(0, g.dtype), g),
     },
 )
 
@@ -114,11 +108,12 @@ def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str | None = "b
         axis = known_axis if tensor.ndim is None else normalized_axis(known_axis, tensor.ndim)
     if isinstance(axis, int):
         tensor.shape[axis : axis + mask.ndim].assert_is_compatible_with(mask.shape)
+    dims = shape_of(tensor)
     if mask.ndim > 1:
-        dims = tf.shape(tensor)
         merged = tf.reduce_prod(dims[axis : axis + mask.ndim], keepdims=True)
-        tensor = tf.reshape(tensor, tf.concat([dims[:axis], merged, dims[axis + mask.ndim :]], 0))
+        dims = tf.concat([dims[:axis], merged, dims[axis + mask.ndim :]], 0)
         mask = tf.reshape(mask, [-1])
+    tensor = tf.reshape(tensor, dims)  # even where nothing changes, so that the gradient is dense
     return tf.gather(tensor, tf.squeeze(Where(mask), 1), axis=axis, name=name)
 
 
@@ -144,8 +139,8 @@ def one_hot(
     dtype = kinds.pop() if kinds else dtypes.float32
     if dtype is dtypes.string and (on is None or off is None):
         raise TypeError("Strings need both `on_value` and `off_value`.")
-    on = _scalar(1, dtype) if on is None else on
-    off = wrap(zero_of(np.dtype(dtype.numpy))) if off is None else off
+    on = scalar(1, dtype) if on is None else on
+    off = scalar(0, dtype) if off is None else off
     depth = as_index(depth) if type(depth) is int else depth
     return OneHot(indices, depth, on, off, axis=-1 if axis is None else axis, name=name or "one_hot")
 
@@ -157,7 +152,7 @@ def sequence_mask(
     """A new last axis of size `maxlen` whose first `lengths` elements are true."""
     lengths = convert_to_tensor(lengths)
     if maxlen is None:
-        maxlen = tf.maximum(tf.reduce_max(lengths), _scalar(0, lengths.dtype))
+        maxlen = tf.maximum(tf.reduce_max(lengths), scalar(0, lengths.dtype))
     maxlen = convert_to_tensor(maxlen)
     check_scalar(maxlen, "maxlen")
     mask = tf.range(maxlen, dtype=maxlen.dtype) < tf.cast(tf.expand_dims(lengths, -1), maxlen.dtype)

@@ -156,7 +156,7 @@ def lowered_items(tensor: Tensor, value: Any) -> list[Any]:
 def lowered_window(
     cx: Lowering, dims: Sequence[int], vectors: Sequence[Any], result: Sequence[int], masks: Mapping[str, int]
 ) -> Window:
-    """The window of the node being lowered, whose inputs 1 to 3 are `vectors`. The slice has shape `result`."""
+    """The window of a slice of shape `result`. `vectors` are inputs 1 to 3 of the node being lowered."""
     begin, end, strides = map(lowered_items, cx.node.inputs[1:4], vectors)
     window = Window([], [], [], [])
     sizes, counts = iter(dims), iter(result)

@@ -253,7 +253,7 @@ def _position(value: Any) -> Any:
         tensor = convert_to_tensor(value)
         if tensor.dtype in StridedSlice.types["Index"] and not tensor.ndim:
             return int(tensor) if isinstance(tensor, EagerTensor) else tensor
-    elif isinstance(value, numbers.Integral | Dimension):
+    elif isinstance(value, numbers.Integral | Dimension) and not isinstance(value, bool):
         return int(value)
     raise TypeError(
         "Only integers, slices (`:`), ellipsis (`...`), tf.newaxis (`None`) and scalar tf.int32/tf.int64 "
@@ -285,9 +285,9 @@ def encode(key: Any) -> tuple[Sequence[Tensor], dict[str, int]]:
             entries.append((position, position + 1, 1))
     columns = list(zip(*entries, strict=True)) or [()] * 3
     kinds = {item.dtype for column in columns for item in column if type(item) is not int}
-    if kinds <= {dtypes.int32}:
-        if all(type(item) is not int or abs(item) < 2**31 for column in columns for item in column):
-            return [as_index(column) for column in columns], masks
+    is_narrow = all(type(item) is not int or abs(item) < 2**31 for column in columns for item in column)
+    if is_narrow and kinds <= {dtypes.int32}:
+        return [as_index(column) for column in columns], masks
     return [convert_to_tensor(column, dtypes.int64) for column in columns], masks
 
 

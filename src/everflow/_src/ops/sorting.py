@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -96,17 +97,24 @@ def _search(side: str, sorted_inputs: Any, values: Any, out_type: DType) -> Any:
         raise ValueError(
             f"wanted two matrices with as many rows, got {sorted_inputs.shape} and {values.shape}."
         )
-    if len(values) and not sorted_inputs.strides[0]:  # one row that was broadcast
-        return sorted_inputs[0].searchsorted(values, side).astype(out_type.numpy)
     result = np.empty(values.shape, out_type.numpy)
-    for i, row in enumerate(sorted_inputs):
-        result[i] = row.searchsorted(values[i], side)
-    return result
+    if len(values) and not sorted_inputs.strides[0]:  # one row that was broadcast
+        result[:] = sorted_inputs[0].searchsorted(values, side)
+    else:
+        for i, row in enumerate(sorted_inputs):
+            result[i] = row.searchsorted(values[i], side)
+    return _with_nan_first(np, result, values) if side == "left" else result
+
+
+def _with_nan_first(xp: Any, places: Any, values: Any) -> Any:
+    """Nothing is less than a NaN, so its lower bound is the start."""
+    return xp.where(values != values, 0, places)
 
 
 def _search_xla(side: str, cx: Lowering, sorted_inputs: Any, values: Any, out_type: DType) -> Any:
     search_row = functools.partial(cx.jnp.searchsorted, side=side)
-    return cx.jax.vmap(search_row)(sorted_inputs, values).astype(out_type.numpy)
+    result = cx.jax.vmap(search_row)(sorted_inputs, values).astype(out_type.numpy)
+    return _with_nan_first(cx.jnp, result, values) if side == "left" else result
 
 
 def _as_rows(x: Tensor) -> Any:
@@ -175,16 +183,15 @@ UnravelIndex = Op(
     grad=no_gradient,
 )
 
-class _TopK(NamedTuple):
-    values: Any
-    indices: Any  # type: ignore[name-match]
+
+_TopK = collections.namedtuple("TopKV2", ["values", "indices"])  # type: ignore[name-match]
 
 
 @export("math.top_k", "nn.top_k")
 def top_k(
     input: Any, k: Any = 1, sorted: bool = True, index_type: Any = dtypes.int32, name: str | None = None
 ) -> Any:
-    """The `k` largest `values` along the last axis and their `indices`. Of equals, the earlier comes first."""
+    """The `k` largest `values` along the last axis and their `indices`. Ties keep their order."""
     return _TopK(
         *TopKV2(input, as_index(k), sorted=sorted, index_type=dtypes.as_dtype(index_type), name=name)
     )

@@ -178,6 +178,10 @@ class Variable(PartialAccess, metaclass=VariableType):
         return self._device
 
     @property
+    def initializer(self) -> None:
+        """None: no op has to run to give a variable its first value."""
+
+    @property
     def trainable(self) -> bool:
         return self._trainable
 
@@ -287,7 +291,7 @@ class Variable(PartialAccess, metaclass=VariableType):
         raise RuntimeError("`variable **= value` is not supported. Use `variable.assign(variable ** value)`.")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.numpy(), object if dtype is None and self._dtype is dtypes.string else dtype)
+        return np.asarray(self.numpy(), dtype)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.read_value())
