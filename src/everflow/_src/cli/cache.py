@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from everflow._src.engines import disk_cache
+from everflow._src.storage import disk_cache
 
 
 def main(arguments: list[str]) -> int:

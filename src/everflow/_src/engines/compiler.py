@@ -12,10 +12,11 @@ from everflow._src.core import config
 from everflow._src.core.graph import Graph
 from everflow._src.core.log import get_logger
 from everflow._src.core.state import overridden
-from everflow._src.engines import cache_key, disk_cache, runtime
+from everflow._src.engines import cache_key, runtime
 from everflow._src.engines.fingerprint import Unkeyable, graph_digest
 from everflow._src.engines.lowering import Interface, Layout, XlaLowering
 from everflow._src.kernels import ffi
+from everflow._src.storage import disk_cache
 
 
 @dataclasses.dataclass
