@@ -45,7 +45,7 @@ def test_print_to_a_log(caplog):
 def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match="flush"):
         tf.print(1, flush=True)
-    with pytest.raises(ValueError, match="Unsupported output stream 'out.txt'"):
+    with pytest.raises(ValueError, match=r"Unsupported output stream 'out\.txt'"):
         tf.print(1, output_stream="out.txt")
     with pytest.raises(ValueError, match="2 placeholders"):
         tf.strings.format("{} {}", [1])

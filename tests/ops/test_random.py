@@ -138,6 +138,18 @@ def test_dropout_passes_gradients_through_what_it_keeps():
     assert np.mean(y) == pytest.approx(1, abs=0.15)
 
 
+@pytest.mark.parametrize("jit_compile", [None, True])
+def test_the_gradient_of_dropout_in_a_branch_uses_the_same_mask(jit_compile):
+    @tf.function(jit_compile=jit_compile)
+    def function(x, training):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.cond(training, lambda: tf.nn.dropout(x, 0.5), lambda: x)
+        return y, tape.gradient(y, x)
+
+    np.testing.assert_array_equal(*function(tf.ones([200]), tf.constant(True)))
+
+
 def test_initializers_survive_their_config():
     for initializer in (tf.random_normal_initializer(1, 2, 3), tf.random_uniform_initializer(1, 2, 3)):
         twin = type(initializer).from_config(initializer.get_config())

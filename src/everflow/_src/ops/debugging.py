@@ -235,7 +235,7 @@ def _check_gradient(g: Tensor, message: str) -> Tensor:
     )
 
 
-CheckNumerics = elementwise(
+CheckNumerics: Op = elementwise(
     "CheckNumerics",
     "tensor: T -> output: T",
     FLOAT,

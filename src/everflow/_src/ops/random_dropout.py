@@ -50,7 +50,7 @@ def general_dropout(
             raise ValueError(f"`rate` must have the dtype of `x`, {x.dtype.name}; got {rate.dtype.name}.")
         scaled = x / (1 - rate)
     elif isinstance(rate, numbers.Real) and 0 <= float(rate) < 1:
-        scaled = x * convert_to_tensor(float(1 / (1 - rate)), x.dtype)
+        scaled = x * convert_to_tensor(1 / (1 - float(rate)), x.dtype)
         rate = convert_to_tensor(float(rate), x.dtype)
     else:
         raise ValueError(f"`rate` must be a scalar tensor or a float in the range [0, 1), got {rate!r}.")

@@ -90,13 +90,6 @@ def classes(xp: Any, stream: Stream, logits: Any, samples: int, dtype: DType) ->
     return distributions.categorical(xp, stream, logits, samples).astype(dtype.numpy)
 
 
-def shape_tensor(shape: Any) -> Tensor:
-    """`shape` as an integer vector."""
-    if isinstance(shape, list | tuple | TensorShape) and len(shape) == 0:
-        return convert_to_tensor(np.zeros(0, np.int32))
-    return convert_to_tensor(shape)
-
-
 def accepted_dtype(dtype: Any, accepted: Collection[DType]) -> DType:
     dtype = dtypes.as_dtype(dtype)
     if dtype not in accepted:

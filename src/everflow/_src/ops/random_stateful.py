@@ -15,6 +15,7 @@ from everflow._src.core.tensor import Tensor
 from everflow._src.kernels import distributions
 from everflow._src.kernels.philox import BLOCKS_PER_VALUE, WORDS_PER_BLOCK
 from everflow._src.ops import random_sampling as sampling
+from everflow._src.ops.array_rules import as_index
 from everflow._src.ops.families import FLOAT, INDEX, same_shape
 from everflow._src.ops.random_seed import OpStream, seed_attrs
 
@@ -107,7 +108,7 @@ def _multinomial_batch(batch: Batch, logits: Tensor, num_samples: Tensor, **attr
 
 
 def _draw(op: Op, shape: Any, dtype: Any, seed: Any) -> Tensor:
-    shape, dtype = sampling.shape_tensor(shape), dtypes.as_dtype(dtype)
+    shape, dtype = as_index(shape), dtypes.as_dtype(dtype)
     return op(shape, dtype=dtype, **seed_attrs(seed, op, shape.dtype, dtype))
 
 
@@ -126,7 +127,7 @@ def uniform(
         return sampling.spread(_draw(RandomUniform, shape, dtype, seed), minval, maxval, name)
     if maxval is None:
         raise ValueError(f"Must specify maxval for integer dtype {dtype!r}.")
-    shape = sampling.shape_tensor(shape)
+    shape = as_index(shape)
     bounds = convert_to_tensor(minval, dtype), convert_to_tensor(maxval, dtype)
     return RandomUniformInt(
         shape, *bounds, name=name, **seed_attrs(seed, RandomUniformInt, shape.dtype, dtype)

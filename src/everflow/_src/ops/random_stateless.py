@@ -18,6 +18,7 @@ from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
 from everflow._src.kernels import distributions, philox
 from everflow._src.ops import random_sampling as sampling
+from everflow._src.ops.array_rules import as_index
 from everflow._src.ops.families import FLOAT, INDEX, same_shape
 
 _WIDE_INTEGERS = INDEX | {dtypes.uint32, dtypes.uint64}
@@ -173,7 +174,7 @@ def _keyed(seed: Any, alg: Any) -> tuple[Any, Any, int]:
 
 def draw(op: Op, shape: Any, dtype: Any, keys: KeySource, name: str | None = None) -> Any:
     """Applies an op that fills a shape with values of a dtype."""
-    shape = sampling.shape_tensor(shape)
+    shape = as_index(shape)
     return op(shape, *keys(shape), dtype=dtypes.as_dtype(dtype), name=name)
 
 
@@ -193,7 +194,7 @@ def draw_uniform(shape: Any, minval: Any, maxval: Any, dtype: Any, keys: KeySour
         raise ValueError(
             f"The dtype {dtype.name} takes no bounds. Pass `minval=None`, or use a signed dtype."
         )
-    shape = sampling.shape_tensor(shape)
+    shape = as_index(shape)
     bounds = convert_to_tensor(minval, dtype), convert_to_tensor(maxval, dtype)
     return StatelessRandomUniformIntV2(shape, *keys(shape), *bounds, name=name)
 

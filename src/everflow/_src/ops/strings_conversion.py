@@ -79,7 +79,7 @@ def _from_bytes(
     return values.reshape(*strings.shape, size // out_type.size)
 
 
-DecodeRaw = Op(
+DecodeRaw: Op = Op(
     "DecodeRaw",
     "bytes: string -> output: out_type",
     types={"out_type": _PADDED_TYPES | INEXACT | {dtypes.bool_}},
@@ -101,7 +101,7 @@ def _decode_raw(strings: np.ndarray, out_type: DType, little_endian: bool) -> np
     return _from_bytes(strings, b"".join(texts), max(sizes, default=0), out_type, little_endian)
 
 
-DecodePaddedRaw = Op(
+DecodePaddedRaw: Op = Op(
     "DecodePaddedRaw",
     "input_bytes: string, fixed_length: int32 -> output: out_type",
     types={"out_type": _PADDED_TYPES},

@@ -68,7 +68,8 @@ def _replace(
         return strings
 
     def replaced(text: bytes) -> bytes:
-        pieces, done = [], 0
+        pieces: list[bytes] = []
+        done = 0
         for found in regex.finditer(text):
             start, end = found.span()
             # An empty match counts neither right after another match, nor inside a character.
