@@ -1,0 +1,1 @@
+"""The stages that datasets are made of, each with its cursor."""

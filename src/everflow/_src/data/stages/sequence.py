@@ -1,0 +1,284 @@
+"""Stages that choose, repeat and join elements by their positions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from everflow._src.core import errors
+from everflow._src.core.log import get_logger
+from everflow._src.data.blocks import BLOCK_ROWS, Block
+from everflow._src.data.stage import (
+    INFINITE,
+    UNKNOWN,
+    Context,
+    Cursor,
+    Feed,
+    InputCursor,
+    Stage,
+    Transform,
+    invalid,
+)
+
+
+class _CountingCursor(InputCursor):
+    saved = ("input", "seen")
+    seen = 0
+
+    def counted(self, limit: int) -> Block | None:
+        block = self.input.read(limit)
+        self.seen += block.size if block else 0
+        return block
+
+
+class Take(Transform):
+    count: int
+
+    may_stop_early = True
+
+    def cardinality(self) -> int:
+        available = self.input.cardinality()
+        if self.count < 0 or available == UNKNOWN:
+            return available
+        return self.count if available == INFINITE else min(available, self.count)
+
+    def open(self, context: Context) -> Cursor:
+        return _TakeCursor(self, context) if self.count else _EmptyCursor(self, context)
+
+
+class _EmptyCursor(Cursor):
+    def read(self, limit: int) -> Block | None:
+        return None
+
+
+class _TakeCursor(_CountingCursor):
+    def read(self, limit: int) -> Block | None:
+        count = self.stage.count
+        if count < 0:
+            return self.input.read(limit)
+        if self.seen >= count:
+            return None
+        return self.counted(min(limit, count - self.seen))
+
+
+class Skip(Transform):
+    count: int
+
+    def cardinality(self) -> int:
+        available = self.input.cardinality()
+        if available < 0:
+            return available
+        return 0 if self.count < 0 else max(0, available - self.count)
+
+    def open(self, context: Context) -> Cursor:
+        return _SkipCursor(self, context) if self.count >= 0 else _EmptyCursor(self, context)
+
+
+class _SkipCursor(_CountingCursor):
+    def read(self, limit: int) -> Block | None:
+        while self.seen < self.stage.count:
+            if self.counted(min(self.stage.count - self.seen, BLOCK_ROWS)) is None:
+                return None
+        return self.input.read(limit)
+
+
+class Shard(Transform):
+    num_shards: int
+    index: int
+
+    def __post_init__(self) -> None:
+        if self.num_shards <= 0:
+            raise invalid(f"Number of shards must be greater than zero, but is {self.num_shards}.")
+        if not 0 <= self.index < self.num_shards:
+            raise invalid(f"Index must be between 0 and {self.num_shards - 1}, but is {self.index}.")
+
+    def cardinality(self) -> int:
+        available = self.input.cardinality()
+        return available if available < 0 else len(range(self.index, available, self.num_shards))
+
+    def open(self, context: Context) -> Cursor:
+        return _ShardCursor(self, context)
+
+
+class _ShardCursor(_CountingCursor):
+    def read(self, limit: int) -> Block | None:
+        step = self.stage.num_shards
+        while True:
+            first = (self.stage.index - self.seen) % step
+            block = self.counted(min(first + 1 + (limit - 1) * step, BLOCK_ROWS))
+            if block is None:
+                return None
+            if first < block.size:
+                return block.part(first, block.size, step)
+
+
+class Repeat(Transform):
+    count: int
+
+    def cardinality(self) -> int:
+        available = self.input.cardinality()
+        if self.count == 0 or available == 0:
+            return 0
+        if self.count < 0:
+            return INFINITE
+        return available if available < 0 else available * self.count
+
+    def open(self, context: Context) -> Cursor:
+        return _RepeatCursor(self, context) if self.count else _EmptyCursor(self, context)
+
+
+class _RepeatCursor(InputCursor):
+    saved = ("input", "passes", "has_yielded")
+    passes = 1
+    has_yielded = False
+
+    def read(self, limit: int) -> Block | None:
+        while (block := self.input.read(limit)) is None:
+            if self.passes == self.stage.count or (self.stage.count < 0 and not self.has_yielded):
+                return None
+            self.passes += 1
+            self.has_yielded = False
+            self.input = self.context.open(self.stage.input)
+        self.has_yielded = True
+        return block
+
+
+class Concatenate(Transform):
+    second: Stage
+
+    def cardinality(self) -> int:
+        counts = self.input.cardinality(), self.second.cardinality()
+        if INFINITE in counts:
+            return INFINITE
+        return UNKNOWN if UNKNOWN in counts else sum(counts)
+
+    def open(self, context: Context) -> Cursor:
+        return _ConcatenateCursor(self, context)
+
+
+class _ConcatenateCursor(InputCursor):
+    saved = ("input", "on_second")
+    on_second = False
+
+    def read(self, limit: int) -> Block | None:
+        block = self.input.read(limit)
+        if block is None and not self.on_second:
+            self.input, self.on_second = self.context.open(self.stage.second), True
+            return self.input.read(limit)
+        return block
+
+
+class Zip(Stage):
+    sources: tuple[Stage, ...]
+
+    may_stop_early = True
+
+    def cardinality(self) -> int:
+        counts = [source.cardinality() for source in self.sources]
+        if UNKNOWN in counts:
+            return UNKNOWN
+        return min((count for count in counts if count != INFINITE), default=INFINITE)
+
+    def open(self, context: Context) -> Cursor:
+        return _ZipCursor(self, context)
+
+
+class _ZipCursor(Cursor):
+    saved = ("feeds",)
+
+    def __init__(self, stage: Zip, context: Context) -> None:
+        super().__init__(stage, context)
+        self.feeds: list[Feed] = [context.open(source) for source in stage.sources]
+
+    def read(self, limit: int) -> Block | None:
+        parts: list[Block] = []
+        failure: Exception | None = None
+        for feed in self.feeds:
+            try:
+                block = feed.read(limit)
+            except errors.OpError as error:
+                # The other inputs lose their element too, so that they stay in step.
+                failure, block = failure or error, Block((), 1)
+            if block is None:
+                if failure is None:
+                    return None
+                block = Block((), 1)
+            parts.append(block)
+            limit = block.size
+        columns: list[Any] = []
+        for feed, block in zip(self.feeds, parts, strict=True):
+            feed.unread(block.size - limit)
+            columns += block.columns if block.size == limit else block.part(0, limit).columns
+        if failure is not None:
+            raise failure
+        return Block(columns, limit)
+
+
+class IgnoreErrors(Transform):
+    log_warning: bool
+
+    def open(self, context: Context) -> Cursor:
+        return _IgnoreErrorsCursor(self, context)
+
+
+class _IgnoreErrorsCursor(InputCursor):
+    def read(self, limit: int) -> Block | None:
+        while True:
+            try:
+                return self.input.read(limit)
+            except errors.OpError as error:
+                if self.context.workers.cancelled:
+                    raise
+                if self.stage.log_warning:
+                    get_logger().warning("`ignore_errors` dropped an element: %s", error.message)
+
+
+class AssertCardinality(Transform):
+    count: int
+
+    def cardinality(self) -> int:
+        return self.count
+
+    def open(self, context: Context) -> Cursor:
+        return _AssertCardinalityCursor(self, context)
+
+
+class _AssertCardinalityCursor(_CountingCursor):
+    def read(self, limit: int) -> Block | None:
+        count = self.stage.count
+        block = self.counted(limit if count < 0 else max(1, min(limit, count - self.seen)))
+        if block is None and self.seen != count:
+            actual = f"only {_elements(self.seen)}"
+        elif 0 <= count < self.seen:
+            actual = f"at least {_elements(self.seen)}"
+        else:
+            return block
+        self.input.close()
+        self.seen = count  # so that the next read ends the data
+        raise errors.fail(
+            errors.FailedPreconditionError,
+            f"Input dataset was expected to contain {_elements(count)} but contained {actual}.",
+        )
+
+
+def _elements(count: int) -> str:
+    return {1: "1 element", INFINITE: "an infinite number of elements"}.get(count, f"{count} elements")
+
+
+class WithOptions(Transform):
+    """Carries the options that were set, by their dotted names."""
+
+    settings: tuple[tuple[str, Any], ...]
+
+    def cardinality(self) -> int:
+        return self.input.cardinality()
+
+    def open(self, context: Context) -> Cursor:
+        return context.open(self.input)
+
+
+def options_of(stage: Stage) -> dict[str, Any]:
+    """The options that hold for a pipeline. Those of later stages win."""
+    found: dict[str, Any] = {}
+    for source in stage.inputs:
+        found.update(options_of(source))
+    return {**found, **dict(stage.settings)} if isinstance(stage, WithOptions) else found
