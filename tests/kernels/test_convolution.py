@@ -47,7 +47,7 @@ def test_random_geometry():
 def test_tiles_of_other_vector_units(unit, monkeypatch):
     # LLVM splits vectors that are wider than the CPU's, so any unit's kernels run anywhere.
     monkeypatch.setattr(host, "vector_unit", lambda: unit)
-    monkeypatch.setattr(native, "_library", native.Library(None))
+    monkeypatch.setattr(native, "_library", native.Library())
     check_random_cases(40)
     check(np.random.default_rng(0), (2, 30, 30, 48), (3, 3, 48, 70), SAME_3X3)
 

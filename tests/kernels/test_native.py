@@ -69,16 +69,14 @@ def test_a_forked_child_computes(job, monkeypatch):
 
 def test_cached_object_code_is_loaded_without_compiling(job, monkeypatch):
     plan, inputs, expected = job
-    entries = {}
-    cache = native.ObjectCache(entries.get, entries.__setitem__)
-    native.Library(cache)
+    native.Library()
     monkeypatch.delattr(compiler, "object_code")
-    monkeypatch.setattr(native, "_library", native.Library(cache))
+    monkeypatch.setattr(native, "_library", native.Library())
     np.testing.assert_array_equal(native.run(plan, *inputs), expected)
 
     monkeypatch.setattr(host, "source_version", lambda: "another")
     with pytest.raises(AttributeError, match="object_code"):
-        native.Library(cache)
+        native.Library()
 
 
 def test_xla_runs_plans_alone_and_side_by_side(job):
@@ -101,6 +99,21 @@ def test_xla_runs_plans_alone_and_side_by_side(job):
 def test_an_unknown_xla_interface_is_not_used(version, monkeypatch):
     monkeypatch.setattr(ffi, "interface_version", lambda: version)
     assert not ffi.available.__wrapped__()
+
+
+CONVOLVE = """
+import sys
+import everflow as tf
+
+convolve = tf.function(lambda x: tf.nn.conv2d(x, tf.ones([2, 2, 1, 1]), 1, "VALID"), jit_compile=True)
+print(int(tf.reduce_sum(convolve(tf.ones([1, 4, 4, 1])))))
+print(tf.compilation.activity()[0].used_persistent_cache, "everflow._src.kernels.compiler" in sys.modules)
+"""
+
+
+def test_a_second_process_runs_a_stored_program_and_generates_nothing(tmp_path):
+    runs = [run_python(CONVOLVE, EVERFLOW_CACHE_DIR=str(tmp_path)).stdout.split() for _ in range(2)]
+    assert runs == [["36", "False", "True"], ["36", "True", "False"]]
 
 
 COUNT_FAULTS = """

@@ -3,10 +3,6 @@
 import everflow._src.ops.operators
 import everflow._src.ops.slicing  # noqa: F401
 from everflow._src.engines.devices import has_cuda_plugin
-from everflow._src.kernels import native
-from everflow._src.storage import disk_cache
-
-native.set_object_cache(disk_cache.get, disk_cache.put)
 
 if has_cuda_plugin():
     from everflow._src.runtime.context import place_every_op

@@ -4,14 +4,14 @@ import ctypes
 import hashlib
 import os
 import threading
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from everflow._src.core import config
 from everflow._src.kernels import allocator, host
 from everflow._src.kernels.plan import MAX_BUFFERS, Plan
+from everflow._src.storage import disk_cache
 
 # The symbols that the generated code exports.
 RUN = "everflow_run"
@@ -21,24 +21,17 @@ THREAD_LIMIT = "everflow_thread_limit"
 _Buffers = ctypes.c_void_p * MAX_BUFFERS
 
 
-class ObjectCache(NamedTuple):
-    """Keeps object code between runs. `get` gives exactly what `put` was given, or None."""
-
-    get: Callable[[str], bytes | None]
-    put: Callable[[str, bytes], object]
-
-
 class Library:
     """The kernels, loaded and ready to call."""
 
-    def __init__(self, cache: ObjectCache | None) -> None:
+    def __init__(self) -> None:
         from llvmlite import binding
 
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
         target = binding.Target.from_triple(binding.get_process_triple())
         machine = target.create_target_machine(host.cpu_name(), host.cpu_features(), opt=2, jit=True)
-        code = _object_code(machine, cache)
+        code = _object_code(machine)
         engine = binding.create_mcjit_compiler(binding.parse_assembly("", binding.create_context()), machine)
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
@@ -52,7 +45,6 @@ class Library:
         engine.detach()
 
 
-_cache: ObjectCache | None = None
 _library: Library | None = None
 _loading = threading.Lock()
 
@@ -63,12 +55,6 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def set_object_cache(get: Callable[[str], bytes | None], put: Callable[[str, bytes], object]) -> None:
-    """Says where to keep the kernels' object code, which is one small entry for each kind of CPU."""
-    global _cache
-    _cache = ObjectCache(get, put)
-
-
 def library() -> Library:
     """The kernels, generated or read from the cache on the first call."""
     global _library
@@ -76,7 +62,7 @@ def library() -> Library:
         with _loading:
             if _library is None:
                 allocator.tune()
-                _library = Library(_cache)
+                _library = Library()
     return _library
 
 
@@ -99,13 +85,14 @@ def check_inputs(plan: Plan, inputs: tuple[Any, ...]) -> None:
         raise ValueError(f"This plan takes float32 arrays of shapes {plan.input_shapes}, but got {given}.")
 
 
-def _object_code(machine: Any, cache: ObjectCache | None) -> bytes:
-    key = hashlib.sha256(repr(host.cache_key_parts()).encode()).hexdigest()
-    code = cache.get(key) if cache else None
+def _object_code(machine: Any) -> bytes:
+    """From the compile cache, where it is one small entry for each kind of CPU, or else generated."""
+    unit = host.vector_unit()
+    key = hashlib.sha256(repr((host.cache_key_parts(), unit)).encode()).hexdigest()
+    code = disk_cache.get(key)
     if code is None:
         from everflow._src.kernels import compiler
 
-        code = compiler.object_code(machine, host.vector_unit())
-        if cache:
-            cache.put(key, code)
+        code = compiler.object_code(machine, unit)
+        disk_cache.put(key, code)
     return code
