@@ -46,6 +46,12 @@ def test_the_mean_of_integers_does_not_overflow():
     assert int(tf.reduce_mean([2**30] * 4)) == 2**30
 
 
+@pytest.mark.parametrize("sides", [(701, 33, 35), (33, 701, 35), (33, 35, 701), (101, 103, 105)])
+def test_products_of_middling_size(sides):
+    a, b = floats(*sides[:2], dtype=np.float64), floats(*sides[1:], dtype=np.float64)
+    np.testing.assert_allclose(tf.matmul(a, b), a @ b, atol=1e-10)
+
+
 def test_clipping_keeps_slices_and_none():
     slices = tf.IndexedSlices(tf.constant([[3.0], [4.0]]), tf.constant([0, 5]))
     (missing, clipped), norm = tf.clip_by_global_norm([None, slices], 2.5)
@@ -105,7 +111,7 @@ def on_every_dtype(tf):
         calls |= {"matmul": (tf.matmul, x, y), "einsum": (tf.einsum, "ij,kj", x, y)}
         for name, (function, *arguments) in calls.items():
             try:
-                results[name, kind] = np.asarray(function(*arguments))
+                results[name, kind] = np.asarray(function(*arguments).numpy())
             except (tf.errors.InvalidArgumentError, tf.errors.NotFoundError):
                 continue
     return results

@@ -117,6 +117,18 @@ CASES = [
     Case(
         "triangular_solve", triangular_solutions, conditioned(complexes(3, 3)), complexes(2, 3, 2), **ON_HOST
     ),
+    Case(
+        "lstsq_tall", lambda tf, a, b: tf.linalg.lstsq(a, b, 0.5), floats(2, 4, 2), floats(2, 4, 1), **ON_HOST
+    ),
+    Case("lstsq_wide", lambda tf, a, b: tf.linalg.lstsq(a, b), floats(1, 2, 4), floats(1, 2, 1), **ON_HOST),
+    Case(
+        "lstsq_deficient",
+        lambda tf, a, b: tf.linalg.lstsq(a, b, fast=False),
+        np.float32([[1, 2], [2, 4], [3, 6]]),
+        floats(3, 2),
+        gradient=0,
+        **ON_HOST,
+    ),
     Case("det", lambda tf, x: [tf.linalg.det(x), *tf.linalg.slogdet(x)], floats(2, 3, 3), **ON_HOST),
     Case("cholesky", positive_definite, conditioned(floats(2, 3, 3)), floats(2, 3, 2), **ON_HOST),
     Case(

@@ -101,5 +101,25 @@ CASES = [
         bad=[((ROWS, np.int32([0, 2, 1, 2, 3])), INVALID)],
     ),
     Case("segments_integers", segments, ints(4), np.int64([1, 1, 1, 2]), dynamic=True),
+    Case(
+        "histogram",
+        lambda tf, x: [tf.histogram_fixed_width(x, [-1.0, 1.5], 5), tf.math.zero_fraction(tf.round(x))],
+        floats(40),
+        compiles=False,
+        vectorizes=False,
+        gradient=0,
+        bad=[(np.float32([np.nan]), INVALID)],
+    ),
+    Case(
+        "confusion_matrix",
+        lambda tf, y, p: [
+            tf.math.confusion_matrix(y, p),
+            tf.math.confusion_matrix(y, p, 4, y + 1, tf.float32),
+        ],
+        np.int32([0, 2, 2, 1]),
+        np.int64([1, 2, 2, 0]),
+        dynamic=True,
+        bad=[((np.int32([4]), np.int32([0])), INVALID), ((np.int32([0]), np.int32([-1])), INVALID)],
+    ),
     Case("bincount", bincounts, ints(2, 5, low=0), dynamic=True, bad=[(np.int32([[1, -1]]), INVALID)]),
 ]

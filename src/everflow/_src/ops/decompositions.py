@@ -110,7 +110,7 @@ Qr = matrix_op(
 def _svd(matrix: Any, compute_uv: bool, full_matrices: bool) -> Any:
     # LAPACK gives up on a matrix that is not finite, where TensorFlow answers NaN.
     is_finite = np.isfinite(matrix).all((-2, -1), keepdims=True)
-    result = np.linalg.svd(np.where(is_finite, matrix, 0), full_matrices, compute_uv)
+    result = np.linalg.svd(np.where(is_finite, matrix, 0), full_matrices, compute_uv)  # type: ignore[call-overload]
     values = np.where(is_finite[..., 0], result.S if compute_uv else result, np.nan).astype(matrix.dtype)
     if not compute_uv:
         return values, np.zeros(0, matrix.dtype), np.zeros(0, matrix.dtype)

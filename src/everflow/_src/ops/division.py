@@ -49,7 +49,7 @@ ReciprocalGrad = elementwise(
     "y: T, dy: T -> z: T",
     INEXACT,
     kernel=lambda xp, y, dy: -dy * (xp.conj(y * y) if y.dtype.kind == "c" else y * y),
-    grad={"y": lambda g, y, dy: g * -2.0 * conj(dy * y), "dy": lambda g, y: ReciprocalGrad(y, g)},
+    grad={"y": lambda g, y, dy: conj(g * y) * dy * -2.0, "dy": lambda g, y: ReciprocalGrad(y, g)},
 )
 
 
@@ -95,11 +95,15 @@ Round = unary(
 )
 
 
+def _dtype_hint(other: Any) -> Any:
+    return getattr(other, "dtype", None) if isinstance(other, Operand) else None
+
+
 @export("divide", "math.divide", "truediv", "math.truediv")
 def truediv(x: Any, y: Any, name: str | None = None) -> Any:
     """`x / y`, elementwise. Integers of up to 16 bits are divided as float32, wider ones as float64."""
     if not isinstance(x, Tensor):
-        x = convert_to_tensor(x, dtype_hint=y.dtype if isinstance(y, Operand) else None)
+        x = convert_to_tensor(x, dtype_hint=_dtype_hint(y))
     dtype = x.dtype
     if not isinstance(y, Tensor):
         y = convert_to_tensor(y, dtype_hint=dtype)
@@ -116,7 +120,7 @@ def truediv(x: Any, y: Any, name: str | None = None) -> Any:
 @export("math.divide_no_nan")
 def divide_no_nan(x: Any, y: Any, name: str | None = None) -> Any:
     """`x / y`, but 0 where `y` is 0."""
-    x = convert_to_tensor(x, dtype_hint=y.dtype if isinstance(y, Operand) else None)
+    x = convert_to_tensor(x, dtype_hint=_dtype_hint(y))
     y = convert_to_tensor(y, dtype_hint=x.dtype)
     if x.dtype.is_integer and y.dtype is x.dtype:
         exact = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64

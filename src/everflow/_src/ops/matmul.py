@@ -22,6 +22,11 @@ from everflow._src.ops.precision import HALVES
 
 _TYPES = INEXACT | INDEX | UNSIGNED
 
+# OpenBLAS uses threads above the first of these counts of multiplications. Up to the second they save
+# a few microseconds at best, and cost milliseconds whenever another process has one of the cores.
+_SERIAL_WORK = 2**18
+_THREADED_WORK = 2**21
+
 MatMul = Op(
     "MatMul",
     "a: T, b: T -> product: T",
@@ -47,8 +52,23 @@ def _matmul(a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
         b = b.T
     if a.dtype in HALVES:
         return (a.astype(np.float32) @ b.astype(np.float32)).astype(a.dtype)
+    if _SERIAL_WORK < a.size * b.shape[1] <= _THREADED_WORK and a.shape[1] == b.shape[0]:
+        return _product_in_pieces(a, b)
     # `dot` is the quicker call, but it takes one element as a scale, and skips the NaNs if that is zero.
     return a @ b if a.size == 1 or b.size == 1 else a.dot(b)
+
+
+def _product_in_pieces(a: Any, b: Any) -> Any:
+    """`a @ b` on one thread: the longest side is halved until the work is too little for more."""
+    (rows, inner), columns = a.shape, b.shape[1]
+    if rows * inner * columns <= _SERIAL_WORK:
+        return a @ b
+    half = max(rows, inner, columns) // 2
+    if inner >= max(rows, columns):
+        return _product_in_pieces(a[:, :half], b[:half]) + _product_in_pieces(a[:, half:], b[half:])
+    if rows >= columns:
+        return np.concatenate([_product_in_pieces(a[:half], b), _product_in_pieces(a[half:], b)])
+    return np.concatenate([_product_in_pieces(a, b[:, :half]), _product_in_pieces(a, b[:, half:])], 1)
 
 
 @MatMul.rule("xla")
@@ -129,7 +149,7 @@ def _batch_matmul(x: Any, y: Any, adj_x: bool, adj_y: bool) -> Any:
     if adj_y:
         y = _conjugated(y, True).mT
     if y.ndim == 2:
-        return (_flattened(x) @ y).reshape(*x.shape[:-1], y.shape[1])
+        return _matmul(_flattened(x), y, False, False).reshape(*x.shape[:-1], y.shape[1])
     return x @ y
 
 

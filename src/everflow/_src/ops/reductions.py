@@ -137,30 +137,30 @@ def _mean(xp: Any, x: Any, axes: tuple[int, ...], keep_dims: bool) -> Any:
     add = np.add.reduce if xp is np else xp.sum
     count = math.prod([x.shape[axis] for axis in axes])
     if x.dtype.kind not in "iu":
-        return add(x, axes, None, None, keep_dims) / count
-    total = add(x, axes, np.int64 if x.dtype.kind == "i" else np.uint64, None, keep_dims)
+        return add(x, axes, keepdims=keep_dims) / count
+    total = add(x, axes, np.int64 if x.dtype.kind == "i" else np.uint64, keepdims=keep_dims)
     return (xp.sign(total) * (xp.abs(total) // max(count, 1))).astype(x.dtype)
 
 
-def lowest(dtype: np.dtype[Any]) -> Any:
+def _lowest(dtype: np.dtype[Any]) -> Any:
     return np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
 
 
-def highest(dtype: np.dtype[Any]) -> Any:
+def _highest(dtype: np.dtype[Any]) -> Any:
     return np.iinfo(dtype).max if dtype.kind in "iu" else np.inf
 
 
 Sum = _reduction(
     "Sum",
     NUMERIC,
-    lambda x, axes, keep: np.add.reduce(x, axes, x.dtype.type, None, keep),
+    lambda x, axes, keep: np.add.reduce(x, axes, x.dtype.type, keepdims=keep),
     lambda jnp, x, axes, keep: jnp.sum(x, axes, x.dtype, keepdims=keep),
     _sum_grad,
 )
 Prod = _reduction(
     "Prod",
     NUMERIC,
-    lambda x, axes, keep: np.multiply.reduce(x, axes, x.dtype.type, None, keep),
+    lambda x, axes, keep: np.multiply.reduce(x, axes, x.dtype.type, keepdims=keep),
     lambda jnp, x, axes, keep: jnp.prod(x, axes, x.dtype, keepdims=keep),
     _prod_grad,
 )
@@ -168,28 +168,28 @@ Mean = _reduction("Mean", NUMERIC, lambda x, axes, keep: _mean(np, x, axes, keep
 Max = _reduction(
     "Max",
     REAL,
-    lambda x, axes, keep: np.maximum.reduce(x, axes, None, None, keep, lowest(x.dtype)),
-    lambda jnp, x, axes, keep: jnp.max(x, axes, keepdims=keep, initial=x.dtype.type(lowest(x.dtype))),
+    lambda x, axes, keep: np.maximum.reduce(x, axes, keepdims=keep, initial=_lowest(x.dtype)),
+    lambda jnp, x, axes, keep: jnp.max(x, axes, keepdims=keep, initial=x.dtype.type(_lowest(x.dtype))),
     _extreme_grad,
 )
 Min = _reduction(
     "Min",
     REAL,
-    lambda x, axes, keep: np.minimum.reduce(x, axes, None, None, keep, highest(x.dtype)),
-    lambda jnp, x, axes, keep: jnp.min(x, axes, keepdims=keep, initial=x.dtype.type(highest(x.dtype))),
+    lambda x, axes, keep: np.minimum.reduce(x, axes, keepdims=keep, initial=_highest(x.dtype)),
+    lambda jnp, x, axes, keep: jnp.min(x, axes, keepdims=keep, initial=x.dtype.type(_highest(x.dtype))),
     _extreme_grad,
 )
 All = _reduction(
     "All",
     None,
-    lambda x, axes, keep: np.logical_and.reduce(x, axes, None, None, keep),
+    lambda x, axes, keep: np.logical_and.reduce(x, axes, keepdims=keep),
     lambda jnp, x, axes, keep: jnp.all(x, axes, keepdims=keep),
     None,
 )
 Any_ = _reduction(
     "Any",
     None,
-    lambda x, axes, keep: np.logical_or.reduce(x, axes, None, None, keep),
+    lambda x, axes, keep: np.logical_or.reduce(x, axes, keepdims=keep),
     lambda jnp, x, axes, keep: jnp.any(x, axes, keepdims=keep),
     None,
 )

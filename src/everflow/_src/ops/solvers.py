@@ -205,6 +205,40 @@ def cholesky_solve(chol: Any, rhs: Any, name: str | None = None) -> Any:
     return MatrixTriangularSolve(chol, MatrixTriangularSolve(chol, rhs), adjoint=True, name=name)
 
 
+@export("linalg.lstsq")
+def lstsq(
+    matrix: Any, rhs: Any, l2_regularizer: Any = 0.0, fast: bool = True, name: str | None = None
+) -> Any:
+    """The least-squares solution of least norm. Only `fast` regularises, and it needs full rank."""
+    a = convert_to_tensor(matrix)
+    b = convert_to_tensor(rhs, dtype_hint=a.dtype)
+    if not fast:
+        return tf.matmul(_pseudo_inverse(a), b, name=name)
+    ridge = tf.cast(convert_to_tensor(l2_regularizer, dtype_hint=a.dtype), a.dtype)
+
+    def through_gram(is_tall: bool) -> Any:
+        gram = tf.matmul(a, a, adjoint_a=is_tall, adjoint_b=not is_tall)
+        factor = tf.linalg.cholesky(gram + ridge * tf.eye(tf.shape(gram)[-1], dtype=a.dtype))
+        if is_tall:
+            return cholesky_solve(factor, tf.matmul(a, b, adjoint_a=True), name)
+        return tf.matmul(a, cholesky_solve(factor, b), adjoint_a=True, name=name)
+
+    rows, columns = a.shape[-2], a.shape[-1]
+    if rows is not None and columns is not None:
+        return through_gram(rows >= columns)
+    return tf.cond(
+        tf.shape(a)[-2] >= tf.shape(a)[-1], lambda: through_gram(True), lambda: through_gram(False)
+    )
+
+
+def _pseudo_inverse(a: Tensor) -> Any:
+    """Singular values that are within rounding of zero count as zero."""
+    s, u, v = tf.linalg.svd(a)
+    rounding = float(np.finfo(s.dtype.numpy).eps) * tf.cast(tf.shape(s)[-1], s.dtype) * s[..., :1]
+    inverse = tf.math.reciprocal_no_nan(tf.where(s > rounding, s, 0))
+    return tf.matmul(v * tf.cast(inverse, a.dtype)[..., None, :], u, adjoint_b=True)
+
+
 @export("linalg.inv")
 def inv(input: Any, adjoint: bool = False, name: str | None = None) -> Any:
     """The inverse of each matrix, or of its adjoint."""

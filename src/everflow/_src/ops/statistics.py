@@ -11,14 +11,14 @@ from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
-from everflow._src.core.lowering import Batch
+from everflow._src.core.lowering import Batch, require
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.array_rules import as_index, past_batch, static_int, unknown_dims
 from everflow._src.ops.axes import single_axis
-from everflow._src.ops.families import INDEX, REAL, conj
+from everflow._src.ops.families import FLOAT, INDEX, REAL, conj
 from everflow._src.ops.precision import widened
 
 
@@ -81,6 +81,31 @@ def _bincount(values: Any, size: Any, weights: Any, binary_output: bool) -> Any:
     kept = np.nonzero(values < size)
     np.add.at(counts, (*kept[:-1], values[kept]), np.atleast_1d(weights)[kept] if weights.size else 1)
     return np.minimum(counts, 1) if binary_output else counts
+
+
+HistogramFixedWidth = Op(
+    "HistogramFixedWidth",
+    "values: T, value_range: T, nbins: int32 -> out: dtype",
+    types={"T": FLOAT | INDEX, "dtype": INDEX},
+    defaults={"dtype": dtypes.int32},
+    shape=lambda values, value_range, nbins, dtype: [static_int(nbins)],
+    grad=no_gradient,
+)
+
+
+@HistogramFixedWidth.rule("numpy")
+def _histogram(values: Any, value_range: Any, nbins: Any, dtype: DType) -> Any:
+    if value_range.shape != (2,) or not value_range[0] < value_range[1] or nbins <= 0:
+        raise ValueError(
+            f"it takes a rising pair and a positive number of bins, got {value_range} and {nbins}."
+        )
+    require(np, ~np.isnan(values), lambda: "the values must not be NaN.")
+    low, high = value_range
+    positions = (np.maximum(values, low) - low).astype(np.float64) / (
+        float(high) / nbins - float(low) / nbins
+    )
+    bins = np.minimum(positions, nbins - 1).astype(np.intp)
+    return np.bincount(np.ravel(bins), minlength=nbins).astype(dtype.numpy)
 
 
 @export("argmax", "math.argmax")
@@ -167,3 +192,37 @@ def bincount(
     if axis != -1:
         values, weights = tf.reshape(values, [-1]), tf.reshape(weights, [-1])
     return DenseBincount(values, size, weights, binary_output=bool(binary_output), name=name)
+
+
+@export("histogram_fixed_width")
+def histogram_fixed_width(
+    values: Any, value_range: Any, nbins: Any = 100, dtype: Any = dtypes.int32, name: str | None = None
+) -> Any:
+    """The counts in `nbins` equal parts of `value_range`. Values outside it go to the first or last."""
+    return HistogramFixedWidth(values, value_range, nbins, dtype=dtypes.as_dtype(dtype), name=name)
+
+
+@export("math.confusion_matrix")
+def confusion_matrix(
+    labels: Any,
+    predictions: Any,
+    num_classes: Any = None,
+    weights: Any = None,
+    dtype: Any = dtypes.int32,
+    name: str | None = None,
+) -> Any:
+    """How often each label (the row) met each prediction (the column), or the sum of their `weights`."""
+    pairs = tf.stack([tf.reshape(tf.cast(side, dtypes.int64), [-1]) for side in (labels, predictions)], 1)
+    size = tf.reduce_max(pairs) + 1 if num_classes is None else tf.cast(num_classes, dtypes.int64)
+    counts = (
+        tf.ones_like(pairs[:, 0], dtype) if weights is None else tf.reshape(tf.cast(weights, dtype), [-1])
+    )
+    return tf.scatter_nd(pairs, counts, [size, size], name)
+
+
+@export("math.zero_fraction", "nn.zero_fraction")
+def zero_fraction(value: Any, name: str | None = None) -> Any:
+    """The share of the elements that are zero, as float32."""
+    x = convert_to_tensor(value)
+    size = tf.size(x, dtypes.int64)
+    return tf.cast((size - count_nonzero(x)) / size, dtypes.float32, name)

@@ -52,13 +52,13 @@ def _composed(name: str, formula: Rule, lax_name: str, grad: Rule) -> Op:
     )
 
 
-SqrtGrad = _from_output("SqrtGrad", lambda y, dy: 0.5 * dy / y, lambda g, y, z: -conj(z) * g / conj(y))
+SqrtGrad = _from_output("SqrtGrad", lambda y, dy: 0.5 * dy / y, lambda g, y, z: -z * conj(g / y))
 RsqrtGrad = _from_output(
-    "RsqrtGrad", lambda y, dy: -0.5 * dy * (y * y * y), lambda g, y, dy: -1.5 * g * conj(dy * tf.square(y))
+    "RsqrtGrad", lambda y, dy: -0.5 * dy * (y * y * y), lambda g, y, dy: -1.5 * dy * conj(g * y * y)
 )
-TanhGrad = _from_output("TanhGrad", lambda y, dy: dy * (1 - y * y), lambda g, y, dy: g * -2.0 * conj(dy * y))
+TanhGrad = _from_output("TanhGrad", lambda y, dy: dy * (1 - y * y), lambda g, y, dy: conj(g * y) * dy * -2.0)
 SigmoidGrad = _from_output(
-    "SigmoidGrad", lambda y, dy: dy * y * (1 - y), lambda g, y, dy: g * conj(dy * (1.0 - 2.0 * y))
+    "SigmoidGrad", lambda y, dy: dy * y * (1 - y), lambda g, y, dy: dy * conj(g * (1.0 - 2.0 * y))
 )
 
 Sqrt = _function("Sqrt", "sqrt", lambda g, y: SqrtGrad(y, g))
