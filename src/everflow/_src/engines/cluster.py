@@ -24,6 +24,7 @@ from everflow._src.engines.analysis import nodes_to_run
 from everflow._src.engines.compiler import Compiled, compile_cluster
 from everflow._src.engines.lowering import Interface
 from everflow._src.engines.numpy_engine import NumpyProgram
+from everflow._src.storage import disk_cache
 
 # A step reads cells when it starts and writes them when it ends, so steps that write take turns.
 _VARIABLES_LOCK = threading.RLock()
@@ -68,6 +69,7 @@ class Cluster:
 
     def _compile_and_run(self, key: Any, cells: list[Cell], inputs: Sequence[EagerTensor]) -> Any:
         device = devices.choose(self._request or state.device)
+        disk_cache.max_bytes()  # a bad setting is the user's to hear of, and no fault of the compiler
         with self._compiling:
             if key not in self._programs:
                 start = time.perf_counter_ns()
@@ -132,7 +134,7 @@ class _Program:
                 results = self._call(*self._arrays(inputs, cells))
                 if self._checked and not np.asarray(results[-1]):
                     return None
-            except TypeError:  # `set_shape` promised a shape that the value does not have
+            except (TypeError, ValueError):  # a shape that `set_shape` promised is untrue, or jit is disabled
                 return None
             except RuntimeError as fault:
                 kind = (

@@ -110,6 +110,7 @@ def _variant_sources(node: Node) -> list[Node]:
 def _schedule(nodes: list[Node], kinds: dict[Node, Readiness]) -> dict[Node, int]:
     """The earliest stage of each node: even on the host, odd on XLA."""
     numbers: dict[Node, int] = {}
+    may_fold: set[Node] = set()  # when their stage is specialised again, as `tf.shape` arithmetic does
     last_effect = last_write = 0
     for node in nodes:
         if any(kinds.get(source, Readiness.HOST) is Readiness.HOST for source in _variant_sources(node)):
@@ -119,10 +120,13 @@ def _schedule(nodes: list[Node], kinds: dict[Node, Readiness]) -> dict[Node, int
             earliest = max(earliest, last_write if node.definition.reads_only else last_effect)
         if kinds[node] is Readiness.PENDING:
             for tensor in _unknown_static_inputs(node):
-                if kinds.get(tensor.op) is Readiness.READY:
+                if kinds.get(tensor.op) is Readiness.READY and tensor.op not in may_fold:
                     earliest = max(earliest, numbers[tensor.op] + 1)
         is_misplaced = (earliest % 2 == 0) != (kinds[node] is Readiness.HOST)
         numbers[node] = earliest + is_misplaced
+        sources = [tensor.op for tensor in node.inputs if numbers.get(tensor.op) == numbers[node]]
+        if kinds[node] is Readiness.PENDING or not may_fold.isdisjoint(sources):
+            may_fold.add(node)
         if node.stateful:
             last_effect = max(last_effect, numbers[node])
             if not node.definition.reads_only and node.type not in _CHANGE_NO_VARIABLE:

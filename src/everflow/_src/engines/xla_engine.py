@@ -47,6 +47,7 @@ class XlaProgram:
 
         nodes = list(analysis.all_nodes(graph))
         self._node_count = len(nodes)
+        self._product_count = sum(node.definition.flops is not None for node in nodes)
         self._work = analysis.work(graph)
         # A loop's body comes back within the first call, and would be compiled apart if that ran on NumPy.
         self._first_call = 1 if any(node.subgraphs and node.definition.flops for node in nodes) else 2
@@ -110,7 +111,9 @@ class XlaProgram:
         if not self._by_shape:
             return max(_GUESS_MARGIN * self._work, 1)
         elements = sum(math.prod(inputs[i]._dims) for i in self._by_shape)
-        return _GUESS_MARGIN * (self._work + self._node_count * elements)
+        return _GUESS_MARGIN * (
+            self._work + self._node_count * elements + self._product_count * elements**1.5
+        )
 
     def _is_due(self, candidate: _Candidate) -> bool:
         if self._at_once:
