@@ -72,7 +72,7 @@ class ConcreteFunction:
         self.output_specs = results.specs_of(self.structured_outputs)
         self.pack = results.packer(self.output_specs)
         self.captured = tuple(self.graph.captured)
-        self.run = GraphCall(self.graph, jit_compile)
+        self.run = GraphCall(self.graph, jit_compile).__call__  # a bound method is quicker to call
 
     def _trace(self, function: Callable[..., Any], named: list[Any], tensors: list[Any]) -> Any:
         graph = self.graph
@@ -128,7 +128,7 @@ class ConcreteFunction:
         """The graph's own inputs, by position or by their names."""
         wanted = self.graph.arguments
         names = [placeholder.op.name for placeholder in wanted[len(args) :]]
-        tensors = [*args, *map(kwargs.get, names)]
+        tensors: list[Any] = [*args, *map(kwargs.get, names)]
         complete = len(args) + len(kwargs) == len(wanted)
         if not complete or not all(isinstance(tensor, Tensor) for tensor in tensors):
             raise TypeError(

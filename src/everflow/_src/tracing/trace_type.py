@@ -82,13 +82,11 @@ class VariableType(NamedTuple):
     alias_id: int  # equal for arguments that are one variable
     identity: int | None  # set where a trace only suits this very variable
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return (
             f"VariableSpec(shape={TensorShape.of(self.dims)}, dtype={self.dtype!r}, "
             f"trainable={self.trainable}, alias_id={self.alias_id})"
         )
-
-    __repr__ = __str__
 
 
 class LiteralType(NamedTuple):
@@ -128,7 +126,7 @@ class ContainerType(NamedTuple):
         return zip(self.keys or range(len(self.children)), self.children, strict=True)
 
     def __str__(self) -> str:
-        name = {list: "List", tuple: "Tuple", dict: "Dict"}.get(self.kind, self.kind.__name__)
+        name = self.kind.__name__.title() if self.kind in (list, tuple, dict) else self.kind.__name__
         parts = [f"[{key!r}, {child}]" if self.keys else str(child) for key, child in self.items()]
         return f"{name}[{', '.join(parts)}]"
 

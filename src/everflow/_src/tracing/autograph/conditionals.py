@@ -142,7 +142,7 @@ def stage_if(
     before = read(places)
     main = _Branch("main", then, places, before)
     other = _Branch("else", otherwise, places, before)
-    merged = []
+    merged: list[tuple[Any, list[Any] | None]] = []
     for place, initial, first, second in zip(places, before, main.values, other.values, strict=True):
         if place.need is Need.UNUSED or (first is initial and second is initial):
             merged.append((initial, None))
