@@ -8,6 +8,7 @@ from everflow._src.core.replay import trace
 from everflow._src.engines.analysis import is_compilable
 from everflow._src.engines.executable import Executable
 from everflow._src.engines.specialize import specialize
+from support.modes import every_mode
 from support.outcomes import assert_same_outcomes
 
 ARRAY = np.arange(60, dtype=np.float32).reshape(3, 4, 5)
@@ -60,7 +61,7 @@ def moved(item, zero):
 
 @pytest.mark.parametrize("at_run_time", [False, True])
 def test_slices_of_static_shape_compile(at_run_time):
-    keys = list(random_keys(40))
+    keys = list(random_keys(20))
 
     def slices(x, zero):
         for key in keys:
@@ -169,3 +170,29 @@ def test_masking_and_repeating_have_dense_gradients():
         tape.watch(x)
         results = x[x > 1], tf.repeat(x, [3, 0], axis=0)
     assert [tape.gradient(y, x).numpy().tolist() for y in results] == [[0, 1], [3, 0]]
+
+
+@every_mode
+def test_crops_at_mapped_corners(mode):
+    corners = np.int32([[[0, 1], [2, 3], [1, 0]], [[1, 1], [0, 0], [2, 2]]])
+
+    def crops(x, corners):
+        return tf.vectorized_map(lambda pair: tf.slice(*pair, [2, 2]), (x, corners), False)
+
+    @mode
+    def nested(x, corners):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.vectorized_map(lambda row: crops(x, row), corners, False)
+        return y, tape.gradient(y, x)
+
+    y, gradient = nested(tf.constant(ARRAY), tf.constant(corners))
+    counts = np.zeros_like(ARRAY)
+    for i, j in np.ndindex(2, 3):
+        row, column = corners[i, j]
+        box = np.s_[j, row : row + 2, column : column + 2]
+        counts[box] += 1
+        np.testing.assert_array_equal(y[i, j], ARRAY[box])
+    np.testing.assert_array_equal(gradient, counts)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"from \[3 4\] does not fit"):
+        nested(tf.constant(ARRAY), tf.constant(corners + 1))

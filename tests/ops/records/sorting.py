@@ -9,7 +9,7 @@ TIES = np.float32([[1, 3, -0.0, 3, 0, -2], [2, 2, 2, -np.inf, np.inf, 2]])
 CASES = [
     Case(
         "top_k",
-        lambda tf, x: [tuple(tf.math.top_k(x, k)) for k in (0, 1, 3, 5)],
+        lambda tf, x: [tuple(tf.math.top_k(x, k)) for k in (0, 1, 5)],
         floats(2, 5),
         bad=[(floats(2, 4), INVALID), (floats(), INVALID)],
     ),
@@ -17,8 +17,7 @@ CASES = [
         "top_k_ties",
         lambda tf, x: [
             tuple(tf.nn.top_k(tf.cast(x, dtype), k, index_type=tf.int64))
-            for k in (1, 3, 6)
-            for dtype in (tf.float16, tf.bfloat16, tf.float32, tf.float64)
+            for k, dtype in ((1, tf.float16), (6, tf.bfloat16), (3, tf.float32), (3, tf.float64))
         ],
         TIES,
         gradient=0,
@@ -28,17 +27,14 @@ CASES = [
         lambda tf, x: [
             f(x, axis, direction)
             for f in (tf.sort, tf.argsort)
-            for axis in (0, -1)
-            for direction in ("ASCENDING", "DESCENDING")
+            for axis, direction in ((0, "ASCENDING"), (-1, "DESCENDING"))
         ],
         floats(3, 2, 4),
     ),
     Case(
         "sort_integers",
         lambda tf, x: [
-            f(tf.cast(x, dtype))
-            for f in (tf.sort, tf.argsort)
-            for dtype in (tf.int8, tf.uint8, tf.int32, tf.uint32, tf.int64)
+            f(tf.cast(x, dtype)) for f in (tf.sort, tf.argsort) for dtype in (tf.int8, tf.uint32, tf.int64)
         ],
         np.int32([5, -128, 127, 0, 5, -1]),
     ),

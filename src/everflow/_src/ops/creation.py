@@ -22,12 +22,17 @@ from everflow._src.ops import array_rules
 from everflow._src.ops.array_rules import as_index, check_scalar, prepended, refuse_layout, scalar
 from everflow._src.ops.families import INDEX, NUMERIC, REAL, normalized_axis, same_shape
 
+
+def _fill_grad(g: Tensor) -> Any:
+    return tf.reduce_sum(g)
+
+
 Fill = Op(
     "Fill",
     "dims: index_type, value: T -> output: T",
     types={"index_type": INDEX},
     static=["dims"],
-    grad={"value": lambda g: tf.reduce_sum(g)},
+    grad={"value": _fill_grad},
 )
 
 
@@ -158,10 +163,8 @@ def _like(op: Op, make: Any, input: Any, dtype: Any, name: str | None) -> Any:
     input = convert_to_tensor(input)
     dtype = input.dtype if dtype is None else dtypes.as_dtype(dtype)
     # A static shape frees the result from its model, which then need not be computed at all.
-    is_static = (
-        isinstance(input, SymbolicTensor) and input.shape.is_fully_defined() and dtype is not dtypes.variant
-    )
-    if dtype is input.dtype and not is_static:
+    is_static = isinstance(input, SymbolicTensor) and input.shape.is_fully_defined()
+    if dtype is input.dtype and (dtype is dtypes.variant or not is_static):
         return op(input, name=name)
     return make(array_rules.shape_of(input), dtype, name)
 

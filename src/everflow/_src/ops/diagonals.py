@@ -178,7 +178,7 @@ def _matrix_diag_shape(
     )
 
 
-MatrixDiagPartV3 = Op(
+MatrixDiagPartV3: Op = Op(
     "MatrixDiagPartV3",
     "input: T, k: int32, padding_value: T -> diagonal: T",
     defaults={"align": "RIGHT_LEFT"},
@@ -212,6 +212,11 @@ def _matrix_diag_part_grad(g: Tensor, input_like: Tensor, k: Tensor, align: str)
 
 MatrixDiagPartV3.grad = {"input": _matrix_diag_part_grad}
 
+
+def _without_diagonal(g: Tensor, diagonal_like: Tensor, k: Tensor, align: str) -> Any:
+    return MatrixSetDiagV3(g, tf.zeros(shape_of(diagonal_like), g.dtype), k, align=align)
+
+
 MatrixSetDiagV3: Op = Op(
     "MatrixSetDiagV3",
     "input: T, diagonal: T, k: int32 -> output: T",
@@ -219,9 +224,7 @@ MatrixSetDiagV3: Op = Op(
     kernel=lambda xp, value, diagonal, k, align: _set_band(xp, xp.array(value), diagonal, k, align),
     static=["k"],
     grad={
-        "input": lambda g, diagonal_like, k, align: MatrixSetDiagV3(
-            g, tf.zeros(shape_of(diagonal_like), g.dtype), k, align=align
-        ),
+        "input": _without_diagonal,
         "diagonal": lambda g, k, align: MatrixDiagPartV3(g, k, _zero(g), align=align),
     },
 )

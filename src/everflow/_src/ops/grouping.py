@@ -91,10 +91,15 @@ def _partition_grad(g: list[Tensor], data_like: Tensor, partitions: Tensor, num_
 
 DynamicPartition.grad = {"data": _partition_grad}
 
+
+def _stitch_grad(g: Tensor, indices: Sequence[Tensor]) -> list[Any]:
+    return [tf.gather(g, part) for part in indices]
+
+
 DynamicStitch = Op(
     "DynamicStitch",
     "indices: N*int32, data: N*T -> merged: T",
-    grad={"data": lambda g, indices: [tf.gather(g, part) for part in indices]},
+    grad={"data": _stitch_grad},
 )
 
 

@@ -40,7 +40,7 @@ def _passthrough(name: str, **rules: Any) -> Op:
 Identity = _passthrough("Identity", grad=lambda g: g, sparse_upstream=True)
 StopGradient = _passthrough("StopGradient", grad=no_gradient)
 
-IdentityN = Op(
+IdentityN: Op = Op(
     "IdentityN",
     "input: *T -> output: *T",
     kernel=lambda xp, *values: values,

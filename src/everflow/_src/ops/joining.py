@@ -28,7 +28,7 @@ from everflow._src.core.tensor import EagerTensor, Operand, Tensor
 from everflow._src.ops.array_rules import all_stacked, as_index, past_batch, static_int, unknown_dims
 from everflow._src.ops.families import INDEX, normalized_axis
 
-Pack = Op(
+Pack: Op = Op(
     "Pack",
     "values: N*T -> output: T",
     defaults={"axis": 0},
@@ -56,7 +56,7 @@ def _pack_shape(*values: Tensor, axis: int) -> Any:
     return dims
 
 
-Unpack = Op(
+Unpack: Op = Op(
     "Unpack",
     "value: T -> output: num*T",
     defaults={"axis": 0},
@@ -138,12 +138,16 @@ def _concat_batch(batch: Batch, *inputs: Tensor) -> Any:
     return ConcatV2(*all_stacked(batch, len(inputs) - 1), past_batch(inputs[-1]))
 
 
+def _rejoined(g: list[Tensor], split_dim: Tensor) -> Any:
+    return concat(g, split_dim)
+
+
 Split = Op(
     "Split",
     "split_dim: int32, value: T -> output: num_split*T",
     static=["split_dim"],
     moves=["value"],
-    grad={"value": lambda g, split_dim: concat(g, split_dim)},
+    grad={"value": _rejoined},
 )
 
 SplitV = Op(
@@ -152,7 +156,7 @@ SplitV = Op(
     types={"Tlen": INDEX | {dtypes.int8}},
     static=["size_splits", "split_dim"],
     moves=["value"],
-    grad={"value": lambda g, split_dim: concat(g, split_dim)},
+    grad={"value": _rejoined},
 )
 
 

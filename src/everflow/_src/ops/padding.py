@@ -66,7 +66,7 @@ def pad_constant(xp: Any, value: Any, paddings: Any, constant: Any = None) -> An
     if xp is not np:
         return xp.pad(value, margins, constant_values=constant) if margins else value
     sides = list(zip(value.shape, margins, strict=True))
-    result = np.full([before + size + after for size, (before, after) in sides], constant, value.dtype)
+    result: Any = np.full([before + size + after for size, (before, after) in sides], constant, value.dtype)
     result[(*[slice(before, before + size) for size, (before, _) in sides], ...)] = value
     return result
 
@@ -104,7 +104,7 @@ def _mirror_pad_grad(xp: Any, value: Any, paddings: Any, mode: str) -> Any:
         if not (before or after):
             continue
         size = value.shape[axis] - before - after
-        places = (*[slice(None)] * axis, _mirrored_positions(size, before, after, mode))
+        places: Any = (*[slice(None)] * axis, _mirrored_positions(size, before, after, mode))
         folded = xp.zeros((*value.shape[:axis], size, *value.shape[axis + 1 :]), value.dtype)
         if xp is np:
             np.add.at(folded, places, value)

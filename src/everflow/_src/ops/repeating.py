@@ -88,7 +88,7 @@ BroadcastArgs = Op(
     grad=no_gradient,
 )
 
-Tile = Op(
+Tile: Op = Op(
     "Tile",
     "input: T, multiples: Tmultiples -> output: T",
     types={"Tmultiples": INDEX},

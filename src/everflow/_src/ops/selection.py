@@ -18,7 +18,7 @@ from everflow._src.core.tensor import Tensor
 from everflow._src.ops.array_rules import as_index, check_scalar, past_batch, scalar, shape_of, static_int
 from everflow._src.ops.families import INDEX, NUMERIC, array_function, elementwise, normalized_axis
 
-SelectV2 = elementwise(
+SelectV2: Op = elementwise(
     "SelectV2",
     "condition: bool, t: T, e: T -> output: T",
     None,

@@ -18,7 +18,7 @@ from everflow._src.core.tensor import Tensor
 from everflow._src.ops.array_rules import as_index
 from everflow._src.ops.families import INDEX, scalar_shape
 
-Shape = Op(
+Shape: Op = Op(
     "Shape",
     "input: T -> output: out_type",
     types={"out_type": INDEX},
@@ -39,10 +39,15 @@ Size = Op(
     shape=scalar_shape,
     known=lambda x, out_type: x.shape.num_elements(),
     grad=no_gradient,
-    batch=lambda batch, x, out_type: Unmapped(tf.reduce_prod(Shape(x, out_type=out_type)[1:])),
 )
 
-Rank = Op(
+
+@Size.rule("batch")
+def _size_batch(batch: Batch, x: Tensor, out_type: Any) -> Any:
+    return Unmapped(tf.reduce_prod(Shape(x, out_type=out_type)[1:]))
+
+
+Rank: Op = Op(
     "Rank",
     "input: T -> output: int32",
     kernel=lambda xp, value: np.array(value.ndim, np.int32),
@@ -52,7 +57,7 @@ Rank = Op(
     batch=lambda batch, x: Unmapped(Rank(x) - 1),
 )
 
-Reshape = Op(
+Reshape: Op = Op(
     "Reshape",
     "tensor: T, shape: Tshape -> output: T",
     types={"Tshape": INDEX},

@@ -28,6 +28,7 @@ from everflow._src.ops.array_rules import (
     vector_items,
     zeros,
 )
+from everflow._src.ops.cropping import CropEach
 from everflow._src.ops.families import INDEX
 from everflow._src.ops.slice_specs import (
     NO_MASKS,
@@ -105,18 +106,9 @@ def _slice_batch(batch: Batch, x: Tensor, begin: Tensor, size: Tensor) -> Any:
     if not any(batch.mapped[1:]):
         return Slice(x, prepended(0, begin), prepended(-1, size))
     counts = None if batch.mapped[2] else static_ints(size)
-    if not counts or min(counts) < 1:
+    if not counts or -1 in counts:  # -1 reaches from each element's own start, so the shapes may differ
         return NotImplemented
-    x = batch.stacked(0)
-    starts = tf.unstack(begin, len(counts), axis=1)
-    cut = [axis for axis, count in enumerate(counts) if x.shape[axis + 1] != count] or [0]
-    # An axis that is kept whole must start at 0. Looking its start up in `[0]` checks that, with no copy.
-    whole = [starts[axis] for axis in range(len(counts)) if axis not in cut]
-    checked = sum(tf.gather(tf.zeros([1], begin.dtype), start) for start in whole)
-    for axis in cut:
-        places = (starts[axis] + checked)[:, None] + tf.range(counts[axis], dtype=begin.dtype)
-        x = tf.gather(x, places, axis=axis + 1, batch_dims=1)
-    return x
+    return CropEach(batch.stacked(0), begin, size)
 
 
 StridedSlice = Op(
@@ -144,7 +136,7 @@ def _strided_slice_xla(cx: Lowering, value: Any, *vectors: Any, **masks: int) ->
     return lowered_window(cx, value.shape, vectors, dims, masks).read(cx, value).reshape(dims)
 
 
-def _past_batch(vectors: Sequence[Tensor], masks: dict[str, int]) -> tuple[list[Any], dict[str, int]]:
+def _past_batch(vectors: Sequence[Tensor], masks: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """The same slice of each element of a batch."""
     shifted = {name: mask << 1 for name, mask in masks.items()}
     shifted["begin_mask"] |= 1
@@ -153,7 +145,7 @@ def _past_batch(vectors: Sequence[Tensor], masks: dict[str, int]) -> tuple[list[
 
 
 @StridedSlice.rule("batch")
-def _strided_slice_batch(batch: Batch, x: Tensor, *vectors: Tensor, **masks: int) -> Any:
+def _strided_slice_batch(batch: Batch, x: Tensor, *vectors: Tensor, **masks: Any) -> Any:
     if not any(batch.mapped[1:]):
         shifted, masks = _past_batch(vectors, masks)
         return StridedSlice(x, *shifted, **masks)
@@ -178,7 +170,7 @@ def _strided_slice_batch(batch: Batch, x: Tensor, *vectors: Tensor, **masks: int
     return x[(slice(None), *[item for item in index if not isinstance(item, int)])]
 
 
-StridedSliceGrad = Op(
+StridedSliceGrad: Op = Op(
     "StridedSliceGrad",
     "shape: Index, begin: Index, end: Index, strides: Index, dy: T -> output: T",
     types={"Index": INDEX},
@@ -204,7 +196,7 @@ def _strided_slice_grad_xla(cx: Lowering, shape: Any, *inputs: Any, **masks: int
 
 
 @StridedSliceGrad.rule("batch")
-def _strided_slice_grad_batch(batch: Batch, shape: Tensor, *inputs: Tensor, **masks: int) -> Any:
+def _strided_slice_grad_batch(batch: Batch, shape: Tensor, *inputs: Tensor, **masks: Any) -> Any:
     if any(batch.mapped[:4]):
         return NotImplemented
     vectors, masks = _past_batch(inputs[:3], masks)

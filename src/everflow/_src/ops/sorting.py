@@ -23,7 +23,7 @@ from everflow._src.ops.gathering import gathered_slices
 
 _POSITION_BITS = 31
 
-TopKV2 = Op(
+TopKV2: Op = Op(
     "TopKV2",
     "input: T, k: Tk -> values: T, indices: index_type",
     types={"T": REAL, "Tk": INDEX | {dtypes.int16}, "index_type": INDEX | {dtypes.int16}},

@@ -36,7 +36,7 @@ def _expanded(dims: tuple[Any, ...], axis: int) -> tuple[Any, ...]:
     return (*dims[:axis], 1, *dims[axis:])
 
 
-ExpandDims = Op(
+ExpandDims: Op = Op(
     "ExpandDims",
     "input: T, dim: Tdim -> output: T",
     types={"Tdim": INDEX},

@@ -275,19 +275,19 @@ class Variable(PartialAccess, metaclass=VariableType):
         vars(result).setdefault("_origin", self)
         return result
 
-    def __iadd__(self, other: Any) -> Any:
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
         raise RuntimeError("`variable += value` is not supported. Use `variable.assign_add(value)`.")
 
-    def __isub__(self, other: Any) -> Any:
+    def __isub__(self, other: Any) -> Any:  # type: ignore[misc]
         raise RuntimeError("`variable -= value` is not supported. Use `variable.assign_sub(value)`.")
 
-    def __imul__(self, other: Any) -> Any:
+    def __imul__(self, other: Any) -> Any:  # type: ignore[misc]
         raise RuntimeError("`variable *= value` is not supported. Use `variable.assign(variable * value)`.")
 
-    def __itruediv__(self, other: Any) -> Any:
+    def __itruediv__(self, other: Any) -> Any:  # type: ignore[misc]
         raise RuntimeError("`variable /= value` is not supported. Use `variable.assign(variable / value)`.")
 
-    def __ipow__(self, other: Any) -> Any:
+    def __ipow__(self, other: Any) -> Any:  # type: ignore[misc]
         raise RuntimeError("`variable **= value` is not supported. Use `variable.assign(variable ** value)`.")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
