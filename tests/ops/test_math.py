@@ -26,6 +26,11 @@ def test_gradients_at_ties_and_corners():
     assert gradients(lambda x: tf.math.unsorted_segment_prod(x, [0, 0], 1), [0.0, 3.0]) == [[3, 0]]
 
 
+@pytest.mark.parametrize("function", [tf.sqrt, tf.math.rsqrt, tf.math.reciprocal])
+def test_a_masked_pole_gives_no_nan(function):
+    assert gradients(lambda x: tf.where(x > 0, function(x), 0), [0.0]) == [[0]]
+
+
 @pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])
 def test_16_bit_floats_accumulate_in_float32(dtype):
     ones = tf.ones([4096, 2], dtype)

@@ -108,6 +108,13 @@ CASES = [
         compiles=False,
     ),
     Case("igamma", each("igamma igammac"), POSITIVE, UNIT * 4, gradient=1, compiles=False),
+    Case(
+        "gamma_edges",
+        lambda tf, a, x: [*each("igamma igammac")(tf, a, x), tf.math.lgamma(a / x)],
+        np.float32([0, 1, -1, 0, -1]),
+        np.float32([1, 0, 1, 0, 0]),
+        gradient=0,
+    ),
     Case("betainc", lambda tf, x: tf.math.betainc(tf.cast(2, x.dtype), tf.cast(3.5, x.dtype), x), UNIT),
     Case("nextafter", lambda tf, x, y: tf.bitcast(tf.math.nextafter(x, y), tf.int32), X, Y, gradient=0),
     Case("order", each("equal not_equal less less_equal greater greater_equal"), EDGES[:, None], EDGES),

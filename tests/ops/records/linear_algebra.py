@@ -143,5 +143,5 @@ CASES = [
     Case("qr_complex", lambda tf, x: tf.linalg.qr(x), complexes(1, 3, 2), **ON_HOST),
     Case("svd_tall", svd, floats(2, 4, 3), **ON_HOST),
     Case("svd_wide_complex", svd, complexes(1, 2, 3), gradient=1, **ON_HOST),
-    Case("eigh", eigh, floats(2, 3, 3), **ON_HOST),
+    Case("eigh", eigh, floats(2, 3, 3), bad=[(np.float32([[np.nan, 1], [1, 1]]), INVALID)], **ON_HOST),
 ]

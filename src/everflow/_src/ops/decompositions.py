@@ -160,6 +160,8 @@ def _svd_batch(batch: Batch, x: Tensor, **attrs: Any) -> Any:
 
 
 def _eigh(matrix: Any, compute_v: bool) -> Any:
+    if not np.isfinite(np.tril(matrix)).all():
+        raise ValueError("the matrices must be finite.")
     values, vectors = np.linalg.eigh(matrix) if compute_v else (np.linalg.eigvalsh(matrix), np.zeros(0))
     return values.astype(matrix.dtype), vectors.astype(matrix.dtype, copy=False)
 

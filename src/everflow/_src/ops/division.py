@@ -48,7 +48,7 @@ ReciprocalGrad = elementwise(
     "ReciprocalGrad",
     "y: T, dy: T -> z: T",
     INEXACT,
-    kernel=lambda xp, y, dy: -dy * (xp.conj(y * y) if y.dtype.kind == "c" else y * y),
+    kernel=lambda xp, y, dy: xp.where(dy == 0, dy, -dy * xp.conj(y * y)),
     grad={"y": lambda g, y, dy: conj(g * y) * dy * -2.0, "dy": lambda g, y: ReciprocalGrad(y, g)},
 )
 

@@ -84,7 +84,7 @@ def _unsorted(
     op = Op(
         name,
         "data: T, segment_ids: Tindices, num_segments: Tnumsegments -> output: T",
-        types={"T": types, "Tindices": INDEX, "Tnumsegments": INDEX},
+        types={"T": types, "Tindices": INDEX | {dtypes.int16}, "Tnumsegments": INDEX},
         static=["num_segments"],
         numpy=numpy,
         xla=xla,

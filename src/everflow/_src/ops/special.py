@@ -49,7 +49,12 @@ Ndtri = unary(
     **_named("ndtri"),
     grad=lambda g, y: g * math.sqrt(2 * math.pi) * tf.exp(0.5 * tf.square(y)),
 )
-Lgamma = unary("Lgamma", FLOAT, **_named("gammaln"), grad=lambda g, x: g * Digamma(x))
+Lgamma = unary(
+    "Lgamma",
+    FLOAT,
+    **_special(lambda special, xp, x: xp.where(xp.isinf(x), np.inf, special.gammaln(x))),
+    grad=lambda g, x: g * Digamma(x),
+)
 Digamma = unary(
     "Digamma",
     FLOAT,
@@ -96,14 +101,16 @@ Igamma = elementwise(
     "Igamma",
     "a: T, x: T -> z: T",
     FLOAT,
-    **_named("gammainc"),
+    **_special(
+        lambda special, xp, a, x: xp.where(x == 0, 0, xp.where(a > 0, special.gammainc(a, x), np.nan))
+    ),
     grad={"a": lambda g, a, x: g * IgammaGradA(a, x), "x": lambda g, a, x: g * _igamma_slope_in_x(a, x)},
 )
 Igammac = elementwise(
     "Igammac",
     "a: T, x: T -> z: T",
     FLOAT,
-    **_named("gammaincc"),
+    **_special(lambda special, xp, a, x: xp.where(a > 0, special.gammaincc(a, x), np.nan)),
     grad={"a": lambda g, a, x: -g * IgammaGradA(a, x), "x": lambda g, a, x: -g * _igamma_slope_in_x(a, x)},
 )
 

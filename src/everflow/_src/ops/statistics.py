@@ -217,7 +217,7 @@ def confusion_matrix(
     counts = (
         tf.ones_like(pairs[:, 0], dtype) if weights is None else tf.reshape(tf.cast(weights, dtype), [-1])
     )
-    return tf.scatter_nd(pairs, counts, [size, size], name)
+    return tf.scatter_nd(pairs, counts, [size, size], name=name)
 
 
 @export("math.zero_fraction", "nn.zero_fraction")

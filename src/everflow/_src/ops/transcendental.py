@@ -30,12 +30,12 @@ def _function(name: str, array_name: str, grad: Rule) -> Op:
 
 
 def _from_output(name: str, formula: Rule, y_grad: Rule) -> Op:
-    """The fused gradient of a function whose slope follows from its output: `formula(y, dy)`."""
+    """The fused gradient of a function whose slope follows from its output: `formula(xp, y, dy)`."""
     op = elementwise(
         name,
         "y: T, dy: T -> z: T",
         INEXACT,
-        kernel=in_float32(lambda xp, y, dy: formula(xp.conj(y) if y.dtype.kind == "c" else y, dy)),
+        kernel=in_float32(lambda xp, y, dy: formula(xp, xp.conj(y) if y.dtype.kind == "c" else y, dy)),
     )
     op.grad = {"y": y_grad, "dy": lambda g, y: op(y, g)}
     return op
@@ -52,13 +52,20 @@ def _composed(name: str, formula: Rule, lax_name: str, grad: Rule) -> Op:
     )
 
 
-SqrtGrad = _from_output("SqrtGrad", lambda y, dy: 0.5 * dy / y, lambda g, y, z: -z * conj(g / y))
-RsqrtGrad = _from_output(
-    "RsqrtGrad", lambda y, dy: -0.5 * dy * (y * y * y), lambda g, y, dy: -1.5 * dy * conj(g * y * y)
+# Where no gradient comes in, none goes out, even though the slope at zero is infinite.
+SqrtGrad = _from_output(
+    "SqrtGrad", lambda xp, y, dy: xp.where(dy == 0, dy, 0.5 * dy / y), lambda g, y, z: -z * conj(g / y)
 )
-TanhGrad = _from_output("TanhGrad", lambda y, dy: dy * (1 - y * y), lambda g, y, dy: conj(g * y) * dy * -2.0)
+RsqrtGrad = _from_output(
+    "RsqrtGrad",
+    lambda xp, y, dy: xp.where(dy == 0, dy, -0.5 * (dy * y) * (y * y)),
+    lambda g, y, dy: -1.5 * dy * conj(g * y * y),
+)
+TanhGrad = _from_output(
+    "TanhGrad", lambda xp, y, dy: dy * (1 - y * y), lambda g, y, dy: conj(g * y) * dy * -2.0
+)
 SigmoidGrad = _from_output(
-    "SigmoidGrad", lambda y, dy: dy * y * (1 - y), lambda g, y, dy: dy * conj(g * (1.0 - 2.0 * y))
+    "SigmoidGrad", lambda xp, y, dy: dy * y * (1 - y), lambda g, y, dy: dy * conj(g * (1.0 - 2.0 * y))
 )
 
 Sqrt = _function("Sqrt", "sqrt", lambda g, y: SqrtGrad(y, g))
