@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 import everflow as tf
-from everflow._src.core import dtypes
+from everflow._src.core import dtypes, errors
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
@@ -116,8 +116,9 @@ class TensorArray(CompositeTensor):
     def _converted(self, value: Any) -> Tensor:
         value = convert_to_tensor(value, dtype_hint=self._dtype)
         if value.dtype is not self._dtype:
-            raise ValueError(
-                f"A TensorArray of dtype {self._dtype.name} cannot take a {value.dtype.name} value."
+            raise errors.fail(
+                errors.InvalidArgumentError,
+                f"A TensorArray of dtype {self._dtype.name} cannot take a {value.dtype.name} value.",
             )
         return value
 

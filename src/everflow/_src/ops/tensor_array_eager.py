@@ -11,6 +11,7 @@ from everflow._src.core import errors
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.dtypes import DType
 from everflow._src.core.shapes import TensorShape
+from everflow._src.core.state import free_at_step_end
 from everflow._src.core.tensor import Tensor
 
 
@@ -18,13 +19,24 @@ class EagerItems:
     def __init__(
         self, dtype: DType, size: int, shape: TensorShape, is_dynamic: bool, infers_shape: bool, clears: bool
     ) -> None:
-        self.items: list[Tensor | None] = [None] * size
+        self._items: list[Tensor | None] | None = [None] * size
         self.element_shape = shape
         self._dtype = dtype
         self._is_dynamic = is_dynamic
         self._infers_shape = infers_shape
         self._clears = clears
         self._cleared: set[int] = set()
+        free_at_step_end(self._free)
+
+    def _free(self) -> None:
+        self._items = None
+
+    @property
+    def items(self) -> list[Tensor | None]:
+        if self._items is None:
+            message = "This TensorArray was freed when the step scope that it was made in ended."
+            raise errors.fail(errors.FailedPreconditionError, message)
+        return self._items
 
     def read(self, index: Any) -> Tensor:
         index = int(index)
@@ -64,7 +76,7 @@ class EagerItems:
             raise ValueError(f"Incompatible shape for value ({value.shape}), expected ({self.element_shape})")
         if self._infers_shape:
             self.element_shape = value.shape
-        self.items += [None] * (index + 1 - size)
+        self.items.extend([None] * (index + 1 - size))
         self.items[index] = value
 
     def _filled(self, index: int) -> Tensor:
@@ -100,7 +112,7 @@ class EagerItems:
             raise ValueError(
                 f"Cannot unstack {len(rows)} tensors into a TensorArray of static size {len(self.items)}."
             )
-        self.items = list(rows)
+        self.items[:] = rows
 
     def scatter(self, indices: Any, value: Any) -> None:
         for index, row in zip(np.asarray(indices).tolist(), tf.unstack(value), strict=False):
@@ -120,6 +132,6 @@ class EagerItems:
                 "and the TensorArray is not marked as dynamically resizeable."
             )
         else:
-            self.items = list(tf.split(value, lengths))
+            self.items[:] = tf.split(value, lengths)
             return
         raise errors.fail(errors.InvalidArgumentError, problem)

@@ -85,7 +85,8 @@ def _common_spec(leaves: Sequence[Any], name: str) -> TypeSpec | None:
         return None
     common = None if first is None else first.most_specific_common_supertype(others)
     if common is None:
-        raise TypeError(
+        kind = ValueError if None in specs else TypeError
+        raise kind(
             f"The branches of `{name}` must have the same number, type, and overall structure of return "
             f"values, but in one place they give {' and '.join(map(str, specs))}."
         )

@@ -6,7 +6,6 @@ Gradients, batching and compilation are each too large to stand here. `control_r
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +21,7 @@ from everflow._src.core.state import state
 from everflow._src.core.static import Static
 from everflow._src.core.tensor import Tensor
 from everflow._src.engines.executable import executable_of
+from everflow._src.ops.tensor_list_values import TensorList
 from everflow._src.tracing.subgraphs import joined, passed_through, share_captures, static_of
 
 
@@ -97,7 +97,7 @@ def _filled(shape: TensorShape) -> tuple[int, ...]:
 
 def _fake_value(dtype: DType, shape: TensorShape, _handle: Any) -> Any:
     if dtype is dtypes.variant or dtype is dtypes.resource:
-        return importlib.import_module("everflow._src.ops.tensor_list_values").TensorList.empty()
+        return TensorList.empty()
     return np.broadcast_to(np.array(b"" if dtype is dtypes.string else 0, dtype.numpy), _filled(shape))
 
 

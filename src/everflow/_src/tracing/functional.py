@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import everflow as tf
-from everflow._src.core import dtypes, nest
+from everflow._src.core import dtypes, errors, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.shapes import TensorShape
@@ -100,8 +100,7 @@ def _encoding(spec: Any) -> list[TensorSpec]:
 
 def _encoded(spec: Any, value: Any) -> list[Tensor]:
     if isinstance(spec, TensorSpec):
-        tensor = convert_to_tensor(value, dtype_hint=spec.dtype)
-        return [tensor]
+        return [convert_to_tensor(value, dtype_hint=spec.dtype)]
     if not spec.is_compatible_with(value):
         raise ValueError(f"Error in map_fn: expected `fn` to return a {spec}, but it returned {value!r}.")
     return spec._to_tensor_list(value)
@@ -173,7 +172,7 @@ def _start(rows: _Rows, elems: Any, initializer: Any, reverse: bool) -> tuple[in
     if initializer is not None:
         return 0, nest.map_structure(as_leaf, initializer)
     if isinstance(rows.count, int) and not rows.count and state.graph is None:
-        raise ValueError("`elems` is empty, so an `initializer` is needed.")
+        raise errors.fail(errors.OutOfRangeError, "`elems` is empty, so an `initializer` is needed.")
     return 1, nest.pack_sequence_as(elems, rows[rows.count - 1 if reverse else 0])
 
 
