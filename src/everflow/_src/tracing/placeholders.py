@@ -12,6 +12,7 @@ from everflow._src.core.graph import Graph
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import TensorSpec, TypeSpec
 from everflow._src.core.tensor import Tensor, handle_of
+from everflow._src.tracing.subgraphs import loosened
 from everflow._src.tracing.trace_type import (
     ContainerType,
     LiteralType,
@@ -103,7 +104,7 @@ class Placeholders:
     def _argument(self, like: Any, name: str) -> Tensor:
         given = next(self._tensors)
         return self._graph.add_argument(
-            like.dtype, like.shape, None if given is None else handle_of(given), name
+            like.dtype, like.shape, None if given is None else loosened(handle_of(given)), name
         )
 
     def _variable(self, variable: Any, kind: VariableType, name: str) -> Any:
