@@ -59,16 +59,20 @@ def _matmul(a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
 
 
 def _product_in_pieces(a: Any, b: Any) -> Any:
-    """`a @ b` on one thread: the longest side is halved until the work is too little for more."""
+    """`a @ b` on one thread: the longest side is cut into pieces that are too little work for more."""
     (rows, inner), columns = a.shape, b.shape[1]
-    if rows * inner * columns <= _SERIAL_WORK:
-        return a @ b
-    half = max(rows, inner, columns) // 2
-    if inner >= max(rows, columns):
-        return _product_in_pieces(a[:, :half], b[:half]) + _product_in_pieces(a[:, half:], b[half:])
-    if rows >= columns:
-        return np.concatenate([_product_in_pieces(a[:half], b), _product_in_pieces(a[half:], b)])
-    return np.concatenate([_product_in_pieces(a, b[:, :half]), _product_in_pieces(a, b[:, half:])], 1)
+    if columns > max(rows, inner):
+        return _product_in_pieces(b.T, a.T).T.copy()
+    step = _SERIAL_WORK // (min(rows, inner) * columns)
+    if inner > rows:
+        product = a[:, :step] @ b[:step]
+        for start in range(step, inner, step):
+            product += a[:, start : start + step] @ b[start : start + step]
+        return product
+    product, b = np.empty((rows, columns), a.dtype), np.ascontiguousarray(b)
+    for start in range(0, rows, step):
+        np.matmul(a[start : start + step], b, out=product[start : start + step])
+    return product
 
 
 @MatMul.rule("xla")
