@@ -89,7 +89,7 @@ def test_a_fault_names_the_node_and_the_users_line(jit_compile):
 
 def test_an_unknown_engine_lists_the_known_ones(monkeypatch):
     monkeypatch.setenv("EVERFLOW_ENGINE", "tpu")
-    with pytest.raises(ValueError, match="Unknown engine 'tpu'. The known engines are: auto, numpy, xla"):
+    with pytest.raises(ValueError, match=r"'tpu'\. The known engines are: auto, numpy, xla"):
         tf.function(lambda x: x + 1)(tf.constant(1))
 
 

@@ -92,19 +92,13 @@ def test_the_rest_is_compiled_for_each_data_dependent_shape(compilations):
     assert counts[:3] == [2, 2, 3]
 
 
-@pytest.mark.parametrize("prepare", [lambda axis: axis, lambda axis: (axis + 2) % 2])
-def test_an_argument_used_as_an_axis_selects_the_variant(compilations, prepare):
+@pytest.mark.parametrize(("prepare", "count"), [(lambda axis: axis, 2), (lambda axis: (axis + 2) % 2, 3)])
+def test_an_argument_used_as_an_axis_selects_the_variant(compilations, prepare, count):
     total = compiled(lambda x, axis: tf.reduce_sum(x * 2, prepare(axis)))
     x = tf.constant([[1, 2], [3, 4]])
     results = [total(x, tf.constant(axis)).numpy().tolist() for axis in (0, 1, 0)]
     assert results == [[8, 12], [6, 14], [8, 12]]
-    assert (
-        sum(
-            record.function == total.get_concrete_function(x, tf.constant(0)).graph.name
-            for record in compilations
-        )
-        >= 2
-    )
+    assert len(compilations) == count
 
 
 def test_a_shape_that_takes_heavy_work_cuts_the_graph():
@@ -168,3 +162,27 @@ def test_random_mixed_programs_agree_with_eager(seed):
         return results, seen, state.numpy().tolist()
 
     assert run(compiled) == run(lambda function: function)
+
+
+def test_heavy_work_around_a_changing_shape_is_compiled_once(compilations):
+    weight = tf.Variable(tf.eye(200))
+
+    def step(x, mask):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.boolean_mask(tf.reduce_sum(tf.tanh(x @ weight), 1), mask))
+        return tape.gradient(loss, weight)
+
+    traced, x = tf.function(step), tf.random.uniform([200, 200])
+    for count in range(1, 12):
+        mask = tf.range(200) < count
+        np.testing.assert_allclose(traced(x, mask), step(x, mask), rtol=1e-4)
+    assert len(compilations) == 2
+
+
+def test_a_list_crosses_from_a_cluster_to_the_host_and_on():
+    def function(x):
+        items = tf.TensorArray(tf.float32, size=3).write(0, x * 2)
+        parsed = tf.strings.to_number(tf.strings.as_string(items.read(0) + 1))
+        return items.write(1, parsed).write(2, x).stack() * 10
+
+    assert compiled(function)(tf.constant(1.0)).numpy().tolist() == [20, 30, 10]

@@ -85,3 +85,17 @@ def test_a_tiny_stage_stays_on_numpy(compilations):
 
     assert [step(tf.eye(300)).numpy() for _ in range(3)] == [301] * 3
     assert len(compilations) == 1
+
+
+@pytest.mark.parametrize(("engine", "count"), [("auto", 1), ("numpy", 0)])
+def test_a_loop_that_proves_long_is_compiled_on_the_way(compilations, monkeypatch, engine, count):
+    monkeypatch.setenv("EVERFLOW_ENGINE", engine)
+
+    @tf.function
+    def total(limit):
+        return tf.while_loop(lambda i, _: i < limit, lambda i, sum_: (i + 1, sum_ + i), [0, 0])[1]
+
+    assert total(tf.constant(1000)).numpy() == sum(range(1000))
+    assert not compilations
+    assert total(tf.constant(30_000)).numpy() == sum(range(30_000))
+    assert len(compilations) == count

@@ -6,7 +6,9 @@ import collections
 import dataclasses
 from collections.abc import Callable
 
+from everflow._src.core import errors
 from everflow._src.core.exports import export
+from everflow._src.core.log import get_logger
 
 _KEPT_RECORDS = 10_000
 
@@ -32,6 +34,7 @@ class Account:
     """What the programs of one traced function share."""
 
     function: str
+    strict: bool  # whether the user asked for compilation, so that failing at it is an error
     compile_time_us: int = 0
     warned_of_recompiling: bool = False
 
@@ -41,6 +44,13 @@ class Account:
         _records.append(record)
         for listener in list(_listeners):
             listener(record)
+
+    def give_up(self, fault: Exception, excusable: bool = False) -> None:
+        """Says that a part of the function could not be compiled."""
+        message = f"XLA could not compile `{self.function}`"
+        if self.strict and not excusable:
+            raise errors.fail(errors.InternalError, f"{message}: {fault!r}") from fault
+        get_logger().warning("%s, so it runs on NumPy: %r", message, fault)
 
 
 @export("compilation.activity")

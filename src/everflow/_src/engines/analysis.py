@@ -13,7 +13,7 @@ from everflow._src.core.static import static_value
 from everflow._src.core.tensor import SymbolicTensor
 
 NODE_WORK = 4_000
-"""What calling one NumPy kernel costs, in the unit of `work`: elements touched, or floating-point operations."""
+"""What calling one NumPy kernel costs, in the unit of `work`: elements touched, or flops."""
 
 _GUESSED_DIMENSION = 32
 

@@ -15,7 +15,6 @@ import numpy as np
 from everflow._src.core import dtypes, errors
 from everflow._src.core.graph import Graph
 from everflow._src.core.handles import Cell
-from everflow._src.core.log import get_logger
 from everflow._src.core.state import state
 from everflow._src.core.tensor import DeviceTensor, EagerTensor, wrap
 from everflow._src.engines import devices, runtime
@@ -32,15 +31,11 @@ _stream_locks: weakref.WeakKeyDictionary[Cell, Any] = weakref.WeakKeyDictionary(
 
 
 class Cluster:
-    """Compiles for each device and each pattern of aliased variables that it meets.
+    """Compiles for each device and each pattern of aliased variables that it meets."""
 
-    A program that fails to compile runs on NumPy with a warning, or raises if `strict`.
-    """
-
-    def __init__(self, graph: Graph, account: Account, strict: bool) -> None:
+    def __init__(self, graph: Graph, account: Account) -> None:
         self._graph = graph
         self._account = account
-        self._strict = strict
         self._interface = Interface(graph)
         self._resource_positions = self._interface.resource_positions
         self._programs: dict[Any, _Program | None] = {}
@@ -82,16 +77,12 @@ class Cluster:
         return self.run(inputs)
 
     def _run_uncompiled(self, key: Any, inputs: Sequence[EagerTensor], fault: Exception) -> Any:
-        self._programs[key] = None
         # If the fault is the input's, this raises it in TensorFlow's words.
         outputs = self._on_host.run(inputs)
-        message = f"XLA could not compile `{self._account.function}`"
         # A kernel may rightly refuse its input in a branch that was not taken.
         has_branches = any(node.subgraphs for node in self._graph.nodes)
-        if self._strict and not (has_branches and isinstance(fault, ValueError | IndexError)):
-            del self._programs[key]
-            raise errors.fail(errors.InternalError, f"{message}: {fault!r}") from fault
-        get_logger().warning("%s, so it runs on NumPy: %r", message, fault)
+        self._account.give_up(fault, excusable=has_branches and isinstance(fault, ValueError | IndexError))
+        self._programs[key] = None
         return outputs
 
 
@@ -171,7 +162,7 @@ class _Program:
         return arrays
 
     def _transferred(self, tensor: EagerTensor, slot: int) -> Any:
-        """A host tensor on the device. It keeps that copy only if it comes twice running, as a batch does not."""
+        """A host tensor on the device. It keeps the copy if it comes twice running, unlike a batch."""
         array = getattr(tensor, "_device_copy", None)
         if array is None:
             array = self._transfers[slot](tensor._value)

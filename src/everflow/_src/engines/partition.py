@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable
 
 from everflow._src.core import dtypes
 from everflow._src.core.graph import Graph, Node, Placeholder
 from everflow._src.core.static import FOLD_LIMIT
-from everflow._src.core.tensor import SymbolicTensor, wrap
+from everflow._src.core.tensor import SymbolicTensor
 from everflow._src.engines import devices
 from everflow._src.engines.analysis import (
     Readiness,
     can_lower,
     is_known,
+    node_work,
     nodes_to_run,
     readiness,
     static_inputs,
 )
+from everflow._src.engines.switch import SMALLEST_CLUSTER
 
 # Reading a variable may move ahead of these, which keeps a step that prints or asserts in one piece.
 _CHANGE_NO_VARIABLE = frozenset({"PrintV2", "Assert"})
@@ -27,10 +29,23 @@ _TABLE_SIZE = 1 << 20
 _TABLE_SHARE = 1 / 16
 
 
+# Stages are numbered in rounds of these. What waits for a shape has a stage to itself, so that a
+# change of that shape leaves the other clusters as they are.
+_ROUND = (Readiness.HOST, Readiness.READY, Readiness.PENDING)
+
+
 @dataclasses.dataclass
 class Stage:
     nodes: list[Node]
-    readiness: Readiness  # PENDING if any of its nodes is
+    readiness: Readiness
+
+    @property
+    def work(self) -> float:
+        return sum(map(node_work, self.nodes))
+
+    @property
+    def is_tiny_cluster(self) -> bool:
+        return self.readiness is Readiness.READY and self.work < SMALLEST_CLUSTER
 
 
 def partition(graph: Graph) -> list[Stage]:
@@ -40,19 +55,34 @@ def partition(graph: Graph) -> list[Stage]:
     if not devices.gpus():
         _keep_tables_on_host(nodes, kinds)
     _keep_static_inputs_on_host(nodes, kinds)
+    _keep_pending_variants_together(nodes, kinds)
     while True:
-        numbers = _schedule(nodes, kinds)
-        stranded = _stranded_variant_users(graph, nodes, kinds, numbers)
+        numbers = _earliest_stages(nodes, kinds)
+        _delay_until_needed(nodes, numbers)
+        stranded = _stranded_variant_users(graph, nodes, numbers)
         if not stranded:
             break
         kinds.update(dict.fromkeys(stranded, Readiness.HOST))
-    stages: dict[int, Stage] = {}
+    stages = {number: Stage([], _kind_of(number)) for number in sorted(set(numbers.values()))}
     for node in nodes:
-        stage = stages.setdefault(numbers[node], Stage([], kinds[node]))
-        stage.nodes.append(node)
-        if kinds[node] is Readiness.PENDING:
-            stage.readiness = Readiness.PENDING
-    return [stages[number] for number in sorted(stages)]
+        stages[numbers[node]].nodes.append(node)
+    return _merged(stages.values())
+
+
+def _kind_of(number: int) -> Readiness:
+    return _ROUND[number % len(_ROUND)]
+
+
+def _merged(stages: Iterable[Stage]) -> list[Stage]:
+    """A pending stage takes in the small change that follows it, such as arithmetic on its shapes."""
+    merged: list[Stage] = []
+    for stage in stages:
+        follows_pending = merged and merged[-1].readiness is Readiness.PENDING
+        if follows_pending and (stage.readiness is Readiness.PENDING or stage.is_tiny_cluster):
+            merged[-1].nodes += stage.nodes
+        else:
+            merged.append(stage)
+    return merged
 
 
 def _keep_tables_on_host(nodes: list[Node], kinds: dict[Node, Readiness]) -> None:
@@ -107,10 +137,22 @@ def _variant_sources(node: Node) -> list[Node]:
     return [tensor.op for tensor in node.inputs if tensor.dtype is dtypes.variant]
 
 
-def _schedule(nodes: list[Node], kinds: dict[Node, Readiness]) -> dict[Node, int]:
-    """The earliest stage of each node: even on the host, odd on XLA."""
+def _keep_pending_variants_together(nodes: list[Node], kinds: dict[Node, Readiness]) -> None:
+    """A list cannot enter a cluster, so all the ops on it wait for their shapes if one does."""
+    for node in (*reversed(nodes), *nodes):
+        linked = [node, *_variant_sources(node)]
+        if any(kinds.get(other) is Readiness.PENDING for other in linked):
+            kinds.update(
+                (other, Readiness.PENDING) for other in linked if kinds.get(other) is Readiness.READY
+            )
+
+
+def _may_write(node: Node) -> bool:
+    return node.stateful and not node.definition.reads_only and node.type not in _CHANGE_NO_VARIABLE
+
+
+def _earliest_stages(nodes: list[Node], kinds: dict[Node, Readiness]) -> dict[Node, int]:
     numbers: dict[Node, int] = {}
-    may_fold: set[Node] = set()  # when their stage is specialised again, as `tf.shape` arithmetic does
     last_effect = last_write = 0
     for node in nodes:
         if any(kinds.get(source, Readiness.HOST) is Readiness.HOST for source in _variant_sources(node)):
@@ -118,44 +160,32 @@ def _schedule(nodes: list[Node], kinds: dict[Node, Readiness]) -> dict[Node, int
         earliest = max((numbers.get(tensor.op, 0) for tensor in node.inputs), default=0)
         if node.stateful:
             earliest = max(earliest, last_write if node.definition.reads_only else last_effect)
-        if kinds[node] is Readiness.PENDING:
-            for tensor in _unknown_static_inputs(node):
-                if kinds.get(tensor.op) is Readiness.READY and tensor.op not in may_fold:
-                    earliest = max(earliest, numbers[tensor.op] + 1)
-        is_misplaced = (earliest % 2 == 0) != (kinds[node] is Readiness.HOST)
-        numbers[node] = earliest + is_misplaced
-        sources = [tensor.op for tensor in node.inputs if numbers.get(tensor.op) == numbers[node]]
-        if kinds[node] is Readiness.PENDING or not may_fold.isdisjoint(sources):
-            may_fold.add(node)
+        numbers[node] = earliest + (_ROUND.index(kinds[node]) - earliest) % len(_ROUND)
         if node.stateful:
             last_effect = max(last_effect, numbers[node])
-            if not node.definition.reads_only and node.type not in _CHANGE_NO_VARIABLE:
-                last_write = last_effect
-    _delay_variant_makers(nodes, kinds, numbers)
+        if _may_write(node):
+            last_write = last_effect
     return numbers
 
 
-def _delay_variant_makers(nodes: list[Node], kinds: dict[Node, Readiness], numbers: dict[Node, int]) -> None:
-    """A list cannot enter a cluster, so it is made in the stage that first needs it."""
+def _delay_until_needed(nodes: list[Node], numbers: dict[Node, int]) -> None:
+    """Lists are made, and variables read, in the stage that first needs them, which saves a copy."""
     first_use: dict[Node, int] = {}
+    next_write = math.inf
     for node in reversed(nodes):
-        makes_only_variants = all(tensor.dtype is dtypes.variant for tensor in node.outputs)
-        if (
-            makes_only_variants
-            and node in first_use
-            and not node.stateful
-            and kinds[node] is not Readiness.HOST
-        ):
-            numbers[node] = first_use[node]
-            if numbers[node] % 2 == 0:
-                kinds[node] = Readiness.HOST
+        if node in first_use and _kind_of(numbers[node]) is not Readiness.HOST:
+            wanted = first_use[node]
+            makes_list = not node.stateful and all(tensor.dtype is dtypes.variant for tensor in node.outputs)
+            may_move = _kind_of(numbers[node]) is Readiness.READY or _kind_of(wanted) is not Readiness.READY
+            if may_move and (makes_list or (node.type == "ReadVariableOp" and wanted <= next_write)):
+                numbers[node] = wanted
+        if _may_write(node):
+            next_write = numbers[node]
         for tensor in node.inputs:
             first_use[tensor.op] = min(numbers[node], first_use.get(tensor.op, numbers[node]))
 
 
-def _stranded_variant_users(
-    graph: Graph, nodes: list[Node], kinds: dict[Node, Readiness], numbers: dict[Node, int]
-) -> set[Node]:
+def _stranded_variant_users(graph: Graph, nodes: list[Node], numbers: dict[Node, int]) -> set[Node]:
     """The nodes on XLA that would take a variant from outside their stage, or give one that cannot leave."""
     stranded = set()
     leaving = [tensor for tensor in graph.outputs if tensor.dtype is dtypes.variant]
@@ -168,39 +198,4 @@ def _stranded_variant_users(
     for node in reversed(nodes):
         if node in unable:
             unable.update(_variant_sources(node))
-    return {node for node in stranded | unable if kinds.get(node, Readiness.HOST) is not Readiness.HOST}
-
-
-def extract(
-    name: str, nodes: Sequence[Node], outputs: Sequence[SymbolicTensor]
-) -> tuple[Graph, list[SymbolicTensor]]:
-    """A graph of copies of `nodes`, and the tensors outside them that its arguments stand for."""
-    graph = Graph(name)
-    copies: dict[int, SymbolicTensor] = {}
-    sources = []
-
-    def inside(tensor: SymbolicTensor) -> SymbolicTensor:
-        if id(tensor) not in copies:
-            if is_known(tensor):
-                copies[id(tensor)] = graph.constant(wrap(tensor._known, tensor.dtype))
-            else:
-                copies[id(tensor)] = graph.add_argument(tensor.dtype, tensor.shape, tensor._handle)
-                sources.append(tensor)
-        return copies[id(tensor)]
-
-    for node in nodes:
-        twin = copy.copy(node)
-        twin.graph = graph
-        twin.inputs = tuple(map(inside, node.inputs))
-        twin.outputs = tuple(_output_of(twin, tensor) for tensor in node.outputs)
-        copies.update(zip(map(id, node.outputs), twin.outputs, strict=True))
-        graph.nodes.append(twin)
-    graph.stateful = any(node.stateful for node in nodes)
-    graph.outputs = list(map(inside, outputs))
-    return graph, sources
-
-
-def _output_of(node: Node, like: SymbolicTensor) -> SymbolicTensor:
-    tensor = SymbolicTensor(node, like.value_index, like.dtype, like.shape, like._handle)
-    tensor._known, tensor._known_mask = like._known, like._known_mask
-    return tensor
+    return {node for node in stranded | unable if _kind_of(numbers.get(node, 0)) is not Readiness.HOST}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from everflow._src.engines.analysis import NODE_WORK
 
 SMALLEST_CLUSTER = 15 * NODE_WORK
@@ -14,6 +16,8 @@ FREE_VARIANTS = 8
 
 _COMPILE_WORK = 20_000_000
 _COMPILE_WORK_PER_NODE = 100_000
+_LONG_LOOP_WORK = 10 * _COMPILE_WORK
+_HEAVY_LOOP_BODY = 16 * SMALLEST_CLUSTER
 _CALLS_AFTER_BACKING_OFF = 16
 
 
@@ -29,3 +33,10 @@ def calls_needed(compiled: int, first_call: int) -> int:
 
 def _reluctance(compiled: int) -> int:
     return 1 << (compiled // (2 * FREE_VARIANTS))
+
+
+def trips_before_compiling(work_of_one: float) -> float:
+    """After how many iterations on the host the rest of a loop is compiled. A heavy body compiles alone."""
+    if work_of_one > _HEAVY_LOOP_BODY:
+        return math.inf
+    return _LONG_LOOP_WORK // max(work_of_one, NODE_WORK)

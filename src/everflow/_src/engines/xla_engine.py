@@ -41,7 +41,7 @@ class XlaProgram:
     def __init__(self, graph: Graph, at_once: bool, account: Account | None = None, depth: int = 0) -> None:
         self._graph = graph
         self._at_once = at_once
-        self._account = account or Account(graph.name)
+        self._account = account or Account(graph.name, strict=at_once)
         self._depth = depth
         self._kinds = [tensor.dtype for tensor in graph.inputs]
 
@@ -98,7 +98,7 @@ class XlaProgram:
         candidate.calls += 1
         run = self._variant_if_due(candidate, inputs) if self._is_due(candidate) else None
         if run is not None:
-            self._keep(key, run)
+            run = self._kept(key, run)
         elif self._has_one_variant and candidate.work == 0:
             self._stays_on_host, self._settled = True, self._on_host.run
         else:
@@ -108,12 +108,9 @@ class XlaProgram:
         return run
 
     def _guessed_work(self, inputs: Sequence[EagerTensor]) -> float:
-        if not self._by_shape:
-            return max(_GUESS_MARGIN * self._work, 1)
         elements = sum(math.prod(inputs[i]._dims) for i in self._by_shape)
-        return _GUESS_MARGIN * (
-            self._work + self._node_count * elements + self._product_count * elements**1.5
-        )
+        products = self._product_count * elements**1.5
+        return _GUESS_MARGIN * (self._work + self._node_count * elements + products)
 
     def _is_due(self, candidate: _Candidate) -> bool:
         if self._at_once:
@@ -133,15 +130,17 @@ class XlaProgram:
         ]
         try:
             graph = specialize(self._graph, likes)
-        except (ValueError, errors.OpError):
-            candidate.work = 0  # the shapes do not fit: NumPy says so, if the run gets that far
+        except Exception as fault:
+            candidate.work = 0
+            # Where the shapes do not fit NumPy says so, if the run gets that far.
+            if not isinstance(fault, ValueError | errors.OpError):
+                self._account.give_up(fault)
             return None
         stages = partition(graph)
         for stage in stages:
-            if stage.readiness is Readiness.READY and not self._at_once and _is_tiny(stage.nodes):
+            if stage.is_tiny_cluster and not self._at_once:
                 stage.readiness = Readiness.HOST
-        offered = [stage for stage in stages if stage.readiness is not Readiness.HOST]
-        candidate.work = sum(analysis.node_work(node) for stage in offered for node in stage.nodes)
+        candidate.work = sum(stage.work for stage in stages if stage.readiness is not Readiness.HOST)
         if not self._is_due(candidate):
             return None
         if len(stages) == 1 and stages[0].readiness is Readiness.READY and _gives_only_results(graph):
@@ -155,13 +154,15 @@ class XlaProgram:
             return NumpyProgram(graph).run
         if readiness is Readiness.PENDING:
             return XlaProgram(graph, self._at_once, self._account, self._depth + 1).run
-        return Cluster(graph, self._account, strict=self._at_once).run
+        return Cluster(graph, self._account).run
 
-    def _keep(self, key: Hashable, run: Run) -> None:
+    def _kept(self, key: Hashable, run: Run) -> Run:
+        """Keeps a new variant, unless another thread was first. Nothing of it has been compiled yet."""
+        variant = self._variants.setdefault(key, [run, next(self._clock)])
+        if variant[0] is not run:
+            return variant[0]
         if self._has_one_variant:
             self._settled = run
-            return
-        self._variants[key] = [run, next(self._clock)]
         if len(self._variants) > switch.KEPT_VARIANTS:
             oldest, _ = min(self._variants.copy().items(), key=lambda item: item[1][1])
             self._variants.pop(oldest, None)
@@ -170,18 +171,15 @@ class XlaProgram:
             self._account.warned_of_recompiling = True
             get_logger().warning(
                 "`%s` keeps recompiling: it has been compiled for %d different shapes or shape arguments. "
-                "From now on rare ones run uncompiled. Pad or bucket the inputs so that a few shapes come back.",
+                "From now on rare ones run uncompiled. Pad or bucket the inputs to a few shapes.",
                 self._account.function,
                 self._compiled,
             )
+        return run
 
 
 def _value_key(value: Any) -> Hashable:
     return value.tobytes() if value.size <= FOLD_LIMIT else None
-
-
-def _is_tiny(nodes: Sequence[Any]) -> bool:
-    return sum(map(analysis.node_work, nodes)) < switch.SMALLEST_CLUSTER
 
 
 def _gives_only_results(graph: Graph) -> bool:

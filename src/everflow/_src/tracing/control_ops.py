@@ -16,13 +16,19 @@ from everflow._src.core import dtypes
 from everflow._src.core.dtypes import DType
 from everflow._src.core.graph import Graph
 from everflow._src.core.op import Op
+from everflow._src.core.replay import trace
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.state import state
 from everflow._src.core.static import Static
 from everflow._src.core.tensor import Tensor
-from everflow._src.engines.executable import executable_of
+from everflow._src.engines.analysis import work
+from everflow._src.engines.executable import executable_of, hot_program
+from everflow._src.engines.registry import Program
+from everflow._src.engines.switch import trips_before_compiling
 from everflow._src.ops.tensor_list_values import TensorList
 from everflow._src.tracing.subgraphs import joined, passed_through, share_captures, static_of
+
+_TRIPS_BETWEEN_LOOKS = 512
 
 
 class SubgraphOp(Op):
@@ -64,9 +70,24 @@ def _run_case(index: Any, *values: Any, branches: Sequence[Graph], **attrs: Any)
 def _run_while(*values: Any, cond: Graph, body: Graph, **attrs: Any) -> Any:
     test, step = executable_of(cond).run_values, executable_of(body).run_values
     current: Sequence[Any] = values
+    trips = 0
+    # A loop that was specialised, or handed over before, is on the host because it does not compile.
+    is_settled = "_results" in attrs or "_resumed" in attrs
     while is_true(test(current)[0]):
         current = step(current)
+        trips += 1
+        if not trips % _TRIPS_BETWEEN_LOOKS and not is_settled and (rest := _rest_of_loop(cond, body, trips)):
+            return rest.run_values(current)
     return current
+
+
+def _rest_of_loop(cond: Graph, body: Graph, trips: int) -> Program | None:
+    """The loop as a compiled program, once it has proved to be long. No estimate foresees that."""
+    attributes = vars(body)
+    if "_rest_of_loop" not in attributes and trips >= trips_before_compiling(work(cond) + work(body)):
+        loop = functools.partial(While, cond=cond, body=body, _resumed=True)
+        attributes["_rest_of_loop"] = hot_program(trace(loop, body.inputs, body.name))
+    return attributes.get("_rest_of_loop")
 
 
 def _while_statics(*inputs: Tensor, body: Graph, _results: Any = None, **attrs: Any) -> list[Static]:
