@@ -66,6 +66,11 @@ def test_clipping_keeps_slices_and_none():
     np.testing.assert_allclose(clipped.values, [[1.5], [2]], 1e-6)
 
 
+def test_a_cast_keeps_a_shape_partly_known():
+    function = tf.function(lambda x: tf.zeros(tf.cast(tf.shape(x), tf.int64)))
+    assert function.get_concrete_function(tf.TensorSpec([None, 3])).output_shapes == [None, 3]
+
+
 def test_errors_show_the_way_out():
     with pytest.raises(tf.errors.InvalidArgumentError, match="Was transpose_b=True meant"):
         tf.matmul(tf.ones([8, 16]), tf.ones([32, 16]))

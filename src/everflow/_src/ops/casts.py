@@ -18,7 +18,7 @@ from everflow._src.core.tensor import Tensor
 from everflow._src.ops.families import COMPLEX, INEXACT, NUMERIC, array_function, elementwise
 from everflow._src.ops.indexed_slices import IndexedSlices
 
-Cast = elementwise("Cast", "x: SrcT -> y: DstT", None, defaults={"Truncate": False})
+Cast = elementwise("Cast", "x: SrcT -> y: DstT", None, defaults={"Truncate": False}, moves=["x"])
 
 
 @Cast.rule("numpy")

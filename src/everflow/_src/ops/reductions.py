@@ -134,7 +134,7 @@ def _prod_grad(g: Tensor, input: Tensor, reduction_indices: Tensor, keep_dims: b
 
 
 def _mean(xp: Any, x: Any, axes: tuple[int, ...], keep_dims: bool) -> Any:
-    add = np.add.reduce if xp is np else xp.sum
+    add: Rule = np.add.reduce if xp is np else xp.sum
     count = math.prod([x.shape[axis] for axis in axes])
     if x.dtype.kind not in "iu":
         return add(x, axes, keepdims=keep_dims) / count
