@@ -141,7 +141,7 @@ class _Program:
         return self._mixed_outputs(results, cells)
 
     def _arrays(self, inputs: Sequence[EagerTensor], cells: list[Cell]) -> list[Any]:
-        arrays = []
+        arrays: list[Any] = []
         for position in self._array_positions:
             array = inputs[position].device_value
             arrays.append(self._transferred(inputs[position], len(arrays)) if array is None else array)

@@ -91,11 +91,11 @@ def _load(key: str, device: Any) -> Compiled | None:
         return None
     try:
         # An entry is machine code already, and only this user can have written it.
-        program, layout, uses_kernels = pickle.loads(payload)
+        (code, in_tree, out_tree), layout, uses_kernels = pickle.loads(payload)
         if uses_kernels:
             ffi.register()
         call = serialize_executable.deserialize_and_load(
-            *program, backend=device.client, execution_devices=[device]
+            code, in_tree, out_tree, backend=device.client, execution_devices=[device]
         )
     except Exception as error:
         get_logger().info("Compiling again, since the cache entry %s did not load: %r", key, error)

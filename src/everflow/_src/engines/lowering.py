@@ -71,6 +71,9 @@ class Layout:
 class XlaLowering:
     """The `Lowering` that `xla` rules see. It stands a proxy, which holds a traced array, for each cell."""
 
+    jax: Any
+    jnp: Any
+    lax: Any
     node: Node
 
     def __init__(self, graph: Graph, interface: Interface, aliases: Sequence[int], platform: str) -> None:

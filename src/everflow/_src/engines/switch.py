@@ -15,7 +15,7 @@ FREE_VARIANTS = 8
 """How many sets of shapes are compiled before new ones have to prove that they are common."""
 
 _COMPILE_WORK = 20_000_000
-_COMPILE_WORK_PER_NODE = 100_000
+_COMPILE_WORK_PER_NODE = 1_000_000
 _LONG_LOOP_WORK = 10 * _COMPILE_WORK
 _HEAVY_LOOP_BODY = 16 * SMALLEST_CLUSTER
 _CALLS_AFTER_BACKING_OFF = 16
