@@ -155,13 +155,13 @@ def _padding_value(value: Any, dtype: dtypes.DType) -> Tensor:
     return tensor
 
 
-def common_structure(datasets: Sequence[Any], what: str) -> Structure:
+def common_structure(structures: Sequence[Structure], what: str) -> Structure:
     def widened(first: Structure, second: Structure) -> Structure:
         if (common := first.common_supertype(second)) is None:
             raise TypeError(f"Incompatible dataset elements in `{what}`:\n  {first} vs.\n  {second}")
         return common
 
-    return functools.reduce(widened, [dataset._structure for dataset in datasets])
+    return functools.reduce(widened, structures)
 
 
 def folding_function(

@@ -102,6 +102,12 @@ def _joined_column(parts: Sequence[Column]) -> Column:
     return list(itertools.chain.from_iterable(map(values_of, parts)))
 
 
+def detached(value: Any) -> Any:
+    """A value that does not keep the rest of its block alive."""
+    base = getattr(value, "base", None)
+    return value if base is None or getattr(base, "nbytes", None) == value.nbytes else value.copy()
+
+
 def byte_size(value: Any) -> int:
     """About how much memory a value or a column holds."""
     if type(value) is list:

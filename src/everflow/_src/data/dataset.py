@@ -186,7 +186,7 @@ class Dataset(CompositeTensor, abc.ABC):
             "_DirectedInterleaveDataset",
             nesting.DirectedInterleave,
             None,
-            arguments.common_structure(inputs, "choose_from_datasets"),
+            arguments.common_structure([dataset._structure for dataset in inputs], "choose_from_datasets"),
             sources=inputs,
             stop_on_empty=bool(stop_on_empty_dataset),
         )
@@ -333,7 +333,9 @@ class Dataset(CompositeTensor, abc.ABC):
 
     def concatenate(self, dataset: Dataset, name: Name = None) -> Dataset:
         """The elements of this dataset, then those of `dataset`."""
-        structure = arguments.common_structure([self, _as_dataset(dataset, "concatenate")], "concatenate")
+        structure = arguments.common_structure(
+            [self._structure, _as_dataset(dataset, "concatenate")._structure], "concatenate"
+        )
         return self._then("_ConcatenateDataset", sequence.Concatenate, name, structure, second=dataset)
 
     def enumerate(self, start: Any = 0, name: Name = None) -> Dataset:
@@ -658,6 +660,8 @@ class DatasetSpec(TypeSpec):
     @staticmethod
     def _stack(datasets: Sequence[Dataset]) -> Dataset:
         """A list of datasets as one value with a leading axis."""
-        structure = arguments.common_structure(datasets, "from_tensor_slices")
+        structure = arguments.common_structure(
+            [dataset._structure for dataset in datasets], "from_tensor_slices"
+        )
         variants = passes.StackDatasets(*[dataset._variant_tensor for dataset in datasets])
         return _labelled("_VariantDataset")(variants, structure)

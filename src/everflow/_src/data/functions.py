@@ -87,7 +87,7 @@ def _node_effects(node: Node) -> Effects:
     op = node.definition
     # An iterator has its own random streams, so drawing from them early is seen by nobody.
     if not op.stateful or node.subgraphs or is_random(node) or op.name in _ONLY_CHECKS:
-        return effects_in(tuple(node.attrs.values()))
+        return effects_in(node.attrs.values())
     return Effects.READS if op.reads_only else Effects.WRITES
 
 

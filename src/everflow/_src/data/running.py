@@ -13,8 +13,6 @@ import numpy as np
 from everflow._src.autodiff import vectorize
 from everflow._src.core import dtypes, errors
 from everflow._src.core.graph import Const, Graph, Node
-from everflow._src.core.op import KERNEL_FAULTS
-from everflow._src.core.quiet import quiet_context
 from everflow._src.core.replay import apply_node, live_nodes, replay
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.state import overridden
@@ -22,6 +20,7 @@ from everflow._src.core.static import static_value
 from everflow._src.core.tensor import SymbolicTensor, handle_of
 from everflow._src.data import blocks
 from everflow._src.data.blocks import Block, Row
+from everflow._src.data.draws import can_draw_apart, draw
 from everflow._src.data.functions import Call, Function, is_random, nested_nodes
 from everflow._src.data.stage import Context, Effects, invalid
 from everflow._src.engines.executable import executable_of
@@ -53,7 +52,7 @@ class Plan:
     def __init__(self, function: Function) -> None:
         graph = function.graph
         self.effects = function.effects
-        self.draws = [node for node in live_nodes(graph) if _can_draw_apart(node)]
+        self.draws = [node for node in live_nodes(graph) if can_draw_apart(node)]
         inner = [node for node in nested_nodes(graph) if is_random(node) and node not in self.draws]
         self.inner_streams = list(
             {id(node.attrs["_stream"]): node.attrs["_stream"] for node in inner}.values()
@@ -112,23 +111,6 @@ class Plan:
             return Block(self.run_block([*columns, *captured]), block.size)
         except errors.OpError:
             return None
-
-
-def _can_draw_apart(node: Node) -> bool:
-    if not is_random(node) or any(static_value(tensor) is None for tensor in node.inputs):
-        return False
-    try:
-        _draw(node, OpStream(1, 1), 1)
-    except KERNEL_FAULTS:
-        return False  # the error belongs to each element's run
-    return True
-
-
-def _draw(node: Node, stream: OpStream, count: int) -> list[Any]:
-    kernel = functools.partial(
-        node.definition.host_kernel, *map(static_value, node.inputs), **{**node.attrs, "_stream": stream}
-    )
-    return quiet_context().run(lambda: [kernel() for _ in range(count)])
 
 
 def _static_bytes(tensor: SymbolicTensor) -> int:
@@ -198,8 +180,12 @@ class Runner:
         self._workers = context.workers
         self._streams: list[OpStream] = []
         if plan.draws or plan.inner_streams:
-            self._streams = context.streams.setdefault(call.function, plan.new_streams())
-        self._row_bytes: float | None = plan.row_bytes if plan.has_static_shapes else None
+            self._streams = context.streams.get(call.function) or context.streams.setdefault(
+                call.function, plan.new_streams()
+            )
+        has_strings = dtypes.string in call.function.result.dtypes
+        self._measures = plan.effects is not Effects.WRITES and (has_strings or not plan.has_static_shapes)
+        self._row_bytes: float | None = None if self._measures else plan.row_bytes
         self._looped = False
 
     def __call__(self, row: Row) -> Sequence[Any]:
@@ -213,7 +199,9 @@ class Runner:
         if self._row_bytes is None or self.plan.effects is Effects.WRITES:
             return 1
         rows = min(limit, blocks.rows_within_budget(self._row_bytes))
-        return min(rows, _MOST_IN_A_LOOP) if self._looped else rows
+        if rows > _MOST_IN_A_LOOP and (self._looped or self.plan.run_block is None):
+            return _MOST_IN_A_LOOP
+        return rows
 
     def with_draws(self, block: Block) -> Block:
         """The block as `apply` takes it. Call it on the blocks in their order."""
@@ -224,7 +212,7 @@ class Runner:
         whole = self.plan.on_block(block, self._captured)
         results: list[Block | Exception] = [whole] if whole else self._one_by_one(block)
         self._looped = whole is None and block.size >= _FEWEST_TO_VECTORIZE
-        if self.plan.effects is not Effects.WRITES:
+        if self._measures:
             made = sum([result.nbytes for result in results if isinstance(result, Block)])
             self._row_bytes = max(self.plan.row_bytes, made / block.size)
         return results
@@ -244,7 +232,7 @@ class Runner:
 
     def _drawn(self, count: int) -> list[Any]:
         return [
-            _draw(node, stream, count) for node, stream in zip(self.plan.draws, self._streams, strict=False)
+            draw(node, stream, count) for node, stream in zip(self.plan.draws, self._streams, strict=False)
         ]
 
     def _run(self, row: Row) -> Sequence[Any]:

@@ -11,7 +11,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
@@ -94,7 +94,7 @@ class Stage(_Described):
     @functools.cached_property
     def effects(self) -> Effects:
         """The effects of this stage, of its functions and of all that it reads from."""
-        return max(self.own_effects, effects_in(tuple(self.parameters().values())))
+        return max(self.own_effects, effects_in(self.parameters().values()))
 
 
 def leaves_of(value: Any) -> Iterator[Any]:
@@ -102,19 +102,29 @@ def leaves_of(value: Any) -> Iterator[Any]:
     if type(value) is tuple:
         for item in value:
             yield from leaves_of(item)
-    elif type(value) is np.ndarray and value.size and isinstance(value.flat[0], Opaque):
+    elif _holds_variants(value):
         yield from value.flat
     else:
         yield value
 
 
-def effects_in(value: Any) -> Effects:
+def effects_in(values: Iterable[Any]) -> Effects:
     found = Effects.NONE
-    for item in leaves_of(value):
-        effects = getattr(item, "effects", None)
+    for value in values:
+        kind = type(value)
+        if kind is int or kind is bool or kind is Structure:
+            continue
+        if kind is tuple or _holds_variants(value):
+            effects = effects_in(value if kind is tuple else value.flat)
+        else:
+            effects = getattr(value, "effects", found)
         if type(effects) is Effects and effects > found:
             found = effects
     return found
+
+
+def _holds_variants(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype == object and isinstance(next(value.flat, None), Opaque)
 
 
 class Context:

@@ -102,6 +102,11 @@ class Structure:
     def __repr__(self) -> str:
         return repr(self.spec)
 
+    @functools.cached_property
+    def least_bytes(self) -> int:
+        """The size of an element, as far as its static shapes tell."""
+        return sum((c.shape.num_elements() or 1) * c.dtype.numpy.itemsize for c in self.components)
+
     def with_leaves(self, leaves: Sequence[Any]) -> Structure:
         return Structure(nest.pack_sequence_as(self.spec, leaves))
 

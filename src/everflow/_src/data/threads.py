@@ -36,9 +36,11 @@ class Workers:
         self._idle = 0
 
     def submit(self, task: Callable[[], None]) -> None:
-        """Call it with `changed` held. The task must not raise."""
+        """Call it with `changed` held. The task must not raise, and is dropped after `cancel`."""
+        if self.cancelled:
+            return
         self._tasks.put(task)
-        if self._idle and not self.cancelled:
+        if self._idle:
             self._idle -= 1
             return
         _started.add(self)

@@ -70,8 +70,8 @@ class BackgroundCursor(InputCursor):
     def start(self) -> None:
         """Call it, as all the hooks but `fetch` are called, with `workers.changed` held."""
         if not self._filling and self._should_fill():
-            self._filling = True
             self.workers.submit(self._fill)
+            self._filling = True
 
     def _should_fill(self) -> bool:
         return not (self.ended or self._halted or self.workers.cancelled) and self.has_room()
@@ -91,6 +91,7 @@ class BackgroundCursor(InputCursor):
                 filling = self._filling = self._should_fill()
                 must_close = self._closed and not filling
                 self.workers.changed.notify_all()
+            del item  # an error's traceback holds this frame
         if must_close:
             self.input.close()
 

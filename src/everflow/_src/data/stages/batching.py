@@ -9,7 +9,7 @@ import numpy as np
 
 from everflow._src.core import errors
 from everflow._src.data import blocks, composites
-from everflow._src.data.blocks import BLOCK_ROWS, Block, Row
+from everflow._src.data.blocks import Block, Row
 from everflow._src.data.composites import shape_text
 from everflow._src.data.stage import UNKNOWN, Context, Cursor, Feed, InputCursor, Transform, invalid
 
@@ -45,14 +45,24 @@ class Batch(Transform):
         """Whether batching columns that are arrays only gives them another axis."""
         return type(self) is Batch and composites.stacks_by_component(self.input.structure)
 
+    @functools.cached_property
+    def batches_in_a_block(self) -> int:
+        row_bytes = self.input.structure.least_bytes
+        return max(1, blocks.rows_within_budget(row_bytes) // self.batch_size) if self.is_reshape else 1
+
     def combine(self, block: Block) -> Row:
         return composites.stack(self.input.structure, block)
 
 
 class _BatchCursor(InputCursor):
+    def __init__(self, stage: Batch, context: Context) -> None:
+        super().__init__(stage, context)
+        # It asks for whole batches, which then need no copy. Whoever reads it does the reading ahead.
+        self.input.ahead = 0
+
     def read(self, limit: int) -> Block | None:
         stage, size = self.stage, self.stage.batch_size
-        block = self.input.read(size * limit if stage.is_reshape else size)
+        block = self.input.read(size * min(limit, stage.batches_in_a_block))
         if block is None:
             return None
         count = block.size // size
@@ -137,14 +147,16 @@ class Unbatch(Transform):
 class _UnbatchCursor(InputCursor):
     def read(self, limit: int) -> Block | None:
         stage = self.stage
-        while (block := self.input.read(1 if stage.effects else min(limit, BLOCK_ROWS))) is not None:
+        while (block := self.input.read(1)) is not None:
             sizes = {c.shape[1] if type(c) is not list and c.ndim > 1 else None for c in block.columns}
             if len(sizes) == 1 and None not in sizes and stage.input.structure.is_dense:
+                if self.input.held and not stage.effects:
+                    self.input.unread(1)
+                    block = self.input.read(limit) or block
                 count = block.size * sizes.pop()
                 slices = Block([c.reshape(count, *c.shape[2:]) for c in block.columns], count)
             else:
-                self.input.unread(block.size - 1)
-                slices = composites.unstack(stage.input.structure, next(iter(block.part(0, 1).rows())))
+                slices = composites.unstack(stage.input.structure, next(iter(block.rows())))
             if slices.size:
                 return slices
         return None

@@ -77,11 +77,6 @@ def _integer(results: Row, name: str) -> int:
     return int(results[0])
 
 
-def _detached(row: Row) -> Row:
-    """An element that does not keep the rest of its block alive."""
-    return tuple([value if getattr(value, "base", None) is None else value.copy() for value in row])
-
-
 class GroupByWindow(Transform):
     key_function: Call
     reduce_function: Call
@@ -122,12 +117,38 @@ class _GroupByWindowCursor(InputCursor):
                     raise invalid(f"Window size must be greater than zero, but got {size}.")
                 self.sizes[key] = size
             group = self.groups.setdefault(key, [])
-            group.append(_detached(row))
+            group.append(tuple(map(blocks.detached, row)))
             if len(group) == self.sizes[key]:
                 return key
         if self.last_keys is None:
             self.last_keys = sorted(self.groups, reverse=True)
         return self.last_keys.pop() if self.last_keys else None
+
+
+class GroupByReducer(Transform):
+    functions: tuple[Call, Call, Call, Call]  # key, initial state, next state, result
+
+    def open(self, context: Context) -> Cursor:
+        return _GroupByReducerCursor(self, context)
+
+
+class _GroupByReducerCursor(InputCursor):
+    saved = ("input", "states", "last_keys")
+
+    def __init__(self, stage: GroupByReducer, context: Context) -> None:
+        super().__init__(stage, context)
+        self.key_of, self.start, self.reduce, self.finish = [Runner(f, context) for f in stage.functions]
+        self.states: dict[int, Row] = {}
+        self.last_keys: list[int] | None = None
+
+    def read(self, limit: int) -> Block | None:
+        while (row := self.input.row()) is not None:
+            key = _integer(self.key_of(row), "key_func")
+            state = self.states[key] if key in self.states else self.start([np.int64(key)])
+            self.states[key] = self.reduce([*state, *row])
+        if self.last_keys is None:
+            self.last_keys = sorted(self.states, reverse=True)
+        return Block.of_row(self.finish(self.states.pop(self.last_keys.pop()))) if self.last_keys else None
 
 
 class Unique(Transform):

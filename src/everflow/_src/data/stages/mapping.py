@@ -108,6 +108,7 @@ class _ParallelMapCursor(BackgroundCursor):
             made = [error]
         with self.workers.changed:
             results += made
+            del made  # an error's traceback holds this frame
             self.running -= 1
             self.start()
             self.workers.changed.notify_all()

@@ -76,9 +76,7 @@ class Interleave(Transform):
             return self.cycle_length
         if self.parallelism is None:
             return core_count()
-        return (
-            -(-2 * core_count() // 3) if self.parallelism == AUTOTUNE else min(self.parallelism, core_count())
-        )
+        return -(-core_count() // 3) if self.parallelism == AUTOTUNE else min(self.parallelism, core_count())
 
     def open(self, context: Context) -> Cursor:
         return (_InterleaveCursor if self.parallelism is None else _ParallelInterleaveCursor)(self, context)

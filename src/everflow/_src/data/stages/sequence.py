@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from everflow._src.core import errors
 from everflow._src.core.log import get_logger
-from everflow._src.data.blocks import BLOCK_ROWS, Block
+from everflow._src.data.blocks import BLOCK_ROWS, Block, rows_within_budget
 from everflow._src.data.stage import (
     INFINITE,
     UNKNOWN,
@@ -18,6 +20,9 @@ from everflow._src.data.stage import (
     Transform,
     invalid,
 )
+from everflow._src.data.stages.shuffling import Shuffle
+
+_SHORT_PASS = 64
 
 
 class _CountingCursor(InputCursor):
@@ -123,7 +128,30 @@ class Repeat(Transform):
         return available if available < 0 else available * self.count
 
     def open(self, context: Context) -> Cursor:
-        return _RepeatCursor(self, context) if self.count else _EmptyCursor(self, context)
+        if self.count == 0:
+            return _EmptyCursor(self, context)
+        is_short = self.input.is_indexable and 0 < self.input.cardinality() <= _SHORT_PASS
+        return (_TilingCursor if is_short else _RepeatCursor)(self, context)
+
+
+class _TilingCursor(Cursor):
+    """Makes blocks of many passes."""
+
+    saved = ("position",)
+    position = 0
+    rows = 1
+
+    def read(self, limit: int) -> Block | None:
+        source, stop = self.stage.input, self.position + min(limit, self.rows)
+        if self.stage.count > 0:
+            stop = min(stop, self.stage.cardinality())
+        if stop == self.position:
+            return None
+        block = source.gather(np.arange(self.position, stop) % source.cardinality())
+        if self.rows == 1:
+            self.rows = rows_within_budget(max(block.nbytes, source.structure.least_bytes))
+        self.position = stop
+        return block
 
 
 class _RepeatCursor(InputCursor):
@@ -133,13 +161,27 @@ class _RepeatCursor(InputCursor):
 
     def read(self, limit: int) -> Block | None:
         while (block := self.input.read(limit)) is None:
-            if self.passes == self.stage.count or (self.stage.count < 0 and not self.has_yielded):
+            if self.stage.count < 0 and not self.has_yielded:
+                return None
+            if self.passes == self.stage.count:
+                self._count_spare_pass()
                 return None
             self.passes += 1
             self.has_yielded = False
             self.input = self.context.open(self.stage.input)
         self.has_yielded = True
         return block
+
+    def _count_spare_pass(self) -> None:
+        """TensorFlow opens its input once more after the last pass, which moves seeded shuffles on.
+
+        It does not where it has fused the repeat with a shuffle just before it.
+        """
+        options = self.context.options
+        by_default = options.get("experimental_optimization.apply_default_optimizations", True)
+        fuses = options.get("experimental_optimization.shuffle_and_repeat_fusion", by_default)
+        if not (fuses and isinstance(self.stage.input, Shuffle)):
+            self.context.open(self.stage.input).close()
 
 
 class Concatenate(Transform):

@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from everflow._src.core import dtypes
-from everflow._src.core.specs import TensorSpec
 from everflow._src.data import blocks
 from everflow._src.data.blocks import BLOCK_ROWS, Block
 from everflow._src.data.stage import INFINITE, UNKNOWN, Context, Cursor, Stage, invalid
-from everflow._src.data.structure import Structure
+from everflow._src.data.stages.shuffle_buffer import Pool, Queue
 from everflow._src.kernels.philox import WordStream
 
 _MOST_WORDS_AHEAD = 1 << 14
+_DRAWS_AT_ONCE = 1 << 12
 
 
 class Seeded(Stage):
@@ -116,57 +115,8 @@ class Shuffle(Seeded):
         return (_IndexShuffleCursor if self.input.is_indexable else _PoolShuffleCursor)(self, context)
 
 
-class _Pool:
-    """Elements in numbered slots, which are used again. It shares no memory with the blocks that came."""
-
-    def __init__(self, structure: Structure) -> None:
-        self.columns = [_empty_column(component) for component in structure.components]
-        self.free: list[int] = []
-        self.used = 0
-        self.capacity = 0
-
-    def put(self, block: Block, most: int) -> list[int]:
-        kept = max(0, len(self.free) - block.size)
-        slots = self.free[kept:]
-        del self.free[kept:]
-        start, self.used = self.used, self.used + block.size - len(slots)
-        slots += range(start, self.used)
-        if self.used > self.capacity:
-            self._grow(max(self.used, min(4 * self.capacity, most)), start)
-        where = slice(start, self.used) if self.used - start == block.size else np.array(slots)
-        for store, column in zip(self.columns, block.columns, strict=True):
-            if type(store) is list:
-                for slot, value in zip(slots, blocks.values_of(column), strict=True):
-                    store[slot] = value if getattr(value, "base", None) is None else value.copy()
-                continue
-            array = blocks.stacked(column)
-            if array is None or array.shape[1:] != store.shape[1:]:
-                raise invalid(f"An element does not have the shape {list(store.shape[1:])} of its spec.")
-            store[where] = array
-        return slots
-
-    def _grow(self, capacity: int, filled: int) -> None:
-        for index, store in enumerate(self.columns):
-            if type(store) is list:
-                store += [None] * (capacity - self.capacity)
-            else:
-                self.columns[index] = np.empty((capacity, *store.shape[1:]), store.dtype)
-                self.columns[index][:filled] = store[:filled]
-        self.capacity = capacity
-
-    def get(self, slots: list[int]) -> Block:
-        return Block(self.columns, self.capacity).take(np.array(slots))
-
-
-def _empty_column(spec: TensorSpec) -> Any:
-    count = spec.shape.num_elements()
-    if count is None or spec.dtype in (dtypes.variant, dtypes.resource) or count > BLOCK_ROWS:
-        return []
-    return np.empty((0, *spec.shape.as_list()), spec.dtype.numpy)
-
-
 class _ShuffleCursor(Cursor):
-    """`queue[front:]` is TensorFlow's buffer, followed by elements that will enter it one draw at a time.
+    """`queue` is TensorFlow's buffer, followed by elements that will enter it one draw at a time.
 
     It holds numbers that stand for the elements.
     """
@@ -175,8 +125,7 @@ class _ShuffleCursor(Cursor):
         super().__init__(stage, context)
         self.words = stage.next_words()
         self.capacity = stage.buffer_size if stage.buffer_size > 0 else sys.maxsize // 2
-        self.queue: list[int] = []
-        self.front = 0
+        self.queue = Queue()
         self.ended = False
         self.rows = 1  # as many as make a block, going by the last one
 
@@ -184,33 +133,18 @@ class _ShuffleCursor(Cursor):
         """Appends to the queue, or notes that the input has ended."""
         raise NotImplementedError
 
-    def release(self, chosen: list[int]) -> Block:
-        raise NotImplementedError
-
-    def read(self, limit: int) -> Block | None:
-        limit = min(limit, self.rows)
-        while not self.ended and (missing := self.capacity - len(self.queue) + self.front) > 0:
+    def draw(self, limit: int) -> np.ndarray:
+        """Up to `limit` numbers, and none only at the end."""
+        while not self.ended and (missing := self.capacity - len(self.queue)) > 0:
             self.admit(min(missing + limit - 1, BLOCK_ROWS))
-        held = len(self.queue) - self.front
+        held = len(self.queue)
         count = min(limit, held if self.ended else held - self.capacity + 1)
-        if count == 0:
-            return None
-        block = self.release(self._draw(count, held))
-        self.rows = blocks.rows_within_budget(block.nbytes / count)
-        return block
+        lengths = np.minimum(np.arange(held, held - count, -1), self.capacity)
+        return self.queue.remove(self.words.take(count) % lengths)
 
-    def _draw(self, count: int, held: int) -> list[int]:
-        queue, front = self.queue, self.front
-        steps = np.arange(count)
-        places = self.words.take(count) % np.minimum(held - steps, self.capacity) + (steps + front)
-        for index, place in enumerate(places.tolist(), front):
-            queue[index], queue[place] = queue[place], queue[index]
-        self.front += count
-        chosen = queue[front : self.front]
-        if 2 * self.front > len(queue):
-            del queue[: self.front]
-            self.front = 0
-        return chosen
+    def measured(self, block: Block) -> Block:
+        self.rows = blocks.rows_within_budget(block.nbytes / block.size)
+        return block
 
     def get_state(self) -> dict[str, Any]:
         return {**super().get_state(), "words": self.words.state}
@@ -223,27 +157,29 @@ class _ShuffleCursor(Cursor):
 class _IndexShuffleCursor(_ShuffleCursor):
     """Shuffles the positions of an input whose elements can be made in any order."""
 
-    saved = ("position", "ended")
+    saved = ("position", "ended", "drawn")
     position = 0
+    drawn = np.empty(0, np.int64)
 
     def admit(self, most: int) -> None:
         start, count = self.position, self.stage.input.cardinality()
         self.position = min(start + most, count)
-        self.queue += range(start, self.position)
+        self.queue.extend(np.arange(start, self.position))
         self.ended = self.position == count
 
-    def release(self, chosen: list[int]) -> Block:
-        return self.stage.input.gather(np.array(chosen))
+    def read(self, limit: int) -> Block | None:
+        count = min(limit, self.rows)
+        if len(self.drawn) < count:
+            self.drawn = np.concatenate([self.drawn, self.draw(max(count, _DRAWS_AT_ONCE))])
+        chosen, self.drawn = self.drawn[:count], self.drawn[count:]
+        return self.measured(self.stage.input.gather(chosen)) if len(chosen) else None
 
     def get_state(self) -> dict[str, Any]:
-        return {**super().get_state(), "queue": np.array(self.queue[self.front :], np.int64)}
+        return {**super().get_state(), "queue": self.queue.items.copy()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        self.queue = state["queue"].tolist()
-
-    def close(self) -> None:
-        pass
+        self.queue.extend(state["queue"])
 
 
 class _PoolShuffleCursor(_ShuffleCursor):
@@ -252,27 +188,23 @@ class _PoolShuffleCursor(_ShuffleCursor):
     def __init__(self, stage: Shuffle, context: Context) -> None:
         super().__init__(stage, context)
         self.input = context.open(stage.input)
-        self.pool = _Pool(stage.structure)
+        self.pool = Pool(stage.structure)
 
     def admit(self, most: int) -> None:
         block = self.input.read(most)
         if block is None:
             self.ended = True
         else:
-            self.queue += self.pool.put(block, self.capacity + 2 * block.size)
+            self.queue.extend(self.pool.put(block, self.capacity + 2 * block.size))
 
-    def release(self, chosen: list[int]) -> Block:
-        self.pool.free += chosen
-        return self.pool.get(chosen)
+    def read(self, limit: int) -> Block | None:
+        slots = self.draw(min(limit, self.rows))
+        return self.measured(self.pool.remove(slots)) if len(slots) else None
 
     def get_state(self) -> dict[str, Any]:
-        queue = self.queue[self.front :]
-        return {**super().get_state(), "held": self.pool.get(queue) if queue else None}
+        return {**super().get_state(), "held": self.pool.get(self.queue.items) if self.queue else None}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         if state["held"] is not None:
-            self.queue = self.pool.put(state["held"], self.capacity)
-
-    def close(self) -> None:
-        self.input.close()
+            self.queue.extend(self.pool.put(state["held"], self.capacity))
