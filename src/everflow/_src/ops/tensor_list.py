@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import Static, static_items, static_value
 from everflow._src.core.tensor import Tensor, handle_of
 from everflow._src.ops.families import INDEX
-from everflow._src.ops.tensor_list_lowering import DeviceList, ListHandle
+from everflow._src.ops.tensor_list_lowering import DeviceList, ListHandle, shared_constant
 from everflow._src.ops.tensor_list_values import TensorList, zeros
 
 SCALAR = TensorShape([])
@@ -137,7 +138,8 @@ def _reserve(element_shape: Any, count: Any, element_dtype: DType) -> TensorList
 
 def _empty_shape(element_shape: Tensor, limit: Tensor, element_dtype: DType) -> Static:
     is_unlimited = static_value(limit) is not None and static_value(limit) < 0
-    return _new_list(element_shape, 0, element_dtype) if is_unlimited else Static(SCALAR, None)
+    handle = ListHandle(element_dtype, static_element_shape(element_shape), None, 0, 0, constant=())
+    return Static(SCALAR, handle if is_unlimited else None)
 
 
 EmptyTensorList = list_op(
@@ -194,12 +196,20 @@ def _lower_get(cx: Lowering, items: DeviceList, index: Any, *others: Any, elemen
     return arrays[0] if arrays else cx.jnp.zeros(tuple(result.shape), element_dtype.numpy)
 
 
+def _known_item(items: Tensor, index: Tensor, element_shape: Tensor, element_dtype: DType) -> Any:
+    handle = list_handle(items)
+    if handle is None or not handle.constant or handle.item is None or handle.item.shape.rank is None:
+        return None
+    return list(handle.constant) if handle.item.shape.rank else handle.constant[0]
+
+
 TensorListGetItem = list_op(
     "TensorListGetItem",
     "input_handle: variant, index: int32, element_shape: Tshape -> item: element_dtype",
     types={"Tshape": INDEX},
     numpy=_get,
     xla=_lower_get,
+    known=_known_item,
     shape=lambda items, index, shape, element_dtype: item_static(list_handle(items), shape),
     grad={
         "input_handle": lambda g, input_handle_like, index: TensorListSetItem(
@@ -285,8 +295,13 @@ def _push(items: Any, item: Any) -> TensorList:
 def _push_shape(items: Tensor, item: Tensor) -> Static:
     if (handle := list_handle(items)) is None:
         return Static(SCALAR, None)
+    value = static_value(item) if item.dtype.is_integer and item.shape.rank in (0, 1) else None
+    constant = None if value is None or not value.size else tuple(np.ravel(value).tolist())
+    constant = shared_constant(handle.constant, constant)
     handle = handle.with_length(None if handle.length is None else handle.length + 1)
-    return Static(SCALAR, holding(handle, item.shape, handle_of(item)))
+    return Static(
+        SCALAR, dataclasses.replace(holding(handle, item.shape, handle_of(item)), constant=constant)
+    )
 
 
 TensorListPushBack = list_op(
@@ -314,10 +329,13 @@ def _pop_shape(items: Tensor, element_shape: Tensor, element_dtype: DType) -> li
 def _lower_pop(cx: Lowering, items: DeviceList, shape: Any, element_dtype: DType) -> tuple[DeviceList, Any]:
     last = items.length - 1
     item = _lower_get(cx, items, last, element_dtype=element_dtype)
-    # Room past the end must read as zeros if the list grows again.
     buffers = buffers_of(items, cx.node.inputs[0]._handle) if items.capacity else []
-    cleared = [cx.lax.dynamic_update_index_in_dim(b, cx.jnp.zeros_like(b[0]), last, 0) for b in buffers]
-    return output_handle(cx).from_lowered([last, *cleared]), item
+    return output_handle(cx).from_lowered([last, *_cleared(cx, buffers, last)]), item
+
+
+def _cleared(cx: Lowering, buffers: list[Any], index: Any) -> list[Any]:
+    """Room past the end must read as zeros if the list grows again."""
+    return [cx.lax.dynamic_update_index_in_dim(b, cx.jnp.zeros_like(b[0]), index, 0) for b in buffers]
 
 
 TensorListPopBack = list_op(
@@ -338,7 +356,9 @@ def _resize(items: Any, size: Any) -> TensorList:
 
 def _resize_shape(items: Tensor, size: Tensor) -> Static:
     handle = list_handle(items)
-    return Static(SCALAR, handle and handle.with_length(static_count(size)))
+    return Static(
+        SCALAR, handle and dataclasses.replace(handle.with_length(static_count(size)), constant=None)
+    )
 
 
 def _lower_resize(cx: Lowering, items: DeviceList, size: Any) -> DeviceList:
@@ -346,11 +366,10 @@ def _lower_resize(cx: Lowering, items: DeviceList, size: Any) -> DeviceList:
     assert handle.capacity is not None
     cx.require((size >= 0) & (size <= handle.capacity))
     buffers = buffers_of(items, handle)
-    if handle.length is None:
-        kept = cx.jnp.arange(handle.capacity) < size
-        buffers = [
-            cx.jnp.where(kept.reshape(-1, *[1] * (b.ndim - 1)), b, cx.jnp.zeros_like(b)) for b in buffers
-        ]
+    if handle.length is None and handle.capacity:
+        buffers = cx.lax.fori_loop(
+            size, cx.jnp.int32(items.length), lambda index, rest: _cleared(cx, rest, index), buffers
+        )
     return handle.from_lowered([size, *buffers])
 
 

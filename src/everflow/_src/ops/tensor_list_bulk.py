@@ -11,7 +11,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.dtypes import DType
 from everflow._src.core.lowering import Lowering
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.static import Static, static_value
+from everflow._src.core.static import Static, static_items, static_value
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.families import INDEX
 from everflow._src.ops.tensor_list import (
@@ -278,7 +278,8 @@ def _concat_shape(items: Tensor, element_shape: Tensor, leading_dims: Tensor, el
     item, length = item_static(handle, element_shape).shape, handle and handle.length
     if item.rank == 0:
         raise ValueError("Concat saw a scalar shape but requires at least vectors.")
-    is_even = length is not None and item[0] is not None and leading_dims.shape.num_elements() == 0
+    leading = static_items(leading_dims)
+    is_even = length is not None and item[0] is not None and leading is not None and set(leading) <= {item[0]}
     return [TensorShape([length * item[0] if is_even else None]).concatenate(item[1:]), [length]]
 
 
@@ -289,6 +290,14 @@ def _lower_concat(cx: Lowering, items: DeviceList, *others: Any, element_dtype: 
         return cx.jnp.zeros(dims, element_dtype.numpy), np.zeros(0, np.int64)
     (buffer,) = items.buffers_like([((count, rows, *dims[1:]), element_dtype.numpy)])
     return buffer.reshape(dims), np.full(count, rows, np.int64)
+
+
+def _specialize_concat(*inputs: Tensor, element_dtype: DType) -> Any:
+    """Even lengths become a constant, which the gradient needs in order to compile."""
+    joined, lengths = TensorListConcatV2(*inputs, element_dtype=element_dtype)
+    if joined.shape[0] is not None and (count := lengths.shape[0]):
+        lengths = tf.constant(np.full(count, joined.shape[0] // count, np.int64))
+    return joined, lengths
 
 
 def _concat_gradient(g_or_none: list[Any], lengths: Tensor) -> Tensor:
@@ -303,6 +312,7 @@ TensorListConcatV2 = list_op(
     numpy=_concat,
     xla=_lower_concat,
     shape=_concat_shape,
+    specialize=_specialize_concat,
     grad={"input_handle": _concat_gradient},
 )
 

@@ -28,19 +28,21 @@ class ListHandle:
     length: int | None
     capacity: int | None  # the length of its buffers in compiled code; a longer list goes back to the host
     is_zero: bool = False
+    # The flat integers of the one value that every item has, such as an inner loop's count; () if it is empty.
+    constant: tuple[int, ...] | None = None
 
     def loosened(self) -> None:
         return None
 
     def zeroed(self) -> ListHandle:
-        return dataclasses.replace(self, is_zero=self.dtype is not dtypes.variant)
+        return dataclasses.replace(self, is_zero=self.dtype is not dtypes.variant, constant=None)
 
     def with_length(self, length: int | None) -> ListHandle:
         return dataclasses.replace(self, length=length, capacity=self.capacity if length is None else length)
 
     def holding(self, item: Static) -> ListHandle:
         """The handle after `item` was written."""
-        return dataclasses.replace(self, item=_joined_items(self.item, item), is_zero=False)
+        return dataclasses.replace(self, item=_joined_items(self.item, item), is_zero=False, constant=None)
 
     def joined(self, other: Any) -> ListHandle | None:
         if not isinstance(other, ListHandle) or other.dtype is not self.dtype:
@@ -52,7 +54,12 @@ class ListHandle:
             self.length if self.length == other.length else None,
             None if self.capacity is None or other.capacity is None else max(self.capacity, other.capacity),
             self.is_zero and other.is_zero,
+            shared_constant(self.constant, other.constant),
         )
+
+    def summed(self, other: Any) -> ListHandle | None:
+        handle = self.joined(other)
+        return handle and dataclasses.replace(handle, constant=None)
 
     @property
     def is_static(self) -> bool:
@@ -104,6 +111,10 @@ class ListHandle:
                 item = self.item.handle.from_arrays([buffer[index] for buffer in buffers])
                 result = result.with_item(index, item)
         return result
+
+
+def shared_constant(a: tuple[int, ...] | None, b: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    return b if a == () else a if b in (a, ()) else None
 
 
 def _joined_items(a: Static | None, b: Static | None) -> Static | None:

@@ -49,9 +49,20 @@ def specialize_branches(op: Op, selector: Tensor, *inputs: Tensor, **attrs: Any)
         branches = tuple(specialize(branch, inputs) for branch in branches)
     except ValueError:  # only a run can tell whether it takes the branch that these shapes do not fit
         return NotImplemented
-    for position in range(len(branches[0].outputs)):
+    positions = range(len(branches[0].outputs))
+    constants = [_common_constant(branches, position) for position in positions]
+    for position in positions:
         _fit_fakes(branches, position)
-    return apply_branches(op, selector, inputs, branches, None, _specialized=True)
+    outputs = apply_branches(op, selector, inputs, branches, None, _specialized=True)
+    return [y if value is None else from_array(value) for y, value in zip(outputs, constants, strict=True)]
+
+
+def _common_constant(branches: Sequence[Graph], position: int) -> Any:
+    """The integers that an output is known to be whichever branch gives it, such as a loop's count, or None."""
+    real = [y for branch in branches if (y := branch.outputs[position]).op.definition is not FakeParam]
+    values = [static_value(y) if y.dtype.is_integer else None for y in real]
+    is_common = values and all(value is not None and np.array_equal(value, values[0]) for value in values)
+    return values[0] if is_common else None
 
 
 def _fit_fakes(branches: Sequence[Graph], position: int) -> None:

@@ -14,7 +14,9 @@ from everflow._src.tracing.subgraphs import passed_through
 
 # A comparison as `sign * (counter - limit) < slack`.
 _COMPARISONS = {"Less": (1, 0), "LessEqual": (1, 1), "Greater": (-1, 0), "GreaterEqual": (-1, 1)}
-_LIST_UPDATES = frozenset({"Identity", "TensorListSetItem", "TensorListPushBack", "TensorListPopBack"})
+_LIST_UPDATES = frozenset(
+    {"Identity", "TensorListSetItem", "TensorListPushBack", "TensorListPopBack", "TensorListResize"}
+)
 
 
 class Counter(NamedTuple):
@@ -150,6 +152,9 @@ def list_lengths(
     writes = [
         node for node in updates if node.attrs.get("resize_if_index_out_of_bounds") and not _appends(node)
     ]
+    if any(node.type == "TensorListResize" for node in updates):
+        # Only gradients resize, and never past the room that the list had in the forward pass.
+        return (None if pushes else handle.capacity), None
     if not pushes and not pops and not writes:
         return None
     indices = [_counter_of(node.inputs[1], _by_argument(body, counters)) for node in writes]
