@@ -159,7 +159,7 @@ def _add_n_shape(*inputs: Tensor) -> Any:
     shape = functools.reduce(TensorShape.merge_with, [tensor.shape for tensor in inputs])
     if inputs[0].dtype is not dtypes.variant:
         return shape
-    return Static(shape, functools.reduce(lambda a, b: a and a.joined(b), map(handle_of, inputs)))
+    return Static(shape, functools.reduce(lambda a, b: a and a.summed(b), map(handle_of, inputs)))
 
 
 @AddN.rule("batch")
