@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support.dataset_catalogue import PIPELINES, numbers, slices, thirds, uneven
 
 import everflow
+from support.dataset_catalogue import PIPELINES, numbers, slices, thirds, uneven
 from support.outcomes import assert_same_outcomes
 from support.pipelines import drain
 

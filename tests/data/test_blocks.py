@@ -133,3 +133,10 @@ def test_random_values_do_not_depend_on_the_blocks(shape):
 
     singly = Dataset.from_generator(lambda: range(70), tf.int64)
     assert drain(tf, iter(Dataset.range(70).map(noise))) == drain(tf, iter(singly.map(noise)))
+
+
+def test_a_long_chain_of_concatenations_needs_no_deep_stack():
+    dataset = Dataset.range(0)
+    for start in range(1500):
+        dataset = dataset.concatenate(Dataset.range(start, start + 1))
+    assert list(dataset.as_numpy_iterator()) == list(range(1500))

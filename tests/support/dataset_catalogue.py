@@ -195,9 +195,7 @@ PIPELINES = {
     "padded short": lambda tf: uneven(tf).padded_batch(2, [3]),
     "padded strings": lambda tf: uneven(tf).map(tf.strings.as_string).padded_batch(4, [None]),
     "ragged_batch": lambda tf: uneven(tf).map(lambda x: (x, tf.size(x))).ragged_batch(3),
-    "ragged_batch matrix": lambda tf: (
-        uneven(tf).map(lambda x: tf.stack([x, x])).ragged_batch(2, True, tf.int32)
-    ),
+    "ragged_batch matrix": lambda tf: uneven(tf).map(lambda x: tf.stack([x, x])).ragged_batch(2, True),
     "sparse_batch": lambda tf: uneven(tf).sparse_batch(3, [4]),
     "unbatch": lambda tf: numbers(tf, 40).batch(4, True).unbatch(),
     "unbatch uneven": lambda tf: uneven(tf).unbatch(),

@@ -7,7 +7,7 @@ from those of sparse and ragged tensors, whose layouts are known here.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +64,7 @@ def _stack_dense(column: Column, index: int) -> np.ndarray:
     return array
 
 
-def shape_text(shape: Sequence[int]) -> str:
+def shape_text(shape: Iterable[int]) -> str:
     return f"[{','.join(map(str, shape))}]"
 
 
@@ -83,7 +83,9 @@ def _stack_ragged(spec: Any, columns: list[list[Any]]) -> list[Any]:
         raise invalid(
             f"To be batched as ragged, values may differ only in their first dimension: got {shapes}."
         )
-    lengths = [[len(splits) - 1 for splits in levels[0]] if levels else [len(value) for value in values]]
+    lengths: list[Any] = [
+        [len(splits) - 1 for splits in levels[0]] if levels else [len(value) for value in values]
+    ]
     lengths += [np.concatenate([np.diff(splits) for splits in level]) for level in levels]
     splits = [np.concatenate([[0], np.cumsum(each)]).astype(spec.row_splits_dtype.numpy) for each in lengths]
     return [np.concatenate(values), *splits]

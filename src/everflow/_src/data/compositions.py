@@ -15,6 +15,7 @@ from everflow._src.core.specs import TensorSpec
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
 from everflow._src.data import arguments
+from everflow._src.data.draws import ChooseBySeed
 from everflow._src.data.functions import Function
 from everflow._src.data.stages.mapping import Map
 from everflow._src.tracing.autograph.api import converted
@@ -27,15 +28,21 @@ def sample(datasets: Sequence[Any], weights: Any, seed: Any, stop_on_empty: bool
     if not datasets:
         raise ValueError("Invalid `datasets`. `datasets` should not be empty.")
     if isinstance(weights, tf.data.Dataset):
-        seeds = tf.data.Dataset.random(seed, reseed).batch(2)
-        choices = tf.data.Dataset.zip((weights, seeds)).map(lambda row, pair: _choice(_logits(row), pair))
+        seeds = tf.data.Dataset.random(seed, reseed).batch(2, drop_remainder=True)
+        choices = tf.data.Dataset.zip((weights, seeds)).map(
+            lambda row, pair: ChooseBySeed(tf.math.log(tf.reshape(row, [-1])), pair)
+        )
         return tf.data.Dataset.choose_from_datasets(datasets, choices, stop_on_empty)
     if weights is not None:
         datasets, weights = _weighted(datasets, weights)
     if len(datasets) == 1:
         return datasets[0]
-    logits = convert_to_tensor([[1.0] * len(datasets)]) if weights is None else _logits(weights)
-    choices = tf.data.Dataset.random(seed, reseed).batch(2).map(lambda pair: _choice(logits, pair))
+    logits = convert_to_tensor([1.0] * len(datasets)) if weights is None else tf.math.log(weights)
+    choices = (
+        tf.data.Dataset.random(seed, reseed)
+        .batch(2, drop_remainder=True)
+        .map(lambda pair: ChooseBySeed(logits, pair))
+    )
     return tf.data.Dataset.choose_from_datasets(datasets, choices, stop_on_empty)
 
 
@@ -52,14 +59,6 @@ def _weighted(datasets: Sequence[Any], weights: Any) -> tuple[Sequence[Any], Ten
         return datasets, weights
     kept = np.flatnonzero(values > 0).tolist() or [0]
     return [datasets[index] for index in kept], convert_to_tensor(values[kept])
-
-
-def _logits(weights: Tensor) -> Tensor:
-    return tf.reshape(tf.math.log(weights), [1, -1])
-
-
-def _choice(logits: Tensor, seed: Tensor) -> Tensor:
-    return tf.random.stateless_categorical(logits, 1, seed)[0, 0]
 
 
 def resample(
@@ -174,7 +173,7 @@ class Buckets:
             tf.debugging.assert_less(
                 bucket,
                 np.int64(len(self._boundaries)),
-                message="When pad_to_bucket_boundary=True, elements must have length < max(bucket_boundaries).",
+                message="With `pad_to_bucket_boundary`, lengths must be below the last boundary.",
             )
             structure, longest = window._structure, tf.gather(self._boundaries, bucket) - 1
             given = structure.shapes if shapes is None else nest.flatten_up_to(structure.spec, shapes)

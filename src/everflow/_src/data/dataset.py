@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import builtins
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -336,7 +335,7 @@ class Dataset(CompositeTensor, abc.ABC):
         structure = arguments.common_structure(
             [self._structure, _as_dataset(dataset, "concatenate")._structure], "concatenate"
         )
-        return self._then("_ConcatenateDataset", sequence.Concatenate, name, structure, second=dataset)
+        return staged("_ConcatenateDataset", sequence.Concatenate, name, structure, sources=[self, dataset])
 
     def enumerate(self, start: Any = 0, name: Name = None) -> Dataset:
         """Pairs of a count from `start` and an element."""
@@ -379,9 +378,8 @@ class Dataset(CompositeTensor, abc.ABC):
         """Like `batch`, with elements padded to `padded_shapes`, where None is the longest in the batch."""
         size, parameters = arguments.batch_parameters(batch_size, drop_remainder)
         shapes, values = arguments.padding(self._structure, padded_shapes, padding_values)
-        leaves = list(
-            builtins.map(TensorSpec, builtins.map(arguments.vector_shape, shapes), self._structure.dtypes)
-        )
+        pairs = zip(shapes, self._structure.dtypes, strict=True)
+        leaves = [TensorSpec(arguments.vector_shape(shape), dtype) for shape, dtype in pairs]
         structure = self._structure.with_leaves(leaves).batched(size)
         parameters.update(padded_shapes=shapes, padding_values=values)
         return self._then("_PaddedBatchDataset", batching.PaddedBatch, name, structure, **parameters)
@@ -460,7 +458,7 @@ class Dataset(CompositeTensor, abc.ABC):
         window_size_func: UserFunction | None = None,
         name: Name = None,
     ) -> Dataset:
-        """Gathers the elements of each key into windows, and joins the datasets `reduce_func(key, window)`."""
+        """Gathers each key's elements into windows, and joins the datasets `reduce_func(key, window)`."""
         if (window_size is None) == (window_size_func is None):
             raise ValueError("Exactly one of `window_size` and `window_size_func` must be specified.")
         as_int64 = functools.partial(convert_to_tensor, dtype=dtypes.int64)
@@ -541,15 +539,13 @@ class Dataset(CompositeTensor, abc.ABC):
         initial, tensors = describe(initial_state)
         function, result = arguments.folding_function(reduce_func, initial, self._structure, "reduce")
         inputs = (self._variant_tensor, *tensors, *function.graph.captured)
-        attrs = {"function": function, "output_types": result.dtypes, "output_shapes": result.shapes}
-        return result.pack(passes.ReduceDataset(*inputs, **attrs) or ())
+        return result.pack(passes.ReduceDataset(*inputs, function=function, **result.output_attrs) or ())
 
     def get_single_element(self, name: Name = None) -> Any:
         """The dataset's element. Raises `InvalidArgumentError` unless there is exactly one."""
         arguments.check_name(name)
-        structure = self._structure
-        attrs = {"output_types": structure.dtypes, "output_shapes": structure.shapes}
-        return structure.pack(passes.DatasetToSingleElement(self._variant_tensor, **attrs) or ())
+        components = passes.DatasetToSingleElement(self._variant_tensor, **self._structure.output_attrs)
+        return self._structure.pack(components or ())
 
     def cardinality(self) -> Any:
         """The number of elements as an int64 tensor, or `INFINITE_CARDINALITY` or `UNKNOWN_CARDINALITY`."""

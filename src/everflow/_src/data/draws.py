@@ -1,4 +1,4 @@
-"""The values that a random op with constant inputs gives to many elements in a row."""
+"""Random values for many elements at once, equal to those that each would get on its own."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from everflow._src.core.graph import Node
-from everflow._src.core.op import KERNEL_FAULTS
+from everflow._src.core.op import KERNEL_FAULTS, Op, no_gradient
 from everflow._src.core.quiet import quiet_context
 from everflow._src.core.static import static_value
 from everflow._src.data.blocks import Column
@@ -59,3 +59,24 @@ def _in_bulk(kind: str, stream: OpStream, count: int, shape: list[int], bounds: 
         low, high = map(int, bounds)
         values = (words.astype(np.int64) % (high - low) + low).astype(np.int32)
     return values.reshape(count, -1)[:, :size].reshape(count, *shape)
+
+
+def _choose_by_seed(logits: np.ndarray, seed: np.ndarray) -> np.ndarray:
+    """One sample of `stateless_categorical` for each pair along the last axis of `seed`."""
+    pairs = seed.reshape(-1, 2).astype(np.uint64)
+    words = np.stack(philox._block(philox.scrambled(pairs[:, 0], pairs[:, 1]))[:2], axis=1)
+    fractions = distributions._to_unit_interval(words, np.dtype(np.float64)).reshape(*seed.shape[:-1], 1)
+    logits = np.where(np.isfinite(logits), logits, -np.inf).astype(np.float64)
+    largest = logits.max(axis=-1, keepdims=True, initial=np.finfo(np.float64).min)
+    totals = np.cumsum(np.exp(logits - largest), axis=-1)
+    return np.sum(totals <= fractions * totals[..., -1:], axis=-1, dtype=np.int64)
+
+
+ChooseBySeed: Op = Op(
+    "_ChooseBySeed",
+    "logits: T, seed: int64 -> output: int64",
+    numpy=_choose_by_seed,
+    shape=lambda logits, seed: seed.shape[:-1],
+    grad=no_gradient,
+    batch=lambda batch, logits, seed: ChooseBySeed(logits, batch.stacked(1)),
+)

@@ -49,7 +49,7 @@ class OwnedIterator(Iterator, CompositeTensor):
     def __init__(self, handle: Tensor, structure: Structure) -> None:
         self._iterator_resource = handle
         self._structure = structure
-        self._attrs = {"output_types": structure.dtypes, "output_shapes": structure.shapes}
+        self._attrs = structure.output_attrs
         self._pass: Any = handle._value if isinstance(handle, EagerTensor) else None
         self._pack = structure.pack_row
 
@@ -140,7 +140,7 @@ class NumpyIterator:
             is_plain = isinstance(leaf, TensorSpec) or leaf.value_type is type(None)
             if not (is_plain or composites.is_sparse(leaf) or composites.is_ragged(leaf)):
                 raise TypeError(
-                    f"`as_numpy_iterator` is not supported for datasets that produce values of {leaf.value_type}."
+                    f"`as_numpy_iterator` does not support datasets that produce {leaf.value_type}."
                 )
         self._iterator = iter(dataset)
         self._structure = structure

@@ -30,7 +30,7 @@ from everflow._src.ops.random_seed import OpStream
 _FEWEST_TO_VECTORIZE = 4
 _MOST_IN_A_LOOP = 128
 _HEAVY_BYTES = 1 << 16
-_HEAVY_OP_PREFIXES = ("Decode", "Encode", "ReadFile", "Resize")
+_HEAVY_OP_PREFIXES = ("Decode", "Encode", "PyFunc", "ReadFile", "Resize")
 _HANDLES = (dtypes.variant, dtypes.resource)
 
 # On numbers of static shapes, these raise for no value.

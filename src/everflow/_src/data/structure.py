@@ -107,6 +107,11 @@ class Structure:
         """The size of an element, as far as its static shapes tell."""
         return sum((c.shape.num_elements() or 1) * c.dtype.numpy.itemsize for c in self.components)
 
+    @property
+    def output_attrs(self) -> dict[str, Any]:
+        """The attributes of an op that gives an element."""
+        return {"output_types": self.dtypes, "output_shapes": self.shapes}
+
     def with_leaves(self, leaves: Sequence[Any]) -> Structure:
         return Structure(nest.pack_sequence_as(self.spec, leaves))
 

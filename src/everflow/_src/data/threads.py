@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable
 
 from everflow._src.core import errors
+from everflow._src.storage import file_use
 
 _EXIT_WAIT_SECONDS = 2.0
 
@@ -39,7 +40,7 @@ class Workers:
         """Call it with `changed` held. The task must not raise, and is dropped after `cancel`."""
         if self.cancelled:
             return
-        self._tasks.put(task)
+        self._tasks.put(file_use.carried(task))
         if self._idle:
             self._idle -= 1
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from everflow._src.data.blocks import BLOCK_BYTES, BLOCK_ROWS, Block
 from everflow._src.data.stage import AUTOTUNE, Context, Cursor, InputCursor, Transform, invalid
@@ -39,7 +39,7 @@ class BackgroundCursor(InputCursor):
     The buffer is saved with the input's state, so a restored cursor goes on from what was consumed.
     """
 
-    saved = ("input", "buffer", "ended")
+    saved: ClassVar[tuple[str, ...]] = ("input", "buffer", "ended")
 
     def __init__(self, stage: Any, context: Context) -> None:
         super().__init__(stage, context)

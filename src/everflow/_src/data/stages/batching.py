@@ -107,7 +107,8 @@ def _padded(values: list[Any], wanted: np.ndarray, fill: Any) -> np.ndarray:
         )
     batch = np.full([len(values), *target], fill, values[0].dtype)
     for index, value in enumerate(values):
-        batch[(index, *map(slice, value.shape), ...)] = value
+        corner: Any = (index, *map(slice, value.shape), ...)
+        batch[corner] = value
     return batch
 
 
@@ -118,9 +119,10 @@ class SparseBatch(Batch):
         values, wanted = list(blocks.values_of(block.columns[0])), self.row_shape.tolist()
         for value in values:
             if value.ndim != len(wanted) or any(0 <= w < s for w, s in zip(wanted, value.shape, strict=True)):
-                raise invalid(
+                raise errors.fail(
+                    errors.DataLossError if value.ndim == len(wanted) else errors.InvalidArgumentError,
                     f"Input element had shape {shape_text(value.shape)} that is incompatible with the row "
-                    f"shape {shape_text(wanted)}."
+                    f"shape {shape_text(wanted)}.",
                 )
         longest = [max(sizes) for sizes in zip(*[value.shape for value in values], strict=True)]
         shape = [most if size < 0 else size for size, most in zip(wanted, longest, strict=True)]
@@ -148,8 +150,8 @@ class _UnbatchCursor(InputCursor):
     def read(self, limit: int) -> Block | None:
         stage = self.stage
         while (block := self.input.read(1)) is not None:
-            sizes = {c.shape[1] if type(c) is not list and c.ndim > 1 else None for c in block.columns}
-            if len(sizes) == 1 and None not in sizes and stage.input.structure.is_dense:
+            sizes = {c.shape[1] if type(c) is not list and c.ndim > 1 else -1 for c in block.columns}
+            if len(sizes) == 1 and -1 not in sizes and stage.input.structure.is_dense:
                 if self.input.held and not stage.effects:
                     self.input.unread(1)
                     block = self.input.read(limit) or block

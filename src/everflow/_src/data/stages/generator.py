@@ -11,18 +11,13 @@ import numpy as np
 from everflow._src.core import dtypes, errors, nest
 from everflow._src.core.conversion import convert_to_tensor, to_array
 from everflow._src.core.specs import TensorSpec
-from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import Operand
 from everflow._src.data.blocks import Block, Row
-from everflow._src.data.stage import Context, Cursor, Effects, Stage, invalid
+from everflow._src.data.stage import Context, Cursor, Effects, Stage
 from everflow._src.data.structure import Structure
+from everflow._src.tracing.callbacks import user_code
 
 _END = object()
-_ERRORS: dict[Any, Any] = {
-    (ValueError, TypeError): errors.InvalidArgumentError,
-    MemoryError: errors.ResourceExhaustedError,
-    NotImplementedError: errors.UnimplementedError,
-}
 
 
 class Generator(Stage):
@@ -47,33 +42,30 @@ class _GeneratorCursor(Cursor):
     _items: Iterator[Any] | None = None
 
     def read(self, limit: int) -> Block | None:
-        if state.handler is not None or state.recorders:
-            with overridden(graph=None, handler=None, recorders=()):
-                return self.read(limit)
         if self.failed:
             return None
-        try:
-            if self._items is None:
-                self._items = self._replayed()
+        self.failed = True  # until the user's code has come back without an error
+        if self._items is None:
+            self._items = self._replayed()
+        with user_code():
             item = next(self._items, _END)
-        except Exception as error:
-            self.failed = True
-            raise _as_op_error(error) from error
-        if item is _END:
-            return None
-        self.position += 1
-        try:
-            return Block.of_row(_components(self.stage.structure, item, self.stage.casts))
-        except (TypeError, ValueError, OverflowError, AttributeError) as error:
-            raise invalid(
-                f"TypeError: `generator` yielded an element that does not match {self.stage.structure}. "
-                f"{error} The element was {item!r:.500}."
-            ) from error
+            self.failed = False
+            if item is _END:
+                return None
+            self.position += 1
+            try:
+                return Block.of_row(_components(self.stage.structure, item, self.stage.casts))
+            except (TypeError, ValueError, OverflowError, AttributeError) as error:
+                raise TypeError(
+                    f"`generator` yielded an element that does not match {self.stage.structure}. "
+                    f"{error} The element was {item!r:.500}."
+                ) from error
 
     def _replayed(self) -> Iterator[Any]:
-        arguments = [value.copy() if value.shape else value[()] for value in self.stage.arguments]
-        items = iter(self.stage.generator(*arguments))
-        replayed = sum(1 for _ in itertools.islice(items, self.position))
+        with user_code():
+            arguments = [value.copy() if value.shape else value[()] for value in self.stage.arguments]
+            items = iter(self.stage.generator(*arguments))
+            replayed = sum(1 for _ in itertools.islice(items, self.position))
         if replayed < self.position:
             raise errors.fail(
                 errors.FailedPreconditionError,
@@ -84,13 +76,6 @@ class _GeneratorCursor(Cursor):
 
     def close(self) -> None:
         self._items = None
-
-
-def _as_op_error(error: Exception) -> errors.OpError:
-    if isinstance(error, errors.OpError) and not isinstance(error, errors.OutOfRangeError):
-        return errors.fail(type(error), error.message)
-    kind = next((to for kinds, to in _ERRORS.items() if isinstance(error, kinds)), errors.UnknownError)
-    return errors.fail(kind, f"{type(error).__name__}: {error}")
 
 
 def _components(structure: Structure, item: Any, casts: bool) -> Row:

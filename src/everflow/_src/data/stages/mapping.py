@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Map(Transform):
 
 
 class _FunctionCursor(QueueCursor, InputCursor):
-    saved = ("input", "pending")
+    saved: ClassVar[tuple[str, ...]] = ("input", "pending")
 
     def __init__(self, stage: Any, context: Context) -> None:
         super().__init__(stage, context)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -85,7 +85,7 @@ class Interleave(Transform):
 class _InterleaveCursor(_NestingCursor):
     """It is the turn of `slots[turn]`, which has given `given` elements in this turn."""
 
-    saved = ("input", "slots", "turn", "given", "input_ended")
+    saved: ClassVar[tuple[str, ...]] = ("input", "slots", "turn", "given", "input_ended")
 
     def __init__(self, stage: Interleave, context: Context) -> None:
         super().__init__(stage, context)
@@ -112,7 +112,7 @@ class _InterleaveCursor(_NestingCursor):
                 continue
             if feed is not None and not self.given and (rounds := self._whole_rounds(limit)):
                 return rounds
-            block = feed and feed.read(min(limit, length - self.given))
+            block = None if feed is None else feed.read(min(limit, length - self.given))
             if block is None:
                 self.slots[self.turn] = None
             else:
@@ -159,8 +159,10 @@ class _ParallelInterleaveCursor(_InterleaveCursor):
         return self.upcoming.pop(0)
 
     def _started(self, dataset: Stage | None) -> Feed | None:
-        if dataset is None or dataset.is_indexable:
-            return dataset and self.context.open(dataset)
+        if dataset is None:
+            return None
+        if dataset.is_indexable:
+            return self.context.open(dataset)
         feed = self.context.open(Prefetch(dataset.structure, dataset, 2 * self.stage.block_length))
         self._is_ready(feed)
         return feed

@@ -175,20 +175,26 @@ class _RepeatCursor(InputCursor):
     def _count_spare_pass(self) -> None:
         """TensorFlow opens its input once more after the last pass, which moves seeded shuffles on.
 
-        It does not where it has fused the repeat with a shuffle just before it.
+        It does not where it has dropped a repeat of one pass, or fused it with a shuffle just before it.
         """
         options = self.context.options
         by_default = options.get("experimental_optimization.apply_default_optimizations", True)
         fuses = options.get("experimental_optimization.shuffle_and_repeat_fusion", by_default)
-        if not (fuses and isinstance(self.stage.input, Shuffle)):
+        drops = options.get("experimental_optimization.noop_elimination", by_default)
+        if not (drops and self.stage.count == 1) and not (fuses and isinstance(self.stage.input, Shuffle)):
             self.context.open(self.stage.input).close()
 
 
-class Concatenate(Transform):
-    second: Stage
+class Concatenate(Stage):
+    sources: tuple[Stage, ...]
+
+    def __post_init__(self) -> None:
+        # A chain becomes one stage, so that its length costs neither stack nor time for each element.
+        groups = [source.sources if isinstance(source, Concatenate) else (source,) for source in self.sources]
+        vars(self)["sources"] = sum(groups, ())
 
     def cardinality(self) -> int:
-        counts = self.input.cardinality(), self.second.cardinality()
+        counts = [source.cardinality() for source in self.sources]
         if INFINITE in counts:
             return INFINITE
         return UNKNOWN if UNKNOWN in counts else sum(counts)
@@ -197,15 +203,18 @@ class Concatenate(Transform):
         return _ConcatenateCursor(self, context)
 
 
-class _ConcatenateCursor(InputCursor):
-    saved = ("input", "on_second")
-    on_second = False
+class _ConcatenateCursor(Cursor):
+    saved = ("input", "index")
+    index = 0
+
+    def __init__(self, stage: Concatenate, context: Context) -> None:
+        super().__init__(stage, context)
+        self.input = context.open(stage.sources[0])
 
     def read(self, limit: int) -> Block | None:
-        block = self.input.read(limit)
-        if block is None and not self.on_second:
-            self.input, self.on_second = self.context.open(self.stage.second), True
-            return self.input.read(limit)
+        while (block := self.input.read(limit)) is None and self.index + 1 < len(self.stage.sources):
+            self.index += 1
+            self.input = self.context.open(self.stage.sources[self.index])
         return block
 
 

@@ -42,7 +42,7 @@ class Seeded(Stage):
             seeds, count = self._passes["seeds"], self._passes["count"]
             self._passes["count"] += 1
         if self.reseed_each_pass:
-            seeds = WordStream(*seeds, position=2 * count).take(2).tolist()
+            seeds = WordStream(seeds[0], seeds[1], 2 * count).take(2).tolist()
         return Words(*seeds)
 
     def get_shared(self) -> Any:
