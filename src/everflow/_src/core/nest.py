@@ -97,7 +97,7 @@ def _keyed_children(node: Any, kind: _Kind) -> Iterable[tuple[Any, Any]]:
 def _rebuild(node: Any, kind: _Kind, children: list[Any]) -> Any:
     """A container like `node` that holds `children`."""
     if kind is _Kind.SEQUENCE:
-        return type(node)(children)
+        return node.__class__(children)  # for a tracked list, that is `list`
     if kind is _Kind.MAPPING:
         return _rebuild_mapping(node, dict(zip(_sorted_keys(node), children, strict=True)))
     if kind is _Kind.VIEW:
@@ -112,7 +112,7 @@ def _rebuild(node: Any, kind: _Kind, children: list[Any]) -> Any:
 
 
 def _rebuild_mapping(node: Any, values: dict[Any, Any]) -> Any:
-    cls = type(node)
+    cls = node.__class__
     if not isinstance(node, MutableMapping):
         return cls({key: values[key] for key in node}.items())
     rebuilt = cls(node.default_factory) if cls is collections.defaultdict else cls()  # type: ignore[attr-defined]

@@ -12,6 +12,7 @@ import numpy as np
 from everflow._src.core import dtypes, errors
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.dtypes import DType
+from everflow._src.core.overloads import NotDense
 from everflow._src.core.quiet import quiet_context
 from everflow._src.core.signature import layout, parse_signature
 from everflow._src.core.state import state
@@ -51,6 +52,7 @@ class Op:
     static: Collection[str] = ()
     stateful: bool = False
     reads_only: bool = False
+    writes_files: bool | Callable[[Mapping[str, Any]], bool] = False
     elementwise: bool = False
     moves: Collection[str] = ()
     known: Rule | None = None
@@ -81,6 +83,11 @@ class Op:
 
         return attach
 
+    def may_write_files(self, attrs: Mapping[str, Any]) -> bool:
+        """Whether a call with these attributes can create, change or delete a file."""
+        rule = self.writes_files
+        return rule if isinstance(rule, bool) else rule({**self.defaults, **attrs})
+
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
@@ -90,7 +97,12 @@ class Op:
             attrs = {**self.defaults, **attrs}
         for tensor in inputs:
             if type(tensor) is not EagerTensor:
-                inputs = self._converted(inputs, attrs)
+                try:
+                    inputs = self._converted(inputs, attrs)
+                except NotDense as refusal:
+                    if not self.elementwise:
+                        raise
+                    return refusal.mapped(self.name, functools.partial(self, name=name, **attrs), inputs)
                 break
         handler = state.handler
         outputs = self.execute(inputs, attrs) if handler is None else handler.apply(self, inputs, attrs, name)

@@ -10,6 +10,7 @@ from typing import Any
 from everflow._src.core import nest
 from everflow._src.core.exports import export
 from everflow._src.core.specs import CompositeTensor
+from everflow._src.core.tracking import AutoTrackable
 from everflow._src.ops import scopes
 from everflow._src.ops.variables import Variable
 
@@ -19,10 +20,12 @@ _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 
 
 @export("Module")
-class Module:
+class Module(AutoTrackable):
     """A named container that finds the variables and modules among its attributes."""
 
-    _TF_MODULE_IGNORED_PROPERTIES: frozenset[str] = frozenset()
+    _TF_MODULE_IGNORED_PROPERTIES: frozenset[str] = frozenset(
+        {"_self_unconditional_dependency_names", "_self_unconditional_deferred_dependencies"}
+    )
 
     def __init__(self, name: str | None = None) -> None:
         if name is None:

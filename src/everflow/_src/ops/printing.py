@@ -40,7 +40,13 @@ def _format(*values: Any, template: str, placeholder: str, summarize: int) -> by
     )
 
 
-PrintV2 = Op("PrintV2", "input: string ->", grad=no_gradient, stateful=True)
+PrintV2 = Op(
+    "PrintV2",
+    "input: string ->",
+    grad=no_gradient,
+    stateful=True,
+    writes_files=lambda attrs: attrs.get("output_stream", "").startswith(_FILE_PREFIX),
+)
 
 
 @PrintV2.rule("numpy")

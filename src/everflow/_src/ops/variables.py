@@ -9,7 +9,7 @@ import inspect
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from everflow._src.core.replay import evaluate
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.state import init_scope, state
 from everflow._src.core.tensor import EagerTensor, Tensor, value_text, wrap
+from everflow._src.core.trackable import VARIABLE_VALUE_KEY, Trackable
 from everflow._src.ops import slicing
 from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.ops.resources import (
@@ -99,7 +100,7 @@ class VariableType(type):
 
 
 @export("Variable")
-class Variable(PartialAccess, metaclass=VariableType):
+class Variable(PartialAccess, Trackable, metaclass=VariableType):
     """A tensor whose value can be replaced, and which tapes watch if it is trainable."""
 
     def __init__(
@@ -274,6 +275,18 @@ class Variable(PartialAccess, metaclass=VariableType):
         # The handle refers to its variable weakly, and tapes need that one to be alive.
         vars(result).setdefault("_origin", self)
         return result
+
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        return {VARIABLE_VALUE_KEY: self.read_value()}
+
+    def _restore_from_tensors(self, restored_tensors: Mapping[str, Any]) -> Any:
+        value = restored_tensors[VARIABLE_VALUE_KEY]
+        if not self._shape.is_compatible_with(value.shape):
+            raise ValueError(
+                f"Received incompatible tensor with shape {value.shape} when attempting to restore variable "
+                f"with shape {self._shape} and name {self._name}."
+            )
+        return self.assign(value, read_value=False)
 
     def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
         raise RuntimeError("`variable += value` is not supported. Use `variable.assign_add(value)`.")

@@ -84,3 +84,6 @@ BundleHeaderProto: Any = _message("BundleHeaderProto")
 BundleEntryProto: Any = _message("BundleEntryProto")
 TensorSliceProto: Any = _message("TensorSliceProto")
 VersionDef: Any = _message("VersionDef")
+
+TrackableObjectGraph: Any = _message("TrackableObjectGraph")
+CheckpointState: Any = _message("CheckpointState")

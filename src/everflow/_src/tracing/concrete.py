@@ -13,6 +13,7 @@ from everflow._src.core.graph import Graph
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import SymbolicTensor, Tensor, handle_of
+from everflow._src.core.trackable import TrackableFunction
 from everflow._src.tracing import results
 from everflow._src.tracing.autograph.api import converted
 from everflow._src.tracing.autograph.conversion import explain_unconverted
@@ -46,7 +47,7 @@ def trace_with_specs(
 
 
 @export("types.experimental.ConcreteFunction")
-class ConcreteFunction:
+class ConcreteFunction(TrackableFunction):
     """A graph traced for one signature. Call it as the Python function, or with just its flat tensors."""
 
     def __init__(

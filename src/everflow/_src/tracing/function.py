@@ -13,6 +13,7 @@ from typing import Any
 from everflow._src.core import dtypes
 from everflow._src.core.exports import export
 from everflow._src.core.tensor import EagerTensor
+from everflow._src.core.trackable import TrackableFunction
 from everflow._src.tracing.autograph.api import converted
 from everflow._src.tracing.autograph.runtime import runtime_for
 from everflow._src.tracing.concrete import ConcreteFunction, call_type, conform, name_of
@@ -49,7 +50,7 @@ class Options:
 
 
 @export("types.experimental.PolymorphicFunction", "types.experimental.GenericFunction")
-class Function:
+class Function(TrackableFunction):
     """A Python function that runs as a graph, traced once for each kind of arguments."""
 
     def __init__(self, python_function: Callable[..., Any], options: Options) -> None:

@@ -187,7 +187,7 @@ class Describer:
             return self._with_tensors(SpecType(value._type_spec), value)
         if nest.is_nested(value) and not isinstance(value, bytearray | memoryview):
             layout, children = take_apart(value)
-            return ContainerType(kind, layout, tuple([self.describe(child) for child in children]))
+            return ContainerType(value.__class__, layout, tuple([self.describe(child) for child in children]))
         if hasattr(kind, "__array__"):
             return self.describe(convert_to_tensor(value))
         return _object_type(value)

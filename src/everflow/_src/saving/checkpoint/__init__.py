@@ -1,0 +1,1 @@
+"""Checkpoints: the values of a graph of objects, in a tensor bundle."""
