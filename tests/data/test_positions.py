@@ -54,6 +54,29 @@ def test_an_unseeded_pipeline_resumes_in_another_process(tmp_path):
     assert output_of(code, cwd=tmp_path) == str(list(iterator))
 
 
+def test_unseeded_stages_that_have_yet_to_start_resume_identically():
+    def make():
+        inner = Dataset.range(4).flat_map(lambda _: Dataset.range(20).shuffle(20))
+        return inner.concatenate(Dataset.range(9).map(lambda _: tf.random.uniform([], 0, 10**9, tf.int64)))
+
+    iterator, restored = iter(make()), iter(make())
+    next(iterator)
+    restored._set_state(iterator._get_state())
+    rest = drain(tf, iterator)
+    assert drain(tf, restored) == rest
+    assert rest[19:39] != rest[39:59]
+
+
+def test_a_deep_pipeline_resumes():
+    dataset = Dataset.range(5)
+    for _ in range(120):
+        dataset = dataset.map(tf.identity)
+    iterator = dataset.as_numpy_iterator()
+    next(iterator)
+    iterator.restore(iterator.save())
+    assert list(iterator) == [1, 2, 3, 4]
+
+
 def test_the_source_arrays_are_not_part_of_the_state():
     images = np.zeros([5000, 1000], "uint8")
     iterator = Dataset.from_tensor_slices(images).shuffle(5000).as_numpy_iterator()
@@ -84,7 +107,7 @@ def test_a_damaged_state_is_refused():
     with pytest.raises(tf.errors.DataLossError):
         iterator.restore(data[:-3])
     state = positions.from_bytes(data)
-    del state["position"][0]["state"]
+    del state["cursors"][0]["state"]
     with pytest.raises(tf.errors.InvalidArgumentError, match="damaged"):
         iterator.restore(positions.to_bytes(state))
     assert list(iterator) == list(range(9))

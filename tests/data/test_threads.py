@@ -156,3 +156,9 @@ def test_interrupts_forks_and_exit_with_live_iterators():
         next(busy)
     """)
     assert printed.split() == ["True", "True", "True", "True", "1", "0", "1"]
+
+
+def test_prefetch_to_device_takes_only_the_cpu():
+    assert values(Dataset.range(3).apply(tf.data.experimental.prefetch_to_device("/CPU:0"))) == [0, 1, 2]
+    with pytest.raises(tf.errors.UnimplementedError, match="gpu"):
+        tf.data.experimental.prefetch_to_device("/gpu:0")

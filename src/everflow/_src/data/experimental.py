@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import everflow as tf
-from everflow._src.core import dtypes, nest
+from everflow._src.core import dtypes, errors, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.specs import TensorSpec
@@ -234,6 +234,15 @@ def map_and_batch(
     elif num_parallel_batches is not None:
         raise ValueError("Only one of `num_parallel_batches` and `num_parallel_calls` may be given.")
     return lambda dataset: dataset.map(map_func, num_parallel_calls).batch(batch_size, drop_remainder)
+
+
+@export("data.experimental.prefetch_to_device")
+def prefetch_to_device(device: str, buffer_size: Any = None) -> Transformation:
+    """`prefetch`, for a CPU device. Elements cannot be prefetched into a GPU's memory."""
+    if "cpu" not in device.lower():
+        message = f"`prefetch_to_device` supports only the CPU, but got {device!r}. Use `prefetch`."
+        raise errors.fail(errors.UnimplementedError, message)
+    return lambda dataset: dataset.prefetch(buffer_size)
 
 
 @export("data.experimental.rejection_resample")

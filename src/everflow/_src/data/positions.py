@@ -18,7 +18,7 @@ from everflow._src.core import errors
 from everflow._src.data.blocks import Block
 from everflow._src.data.building import Recipe
 from everflow._src.data.functions import Call, Function, nested_nodes
-from everflow._src.data.running import Plan
+from everflow._src.data.running import streams_of
 from everflow._src.data.stage import Context, Cursor, Feed, Stage, invalid, stage_types
 from everflow._src.data.walking import walk
 from everflow._src.ops.optional import OptionalValue
@@ -49,10 +49,23 @@ def _outline(parts: list[Any]) -> list[str]:
 
 
 class _Encoder:
-    def __init__(self, parts: list[Any], pauses: contextlib.ExitStack) -> None:
+    """Puts cursors, and stages made while iterating, in tables: the data is flat however deep they nest."""
+
+    def __init__(self, parts: list[Any]) -> None:
         self._known = {id(part): index for index, part in enumerate(parts)}
-        self._pauses = pauses
-        self._made: dict[int, tuple[int, Stage]] = {}
+        self._made_indices: dict[int, int] = {}
+        self._cursors: list[Cursor] = []
+        self.made: list[Stage] = []
+        self.made_table: list[Any] = []
+
+    def cursor_table(self, pauses: contextlib.ExitStack) -> list[Any]:
+        """Each cursor that was met, before those that it holds. All stay paused."""
+        table = []
+        for cursor in self._cursors:  # grows on the way
+            pauses.enter_context(cursor.paused())
+            stage, state = self.encode(cursor.stage), self.encode(cursor.get_state())
+            table.append({"type": type(cursor).__name__, "stage": stage, "state": state})
+        return table
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
@@ -81,9 +94,8 @@ class _Encoder:
         if isinstance(value, Block):
             return {"is": "block", "columns": self.encode(list(value.columns)), "size": value.size}
         if isinstance(value, Cursor):
-            self._pauses.enter_context(value.paused())
-            stage, state = self.encode(value.stage), self.encode(value.get_state())
-            return {"is": "cursor", "type": type(value).__name__, "stage": stage, "state": state}
+            self._cursors.append(value)
+            return {"is": "cursor", "index": len(self._cursors) - 1}
         if isinstance(value, Stage):
             return self._stage(value)
         if isinstance(value, Call):
@@ -99,22 +111,24 @@ class _Encoder:
 
     def _stage(self, stage: Stage) -> Any:
         """A dataset that was made while iterating, such as by the function of a `flat_map`."""
-        if id(stage) in self._made:
-            return {"is": "made", "index": self._made[id(stage)][0]}
-        parameters = self.encode(stage.parameters())
-        self._made[id(stage)] = (len(self._made), stage)
-        return {"is": "stage", "type": type(stage).__name__, "parameters": parameters}
-
-    @property
-    def made(self) -> list[Stage]:
-        return [stage for _, stage in self._made.values()]
+        if id(stage) not in self._made_indices:
+            entry = {"type": type(stage).__name__, "parameters": self.encode(stage.parameters())}
+            self._made_indices[id(stage)] = len(self.made)
+            self.made.append(stage)
+            self.made_table.append(entry)
+        return {"is": "made", "index": self._made_indices[id(stage)]}
 
 
 class _Decoder:
-    def __init__(self, parts: list[Any], context: Context) -> None:
+    def __init__(self, parts: list[Any], context: Context, made: list[Any], cursors: list[Any]) -> None:
         self._parts = parts
         self._context = context
-        self.made: list[Stage] = []
+        self._made: list[Stage] = []
+        self._cursors: dict[int, Cursor] = {}
+        for entry in made:
+            self._made.append(stage_types[entry["type"]](**self.decode(entry["parameters"])))
+        for index in reversed(range(len(cursors))):
+            self._cursors[index] = self._cursor(cursors[index])
 
     def decode(self, value: Any) -> Any:
         if type(value) is list:
@@ -125,7 +139,7 @@ class _Decoder:
             case "known":
                 return self._parts[value["index"]]
             case "made":
-                return self.made[value["index"]]
+                return self._made[value["index"]]
             case "dict":
                 return dict(self.decode(value["items"]))
             case "variants":
@@ -133,11 +147,7 @@ class _Decoder:
             case "block":
                 return Block(self.decode(value["columns"]), value["size"])
             case "cursor":
-                return self._cursor(value)
-            case "stage":
-                stage = stage_types[value["type"]](**self.decode(value["parameters"]))
-                self.made.append(stage)
-                return stage
+                return self._cursors[value["index"]]
             case "call":
                 return Call(*self.decode(value["items"]))
             case "optional":
@@ -170,17 +180,21 @@ def save(root: Stage, feed: Feed, unread: Block | None) -> dict[str, Any]:
     """The position of `feed`, whose reader has yet to pass on `unread`."""
     parts = list(walk(root))
     with contextlib.ExitStack() as pauses:
-        encoder = _Encoder(parts, pauses)
+        encoder = _Encoder(parts)
         position = encoder.encode([feed, unread])
-        streams = {
-            function: [stream.value for stream in own] for function, own in feed.context.streams.items()
-        }
+        cursors = encoder.cursor_table(pauses)
+        # Also of the functions that have yet to run, whose unseeded ops would otherwise start elsewhere.
+        functions = [part for part in parts if isinstance(part, Function)]
+        streams = {f: [stream.value for stream in streams_of(f, feed.context)] for f in functions}
         return {
             "version": FORMAT_VERSION,
             "pipeline": _outline(parts),
             "position": position,
+            "cursors": cursors,
+            "entropy": encoder.encode(feed.context.entropy),
             "streams": encoder.encode(streams),
             "shared": encoder.encode(_shared_states([*parts, *encoder.made])),
+            "made": encoder.made_table,
         }
 
 
@@ -189,16 +203,16 @@ def restore(root: Stage, context: Context, saved: Any) -> tuple[Feed, Block | No
     parts = list(walk(root))
     _check_fit(saved, _outline(parts))
     before = _shared_states(parts)
-    decoder = _Decoder(parts, context)
     try:
+        decoder = _Decoder(parts, context, saved["made"], saved["cursors"])
         feed, unread = decoder.decode(saved["position"])
+        context.entropy = decoder.decode(saved["entropy"])
         for function, values in decoder.decode(saved["streams"]).items():
-            streams = context.streams.setdefault(function, Plan.of(function).new_streams())
-            for stream, value in zip(streams, values, strict=True):
+            for stream, value in zip(streams_of(function, context), values, strict=True):
                 stream.value = value
         for stage, shared in decoder.decode(saved["shared"]):
             stage.set_shared(shared)
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
         for stage, shared in before:
             stage.set_shared(shared)
         raise invalid(

@@ -171,6 +171,14 @@ def _vectorized(graph: Graph, mapped_count: int) -> Graph:
     return result
 
 
+def streams_of(function: Function, context: Context) -> list[OpStream]:
+    """The iterator's own stream for each of the function's random ops, made on first use."""
+    plan = Plan.of(function)
+    if not (plan.draws or plan.inner_streams):
+        return []
+    return context.streams.get(function) or context.streams.setdefault(function, plan.new_streams())
+
+
 class Runner:
     """A function as one iterator runs it, with that iterator's random streams."""
 
@@ -178,11 +186,7 @@ class Runner:
         self.plan = plan = Plan.of(call.function)
         self._captured = call.captured
         self._workers = context.workers
-        self._streams: list[OpStream] = []
-        if plan.draws or plan.inner_streams:
-            self._streams = context.streams.get(call.function) or context.streams.setdefault(
-                call.function, plan.new_streams()
-            )
+        self._streams = streams_of(call.function, context)
         has_strings = dtypes.string in call.function.result.dtypes
         self._measures = plan.effects is not Effects.WRITES and (has_strings or not plan.has_static_shapes)
         self._row_bytes: float | None = None if self._measures else plan.row_bytes

@@ -11,6 +11,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import secrets
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, dataclass_transform
 
@@ -135,6 +136,13 @@ class Context:
         self.reads_ahead = reads_ahead
         self.workers = Workers()
         self.streams: dict[Any, list[Any]] = {}  # the random streams of each traced function
+        self.entropy = (secrets.randbits(64), 0)
+
+    def fresh_seeds(self) -> tuple[int, int]:
+        """Seeds for a stage that was given none. A restored iterator goes on to the same ones."""
+        with self.workers.changed:
+            self.entropy = (self.entropy[0], self.entropy[1] + 1)
+            return self.entropy
 
     def open(self, stage: Stage) -> Feed:
         return Feed(stage, self)

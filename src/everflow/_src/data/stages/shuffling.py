@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import os
+import secrets
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,30 +26,27 @@ class Seeded(Stage):
     seeds: tuple[int, int]
     reseed_each_pass: bool
 
-    @functools.cached_property
-    def _passes(self) -> dict[str, Any]:
-        seeds = (
-            self.seeds if any(self.seeds) else (int.from_bytes(os.urandom(7)), int.from_bytes(os.urandom(7)))
-        )
-        return {"seeds": seeds, "count": 0}
+    def _passes(self, fresh_seeds: Callable[[], tuple[int, int]]) -> dict[str, Any]:
+        attributes = vars(self)
+        if "_counted" not in attributes:
+            seeds = self.seeds if any(self.seeds) else fresh_seeds()
+            attributes.setdefault("_counted", {"seeds": seeds, "count": 0})
+        return attributes["_counted"]
 
-    @functools.cached_property
-    def _lock(self) -> threading.Lock:
-        return threading.Lock()
-
-    def next_words(self) -> Words:
-        with self._lock:
-            seeds, count = self._passes["seeds"], self._passes["count"]
-            self._passes["count"] += 1
+    def next_words(self, context: Context) -> Words:
+        passes = self._passes(context.fresh_seeds)
+        with vars(self).setdefault("_lock", threading.Lock()):
+            seeds, count = passes["seeds"], passes["count"]
+            passes["count"] += 1
         if self.reseed_each_pass:
             seeds = WordStream(seeds[0], seeds[1], 2 * count).take(2).tolist()
         return Words(*seeds)
 
     def get_shared(self) -> Any:
-        return dict(self._passes)
+        return dict(self._passes(lambda: (secrets.randbits(64), 1)))
 
     def set_shared(self, shared: Any) -> None:
-        self._passes.update(seeds=shared["seeds"], count=shared["count"])
+        vars(self)["_counted"] = {"seeds": shared["seeds"], "count": shared["count"]}
 
 
 class Words:
@@ -85,7 +82,7 @@ class Random(Seeded):
 class _RandomCursor(Cursor):
     def __init__(self, stage: Seeded, context: Context) -> None:
         super().__init__(stage, context)
-        self.words = stage.next_words()
+        self.words = stage.next_words(context)
 
     def read(self, limit: int) -> Block | None:
         words = self.words.take(min(limit, BLOCK_ROWS))
@@ -123,7 +120,7 @@ class _ShuffleCursor(Cursor):
 
     def __init__(self, stage: Shuffle, context: Context) -> None:
         super().__init__(stage, context)
-        self.words = stage.next_words()
+        self.words = stage.next_words(context)
         self.capacity = stage.buffer_size if stage.buffer_size > 0 else sys.maxsize // 2
         self.queue = Queue()
         self.ended = False
