@@ -1,4 +1,4 @@
-"""Programs with control flow, each a function of a matrix `x` of shape [3, 2] and a vector `w` of shape [2]."""
+"""Programs with control flow, each a function of `x`, of shape [3, 2], and `w`, of shape [2]."""
 
 
 def repeat(tf, count, step, *start, **options):

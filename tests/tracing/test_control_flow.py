@@ -264,3 +264,33 @@ def test_a_vectorised_branch_has_effects_only_for_its_elements():
         lambda x: tf.cond(x > 0, lambda: total.assign_add(x) * 0, lambda: x), tf.constant([2, -7, 3])
     )
     assert total.numpy() == 5
+
+
+@every_mode
+def test_map_fn_over_ragged_and_sparse_tensors(mode):
+    def function(ragged, sparse, counts):
+        ranges = tf.RaggedTensorSpec([None], tf.int32, ragged_rank=0)
+        return (
+            tf.map_fn(lambda row: row[1:] * 2, ragged),
+            tf.map_fn(tf.range, counts, fn_output_signature=ranges),
+            tf.map_fn(tf.reduce_sum, ragged, fn_output_signature=tf.int32),
+            tf.map_fn(lambda row: row.with_values(-row.values), sparse),
+        )
+
+    ragged, sparse = (
+        tf.ragged.constant([[1, 2, 3], [], [4]]),
+        tf.SparseTensor([[0, 1], [2, 0]], [5, 6], [3, 2]),
+    )
+    tails, ranges, sums, negated = mode(function)(ragged, sparse, tf.constant([2, 0, 1]))
+    assert (tails.to_list(), ranges.to_list()) == ([[4, 6], [], []], [[0, 1], [], [0]])
+    assert sums.numpy().tolist() == [6, 0, 4]
+    assert (negated.indices.numpy().tolist(), negated.values.numpy().tolist()) == ([[0, 1], [2, 0]], [-5, -6])
+    assert mode(function)(ragged, sparse, tf.zeros([0], tf.int32))[1].to_list() == []
+
+
+def test_a_ragged_loop_variable_may_change_its_number_of_rows():
+    def function(ragged):
+        invariants = [tf.TensorShape([]), tf.TensorShape([None, None])]
+        return repeat(tf, 2, lambda i, rows: [rows[1:]], ragged, shape_invariants=invariants)
+
+    assert tf.function(function)(tf.ragged.constant([[1], [], [2, 3]])).to_list() == [[2, 3]]

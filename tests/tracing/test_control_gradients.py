@@ -1,4 +1,4 @@
-"""Gradients through branches, loops and called functions. Eagerly these are Python, so that is the reference."""
+"""Gradients through branches, loops and calls. Eagerly these are Python, so that is the reference."""
 
 import gc
 import weakref
@@ -44,9 +44,8 @@ def test_second_derivatives_of_a_called_function(program):
     assert_same(derivative(derivative(called)), derivative(derivative(plain)))
 
 
-@pytest.mark.parametrize("program", [programs.nested_maps, programs.branch_in_loop])
-def test_compiled_second_derivatives(program):
-    second = derivative(derivative(lambda x, w: program(tf, x, w)))
+def test_compiled_second_derivatives_of_nested_loops():
+    second = derivative(derivative(lambda x, w: programs.nested_loops(tf, x, w)))
     assert_same(tf.function(second, autograph=False, jit_compile=True), second)
 
 
@@ -183,3 +182,19 @@ def test_a_call_under_a_tape_is_traced_once_and_leaves_nothing_behind():
     del function
     gc.collect()
     assert graph() is None
+
+
+def test_a_long_chain_of_captured_values_in_a_loop():
+    def function(x):
+        def step(i, y):
+            factor = x
+            for _ in range(600):
+                factor = tf.abs(factor)
+            return [y * factor]
+
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = repeat(tf, 2, step, x)
+        return tape.gradient(y, x)
+
+    assert tf.function(function, autograph=False, jit_compile=False)(tf.constant(2.0)) == 12
