@@ -29,9 +29,7 @@ class OptionalValue(Opaque):
     def zeros_like(self) -> OptionalValue:
         if self.values is None:
             return self
-        return OptionalValue(
-            [v.zeros_like() if isinstance(v, Opaque) else np.zeros_like(v) for v in self.values]
-        )  # type: ignore[attr-defined]
+        return OptionalValue([getattr(type(v), "zeros_like", np.zeros_like)(v) for v in self.values])
 
     def __add__(self, other: OptionalValue) -> OptionalValue:
         if self.values is None or other.values is None:
@@ -51,7 +49,7 @@ def _get_value(
             value.dtype != dtype.numpy or not shape.is_compatible_with(value.shape)
         ):
             raise ValueError(
-                f"Expected a {dtype.name} component of shape {shape}, got {value.dtype} of shape {value.shape}."
+                f"Expected a {dtype.name} component of shape {shape}, got {value.dtype} {value.shape}."
             )
     return optional.values
 

@@ -25,7 +25,7 @@ from everflow._src.ops.tensor_list import encoded_shape
 
 @export("TensorArray")
 class TensorArray(CompositeTensor):
-    """An array of tensors that a loop can write one at a time. Always go on with the array that a write returns."""
+    """Tensors that a loop can write one at a time. Always go on with the array that a write returns."""
 
     def __init__(
         self,

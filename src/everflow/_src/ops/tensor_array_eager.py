@@ -125,10 +125,11 @@ class EagerItems:
         elif value.shape.rank == 0:
             problem = "Expected value to be at least a vector, but received a scalar."
         elif lengths.sum() != value.shape[0]:
-            problem = f"Expected sum of lengths to be equal to values.shape[0], got {lengths.sum()} and {value.shape}."
+            problem = f"Expected sum of lengths to be equal to {value.shape[0]}, got {lengths.sum()}."
         elif len(lengths) != len(self.items) and not self._is_dynamic:
             problem = (
-                f"TensorArray's size is not equal to the size of lengths ({len(self.items)} vs. {len(lengths)}), "
+                "TensorArray's size is not equal to the size of lengths "
+                f"({len(self.items)} vs. {len(lengths)}), "
                 "and the TensorArray is not marked as dynamically resizeable."
             )
         else:

@@ -86,8 +86,8 @@ def check_item(items: TensorList, dims: tuple[int, ...], dtype: Any) -> None:
     declared = items.element_shape._dims
     if declared is not None and declared != dims and not items.element_shape.is_compatible_with(dims):
         raise ValueError(
-            f"Tried to set a tensor with incompatible shape at a list index. Item element shape: {list(dims)} "
-            f"list shape: {items.element_shape}."
+            "Tried to set a tensor with incompatible shape at a list index. "
+            f"Item element shape: {list(dims)} list shape: {items.element_shape}."
         )
 
 

@@ -55,7 +55,7 @@ def _stacked(items: TensorList, chosen: list[Any], element_shape: Any) -> np.nda
 def _stack(items: Any, element_shape: Any, element_dtype: DType, num_elements: int) -> np.ndarray:
     if num_elements not in (-1, checked(items, element_dtype).length):
         raise ValueError(
-            f"Operation expected a list with {num_elements} elements but got a list with {items.length} elements."
+            f"Operation expected a list with {num_elements} elements but got one with {items.length}."
         )
     if items.root is None and items.rows is not None and len(items.rows) == items.length:
         decoded_shape(element_shape).assert_is_compatible_with(items.rows.shape[1:])

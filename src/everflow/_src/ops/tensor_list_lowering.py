@@ -28,7 +28,7 @@ class ListHandle:
     length: int | None
     capacity: int | None  # the length of its buffers in compiled code; a longer list goes back to the host
     is_zero: bool = False
-    # The flat integers of the one value that every item has, such as an inner loop's count; () if it is empty.
+    # The flat integers that every item equals, such as an inner loop's count; () while it is empty.
     constant: tuple[int, ...] | None = None
 
     def loosened(self) -> None:

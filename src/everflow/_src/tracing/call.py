@@ -74,7 +74,7 @@ class GraphCall:
 
 
 class _RecordedCall:
-    """An eager call that a recorder follows: one graph forward, which gives residuals too, and one backward."""
+    """An eager call that a recorder follows: a graph that also gives residuals, and one backward."""
 
     def __init__(self, graph: Graph, watched: Sequence[bool], jit_compile: bool | None) -> None:
         self._recording = recording = Recording(graph, watched)

@@ -183,7 +183,7 @@ def _shaped_as(Tout: Any, results: list[Any]) -> Any:
 
 @export("py_function")
 def py_function(func: Any = None, inp: Any = None, Tout: Any = None, name: str | None = None) -> Any:
-    """Runs `func` eagerly on `inp` as one op, which can be differentiated. With only `Tout` it is a decorator."""
+    """Runs `func` eagerly on `inp` as one differentiable op. With only `Tout` it is a decorator."""
     if partial := _without_arguments(py_function, func, inp, Tout, name=name):
         return partial
     leaves = [as_leaf(value) for value in inp]
@@ -230,7 +230,7 @@ PyFuncStateless = Op("PyFuncStateless", _SIGNATURE, numpy=_run_numpy, grad=no_gr
 def numpy_function(
     func: Any = None, inp: Any = None, Tout: Any = None, stateful: bool = True, name: str | None = None
 ) -> Any:
-    """Runs `func` on the NumPy values of `inp` as one op, with no gradient. With only `Tout` it is a decorator."""
+    """Runs `func` on the NumPy values of `inp`, with no gradient. With only `Tout` it is a decorator."""
     if partial := _without_arguments(numpy_function, func, inp, Tout, stateful=stateful, name=name):
         return partial
     if state.graph is None:

@@ -113,7 +113,7 @@ def _ordered_branches(branch_fns: Any) -> list[Callable[[], Any]]:
         raise TypeError(f"`branch_fns` must be a list, tuple, or dictionary, got {branch_fns!r}.")
     if not branch_fns:
         raise ValueError("Must provide at least one item in `branch_fns`.")
-    pairs = list(branch_fns.items() if isinstance(branch_fns, dict) else branch_fns)
+    pairs: list[Any] = list(branch_fns.items() if isinstance(branch_fns, dict) else branch_fns)
     if all(map(callable, pairs)):
         return pairs
     for pair in pairs:

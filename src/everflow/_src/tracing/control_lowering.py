@@ -58,7 +58,7 @@ def specialize_branches(op: Op, selector: Tensor, *inputs: Tensor, **attrs: Any)
 
 
 def _common_constant(branches: Sequence[Graph], position: int) -> Any:
-    """The integers that an output is known to be whichever branch gives it, such as a loop's count, or None."""
+    """The integers that an output is in every branch that gives it, such as a loop's count, or None."""
     real = [y for branch in branches if (y := branch.outputs[position]).op.definition is not FakeParam]
     values = [static_value(y) if y.dtype.is_integer else None for y in real]
     is_common = values and all(value is not None and np.array_equal(value, values[0]) for value in values)

@@ -10,7 +10,7 @@ from everflow._src.core import dtypes, errors, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.specs import CompositeTensor, TensorSpec, TypeSpec, type_spec_from_value
+from everflow._src.core.specs import TensorSpec, TypeSpec, type_spec_from_value
 from everflow._src.core.state import state
 from everflow._src.core.tensor import SymbolicTensor, Tensor
 from everflow._src.ops.tensor_array import TensorArray
@@ -21,34 +21,41 @@ from everflow._src.tracing.structures import as_leaf
 from everflow._src.tracing.while_loop import while_loop
 
 
-class _Rows:
-    """Tensors that are walked together along their first axis."""
+def _row_count(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor):
+        return tf.shape(leaf)[0]
+    return tf.cast(leaf.nrows() if hasattr(leaf, "nrows") else leaf.dense_shape[0], dtypes.int32)
 
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        if not tensors:
+
+def _row_reader(leaf: Any) -> Callable[[Any], Any]:
+    if not isinstance(leaf, Tensor):
+        return getattr(leaf, "_row", None) or leaf.__getitem__
+    if state.graph is None:
+        return tf.unstack(leaf).__getitem__
+    # Read through a list, a row's gradient costs no more than the row.
+    shape = encoded_shape(leaf.shape[1:])
+    rows = TensorListFromTensor(leaf, shape)
+    return lambda index: TensorListGetItem(rows, index, shape, element_dtype=leaf.dtype)
+
+
+class _Rows:
+    """Tensors, which may be ragged or sparse, that are walked together along their first axis."""
+
+    def __init__(self, leaves: Sequence[Any]) -> None:
+        if not leaves:
             raise ValueError("`elems` must hold at least one tensor.")
-        if any(tensor.shape.rank == 0 for tensor in tensors):
+        if any(leaf.shape.rank == 0 for leaf in leaves):
             raise ValueError("`elems` must be 1+ dimensional Tensors, not scalars.")
-        sizes = {tensor.shape[0] for tensor in tensors} - {None}
+        sizes = {leaf.shape[0] for leaf in leaves} - {None}
         if len(sizes) > 1:
             raise ValueError(
                 f"The tensors of `elems` must have the same first dimension, got {sorted(sizes)}."
             )
-        self.count: Any = sizes.pop() if sizes else tf.shape(tensors[0])[0]
-        self._tensors = tensors
-        # Read through a list, a row's gradient costs no more than the row.
-        if state.graph is None:
-            self._sources = [tf.unstack(tensor) for tensor in tensors]
-        else:
-            self._sources = [TensorListFromTensor(x, encoded_shape(x.shape[1:])) for x in tensors]
+        self.count: Any = sizes.pop() if sizes else _row_count(leaves[0])
+        self._readers = list(map(_row_reader, leaves))
 
-    def __getitem__(self, index: Any) -> list[Tensor]:
-        if state.graph is None:
-            return [rows[int(index)] for rows in self._sources]
-        return [
-            TensorListGetItem(rows, index, encoded_shape(x.shape[1:]), element_dtype=x.dtype)
-            for rows, x in zip(self._sources, self._tensors, strict=True)
-        ]
+    def __getitem__(self, index: Any) -> list[Any]:
+        return [read(index) for read in self._readers]
 
 
 def _prepared(fn: Any) -> Callable[..., Any]:
@@ -77,43 +84,63 @@ def _finished(result: Any, back_prop: bool) -> Any:
     return result if back_prop else nest.map_structure(tf.stop_gradient, result)
 
 
-def _row_spec(spec: Any) -> Any:
-    if isinstance(spec, TensorSpec):
-        return TensorSpec(None, spec.dtype)
-    if not hasattr(spec, "_unbatch"):
-        raise TypeError(f"`tf.map_fn` cannot map over a {spec.value_type.__name__}, which has no rows.")
-    return spec._unbatch()
+def _row_spec(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor):
+        return TensorSpec(None, leaf.dtype)
+    spec = type_spec_from_value(leaf)
+    if not hasattr(spec, "_from_pieces"):
+        raise TypeError(f"`tf.map_fn` maps over dense, ragged and sparse tensors, not {type(leaf).__name__}.")
+    return spec._unbatch()  # type: ignore[attr-defined]
 
 
-def _as_spec(kind: Any) -> Any:
-    return kind if isinstance(kind, TypeSpec) else TensorSpec(None, dtypes.as_dtype(kind))
+class _DenseResults:
+    """How `map_fn` gathers the results in one place of its output signature."""
+
+    def __init__(self, spec: Any, count: Any, infer_shape: bool) -> None:
+        self._count = count
+        self.start = [TensorArray(spec.dtype, count, infer_shape=infer_shape, element_shape=spec.shape)]
+
+    def parts(self, value: Any) -> list[Any]:
+        return [value]
+
+    def finish(self, arrays: Sequence[TensorArray]) -> Any:
+        return _stacked(arrays[0], self._count)
 
 
-def _encoding(spec: Any) -> list[TensorSpec]:
-    """The tensors, one row for each value, in which values of a spec are stacked."""
-    if isinstance(spec, TensorSpec):
-        return [spec]
-    if not hasattr(spec, "_batch"):
-        raise TypeError(f"`tf.map_fn` cannot stack results of type {spec.value_type.__name__}.")
-    return list(spec._flat_tensor_specs)
+class _CompositeResults:
+    """The same for ragged or sparse results, whose spec cuts each into pieces that can be concatenated."""
+
+    def __init__(self, spec: Any, count: Any, infer_shape: bool) -> None:
+        if not hasattr(spec, "_from_pieces"):
+            raise TypeError(f"`tf.map_fn` gives dense, ragged and sparse tensors, not {spec!r}.")
+        self._spec, self._count = spec, count
+        self.start = [
+            TensorArray(x.dtype, count, infer_shape=False, element_shape=x.shape) for x in spec._piece_specs
+        ]
+
+    def parts(self, value: Any) -> list[Any]:
+        value = as_leaf(value, self._spec.dtype)
+        if not self._spec.is_compatible_with(value):
+            raise ValueError(
+                f"Error in map_fn: expected `fn` to return a {self._spec}, but it returned a "
+                f"{type_spec_from_value(value)}. Say so with `fn_output_signature`."
+            )
+        return self._spec._to_pieces(value)
+
+    def finish(self, arrays: Sequence[TensorArray]) -> Any:
+        def empty() -> list[Tensor]:
+            return [
+                tf.zeros([dim or 0 for dim in x.shape._dims or (0,)], x.dtype)
+                for x in self._spec._piece_specs
+            ]
+
+        is_empty = isinstance(self._count, int) and not self._count
+        return self._spec._from_pieces(empty() if is_empty else [array.concat() for array in arrays])
 
 
-def _encoded(spec: Any, value: Any) -> list[Tensor]:
-    if isinstance(spec, TensorSpec):
-        return [convert_to_tensor(value, dtype_hint=spec.dtype)]
-    if not spec.is_compatible_with(value):
-        raise ValueError(f"Error in map_fn: expected `fn` to return a {spec}, but it returned {value!r}.")
-    return spec._to_tensor_list(value)
-
-
-def _decoded(specs: Sequence[Any], tensors: Sequence[Tensor]) -> list[Any]:
-    remaining = iter(tensors)
-    return [
-        next(remaining)
-        if isinstance(spec, TensorSpec)
-        else spec._from_compatible_tensor_list([next(remaining) for _ in _encoding(spec)])
-        for spec in specs
-    ]
+def _results_for(kind: Any, count: Any, infer_shape: bool) -> _DenseResults | _CompositeResults:
+    spec = kind if isinstance(kind, TypeSpec) else TensorSpec(None, kind)
+    return (_DenseResults if isinstance(spec, TensorSpec) else _CompositeResults)(spec, count, infer_shape)
 
 
 @export("map_fn")
@@ -128,39 +155,25 @@ def map_fn(
     name: str | None = None,
     fn_output_signature: Any = None,
 ) -> Any:
-    """`fn` on each row of `elems`, stacked. Give `fn_output_signature` if its results differ in kind from the rows."""
+    """`fn` on each row of `elems`, stacked. Results unlike the rows need an `fn_output_signature`."""
     fn = _prepared(fn)
     leaves = [as_leaf(value) for value in nest.flatten(elems)]
-    specs: list[Any] = [type_spec_from_value(leaf) for leaf in leaves]
-    row_specs = [_row_spec(spec) for spec in specs]
-    columns = [
-        spec._to_batched_tensor_list(leaf) if isinstance(leaf, CompositeTensor) else [leaf]
-        for spec, leaf in zip(specs, leaves, strict=True)
-    ]
-    rows = _Rows([tensor for column in columns for tensor in column])
-    signature = dtype if fn_output_signature is None else fn_output_signature
-    structure = elems if signature is None else signature
-    result_specs = row_specs if signature is None else [_as_spec(kind) for kind in nest.flatten(signature)]
+    row_specs = nest.pack_sequence_as(elems, list(map(_row_spec, leaves)))
+    rows = _Rows(leaves)
+    signature = next(given for given in (fn_output_signature, dtype, row_specs) if given is not None)
+    results = [_results_for(kind, rows.count, infer_shape) for kind in nest.flatten(signature)]
 
-    def step(index: Any, arrays: list[TensorArray]) -> list[TensorArray]:
-        result = fn(nest.pack_sequence_as(elems, _decoded(row_specs, rows[index])))
-        nest.assert_same_structure(structure, result)
-        tensors = [
-            x
-            for spec, leaf in zip(result_specs, nest.flatten(result), strict=True)
-            for x in _encoded(spec, leaf)
+    def step(index: Any, groups: list[list[TensorArray]]) -> list[list[TensorArray]]:
+        values = fn(nest.pack_sequence_as(elems, rows[index]))
+        nest.assert_same_structure(signature, values)
+        return [
+            [array.write(index, part) for array, part in zip(arrays, result.parts(value), strict=True)]
+            for arrays, result, value in zip(groups, results, nest.flatten(values), strict=True)
         ]
-        return [array.write(index, tensor) for array, tensor in zip(arrays, tensors, strict=True)]
 
-    arrays = [
-        TensorArray(like.dtype, rows.count, infer_shape=infer_shape, element_shape=like.shape)
-        for spec in result_specs
-        for like in _encoding(spec)
-    ]
-    stacks = [_stacked(array, rows.count) for array in _repeat(step, 0, rows.count, arrays, name or "map")]
-    size = rows.count if isinstance(rows.count, int) else None
-    batched = [spec if isinstance(spec, TensorSpec) else spec._batch(size) for spec in result_specs]
-    return _finished(nest.pack_sequence_as(structure, _decoded(batched, stacks)), back_prop)
+    groups = _repeat(step, 0, rows.count, [result.start for result in results], name or "map")
+    stacks = [result.finish(arrays) for result, arrays in zip(results, groups, strict=True)]
+    return _finished(nest.pack_sequence_as(signature, stacks), back_prop)
 
 
 def _rows_of(elems: Any) -> _Rows:

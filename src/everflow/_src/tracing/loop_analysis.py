@@ -14,6 +14,7 @@ from everflow._src.tracing.subgraphs import passed_through
 
 # A comparison as `sign * (counter - limit) < slack`.
 _COMPARISONS = {"Less": (1, 0), "LessEqual": (1, 1), "Greater": (-1, 0), "GreaterEqual": (-1, 1)}
+_LONGEST_COUNTER_CHAIN = 12
 _LIST_UPDATES = frozenset(
     {"Identity", "TensorListSetItem", "TensorListPushBack", "TensorListPopBack", "TensorListResize"}
 )
@@ -39,19 +40,21 @@ def _integer(tensor: Tensor) -> int | None:
     return None if value is None or value.shape else int(value)
 
 
-def _counter_of(tensor: SymbolicTensor, known: Mapping[int, Counter]) -> Counter | None:
+def _counter_of(tensor: SymbolicTensor, known: Mapping[int, Counter], depth: int = 0) -> Counter | None:
     """The tensor as a counter, given those among the graph's arguments."""
     if id(tensor) in known:
         return known[id(tensor)]
     if (value := _integer(tensor)) is not None:
         return Counter(value, 0)
     node = tensor.op
+    if depth == _LONGEST_COUNTER_CHAIN:
+        return None
     if node.type == "Identity":
-        return _counter_of(node.inputs[0], known)
+        return _counter_of(node.inputs[0], known, depth + 1)
     if node.type not in ("Add", "AddV2", "Sub") or not tensor.dtype.is_integer:
         return None
-    a = _counter_of(node.inputs[0], known)
-    b = a and _counter_of(node.inputs[1], known)
+    a = _counter_of(node.inputs[0], known, depth + 1)
+    b = a and _counter_of(node.inputs[1], known, depth + 1)
     sign = -1 if node.type == "Sub" else 1
     return a and b and Counter(a.start + sign * b.start, a.step + sign * b.step)
 

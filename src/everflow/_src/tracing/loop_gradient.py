@@ -27,7 +27,7 @@ _SCALAR = TensorShape([])
 
 
 def _reached(body: Graph, marked: Sequence[bool]) -> list[bool]:
-    """The loop's inputs that may depend, after some iterations, on the marked ones in a differentiable way."""
+    """The loop's inputs that may, after some iterations, depend differentiably on the marked ones."""
     marked = [mark and x.dtype in DIFFERENTIABLE for x, mark in zip(body.inputs, marked, strict=True)]
     while True:
         found = {id(x) for x in itertools.compress(body.inputs, marked)}
@@ -101,7 +101,7 @@ def differentiate_loop(
 
 
 class _BackwardLoop:
-    """The `backward` of one recorded loop. It takes the gradients of the variables, then of the followed lists."""
+    """A loop's `backward`. It takes the gradients of the variables, then those of the followed lists."""
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.graph import Graph, Node
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_items
-from everflow._src.core.tensor import SymbolicTensor, Tensor
+from everflow._src.core.tensor import Tensor
 from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.ops.tensor_list import TensorListPushBack, empty_list
 from everflow._src.ops.tensor_list_bulk import TensorListStack, concatenated
@@ -26,7 +26,7 @@ Finisher = Callable[[Sequence[Tensor]], Any]
 
 
 class Carried:
-    """The variables of a loop, added while its body is traced. Their `starts` are made afterwards, outside."""
+    """The variables of a loop, added while its body is traced. Their `starts` are made later, outside."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -57,8 +57,8 @@ def running_sum(carried: Carried, gradient: Any, source: Tensor) -> Finisher:
     """Has the loop sum one step's `gradient` of `source` over all its steps."""
     if type(gradient) is IndexedSlices:
         return _sum_of_slices(carried, gradient, source)
-    rows = _rows_in(gradient)
-    if rows and len({(row.axis, row.index.dtype) for row in rows}) == 1:
+    rows = _rows_in(carried.graph.capture(gradient))
+    if rows and len({(row.axis, row.place.dtype) for row in rows}) == 1:
         return _sum_of_rows(carried, rows, source, gradient.shape.rank)
     slot, total = carried.add_gradient(source, lambda: zero_gradient(source))
     carried.following[slot] = add_gradients(total, gradient)
@@ -80,25 +80,26 @@ class _Row(NamedTuple):
     """The gradient of `x[:, index]` and its like: `values` at one place of one axis, and zeros elsewhere."""
 
     axis: int
-    index: Tensor  # type: ignore[assignment]
+    place: Tensor
     values: Tensor
 
 
-def _rows_in(gradient: Tensor) -> list[_Row] | None:
+def _rows_in(gradient: Any) -> list[_Row] | None:
     """The rows that a gradient is the sum of, or None if it is anything else."""
-    if not isinstance(gradient, SymbolicTensor) or not gradient.shape.rank:
-        return None
-    node = gradient.op
-    if node.type == "AddV2" and all(x.shape == gradient.shape for x in node.inputs):
-        first, second = map(_rows_in, node.inputs)
-        return first and second and first + second
-    position = _only_picked(node) if node.type == "StridedSliceGrad" else None
-    if position is None:
-        return None
-    _, begin, _, _, values = node.inputs
-    is_past_ellipsis = node.attrs["ellipsis_mask"] & ((1 << position) - 1)
-    axis = position + (gradient.shape.rank - begin.shape[0] if is_past_ellipsis else 0)
-    return [_Row(axis, begin[position], values)]
+    rows, terms = [], [gradient]
+    while terms:
+        node = terms.pop().op
+        if node.type == "AddV2" and all(x.shape == gradient.shape for x in node.inputs):
+            terms += node.inputs
+            continue
+        position = _only_picked(node) if node.type == "StridedSliceGrad" and gradient.shape.rank else None
+        if position is None:
+            return None
+        _, begin, _, _, values = node.inputs
+        is_past_ellipsis = node.attrs["ellipsis_mask"] & ((1 << position) - 1)
+        axis = position + (gradient.shape.rank - begin.shape[0] if is_past_ellipsis else 0)
+        rows.append(_Row(axis, begin[position], values))
+    return rows
 
 
 def _only_picked(node: Node) -> int | None:
@@ -113,7 +114,7 @@ def _only_picked(node: Node) -> int | None:
 
 def _sum_of_rows(carried: Carried, rows: Sequence[_Row], source: Tensor, rank: int) -> Finisher:
     of_values = carried.collect(*(row.values for row in rows))
-    of_indices = carried.collect(*(row.index for row in rows))
+    of_indices = carried.collect(*(row.place for row in rows))
     axis, index, values = rows[0]
 
     def finish(finals: Sequence[Tensor]) -> Tensor:

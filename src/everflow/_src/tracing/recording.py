@@ -28,7 +28,7 @@ _LARGEST_SHAPE_VECTOR = 64
 
 @dataclasses.dataclass(frozen=True)
 class Pullback:
-    """A `backward` for `record_composite` that says which tensors it reads, and which only for their shapes."""
+    """A `backward` for `record_composite` that says which tensors it reads, and which only for shapes."""
 
     function: Callable[[list[Any], Sequence[bool]], list[Any]]
     saved: Sequence[Tensor]
@@ -69,6 +69,8 @@ class Recording:
         self.residuals: list[SymbolicTensor] = []
         self.used: set[int] = set()  # the inputs that the backward pass reads
         self.reads: list[int] = []  # the inputs whose variables it needs as they were during the forward pass
+        # How the backward pass gets each tensor: an "input", a "read" or a "residual" by its number,
+        # computed "again", or, if only its shape matters, as "zeros" or a residual "like" it.
         self._recipes: dict[int, tuple[str, Any]] = {}
         self._backward: dict[Any, Backward] = {}
         self._written = [handle for graph in (source, *beside) for handle in _written_handles(graph)]
@@ -93,7 +95,7 @@ class Recording:
                 yield step
 
     def _is_steady_read(self, node: Node) -> bool:
-        """Whether the node reads a variable that nothing here can change. Unlike handles are no aliases."""
+        """Whether the node reads a variable that nothing here can change. Aliases have like handles."""
         if node.definition is not ReadVariableOp or id(node.inputs[0]) not in self._given:
             return False
         own = node.inputs[0]._handle
@@ -199,8 +201,14 @@ class Saved:
     def value_of(self, tensor: Any) -> Tensor:
         if not isinstance(tensor, SymbolicTensor):
             return tensor
-        if id(tensor) not in self._values:
-            self._values[id(tensor)] = self._made(tensor)
+        pending = [tensor]
+        while pending:
+            last = pending[-1]
+            sources = last.op.inputs if self._recipes.get(id(last)) == ("again", None) else ()
+            if missing := [x for x in sources if id(x) not in self._values]:
+                pending += missing
+            elif id(pending.pop()) not in self._values:
+                self._values[id(last)] = self._made(last)
         return self._values[id(tensor)]
 
     def _made(self, tensor: SymbolicTensor) -> Tensor:
@@ -212,7 +220,7 @@ class Saved:
         if kind == "zeros":
             return tf.broadcast_to(tf.zeros([], tensor.dtype), tensor.shape)
         if kind == "again":
-            return apply_node(tensor.op, [self.value_of(x) for x in tensor.op.inputs])[tensor.value_index]
+            return apply_node(tensor.op, [self._values[id(x)] for x in tensor.op.inputs])[tensor.value_index]
         return self._getters[kind](number)
 
 
@@ -222,7 +230,7 @@ def _is_index_like(tensor: Tensor) -> bool:
 
 
 def _is_trivial(node: Node) -> bool:
-    """Whether to compute it again. A shape or an index that was kept would no longer be known to the compiler."""
+    """Whether to compute it again: the compiler would not know a shape or an index that was kept."""
     if node.definition is Const or (node.type == "Identity" and node.inputs[0].dtype is dtypes.resource):
         return True
     is_pure = bool(node.inputs) and not node.stateful and not node.subgraphs

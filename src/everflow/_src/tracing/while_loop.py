@@ -95,7 +95,12 @@ def _invariant_spec(leaf: Any, invariant: Any) -> TypeSpec | None:
         _, dtype, indices_dtype, shape_dtype, _ = spec._serialize()
         dense_shape = TensorShape([None]).concatenate(invariant[1:])
         return IndexedSlicesSpec(dense_shape, dtype, indices_dtype, shape_dtype, invariant[:1])
-    return leaf._shape_invariant_to_type_spec(invariant)
+    parts = spec._serialize()  # a ragged or sparse tensor's spec starts with its shape
+    if not isinstance(parts[0], TensorShape):
+        raise TypeError(
+            f"The shape invariant of a {type(leaf).__name__} must be a TypeSpec, got {invariant!r}."
+        )
+    return spec._deserialize((invariant, *parts[1:]))
 
 
 class _TracedLoop:
