@@ -10,7 +10,7 @@ from everflow.runtime import Executor, current_executor, executor_scope, step_sc
 
 def blocked_until(gate, value=1.0):
     """A tensor whose op does not finish before `gate` is set."""
-    return tf.numpy_function(lambda: np.float32(value if gate.wait(20) else "nan"), [], tf.float32)
+    return tf.py_function(lambda: np.float32(value if gate.wait(20) else "nan"), [], tf.float32)
 
 
 def failing():
