@@ -12,6 +12,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.op import Op, Rule
+from everflow._src.core.overloads import maps_over
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.families import FLOAT, REAL, elementwise
 from everflow._src.ops.precision import in_float32
@@ -126,6 +127,7 @@ def relu6(features: Any, name: str | None = None) -> Any:
 
 
 @export("nn.leaky_relu")
+@maps_over("features")
 def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Any:
     """`features`, with the negative ones scaled by `alpha`. Integers become float32."""
     features = convert_to_tensor(features)
@@ -166,6 +168,7 @@ def log_sigmoid(x: Any, name: str | None = None) -> Any:
 
 
 @export("nn.silu", "nn.swish")
+@maps_over("features")
 def silu(features: Any, beta: Any = 1.0) -> Any:
     """`features * sigmoid(beta * features)`."""
     x = convert_to_tensor(features)
@@ -174,6 +177,7 @@ def silu(features: Any, beta: Any = 1.0) -> Any:
 
 
 @export("nn.gelu")
+@maps_over("features")
 def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Any:
     """`features` times the standard normal distribution function of it, or its estimate by `tanh`."""
     x = convert_to_tensor(features)

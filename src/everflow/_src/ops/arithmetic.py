@@ -15,6 +15,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch, Lowering
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import maps_over, overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import Static
 from everflow._src.core.tensor import Tensor, handle_of
@@ -178,6 +179,7 @@ def add(x: Any, y: Any, name: str | None = None) -> Any:
 
 
 @export("add_n", "math.add_n")
+@overloadable
 def add_n(inputs: Any, name: str | None = None) -> Any:
     """The elementwise sum of tensors of one shape and dtype."""
     terms = list(inputs) if isinstance(inputs, Iterable) else []
@@ -187,6 +189,7 @@ def add_n(inputs: Any, name: str | None = None) -> Any:
 
 
 @export("abs", "math.abs")
+@maps_over("x")
 def absolute(x: Any, name: str | None = None) -> Any:
     """The magnitude of each element, which is real for complex numbers."""
     x = convert_to_tensor(x)
@@ -196,6 +199,7 @@ def absolute(x: Any, name: str | None = None) -> Any:
 
 
 @export("scalar_mul", "math.scalar_mul")
+@maps_over("x")
 def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
     """`scalar * x`, which keeps `IndexedSlices` sparse."""
     sparse = isinstance(x, tf.IndexedSlices)

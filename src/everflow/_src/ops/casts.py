@@ -13,6 +13,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Lowering
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.overloads import maps_over
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.families import COMPLEX, INEXACT, NUMERIC, array_function, elementwise
@@ -111,6 +112,7 @@ Conj = elementwise("Conj", "input: T -> output: T", COMPLEX, **array_function("c
 
 
 @export("cast", "dtypes.cast")
+@maps_over("x")
 def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     """`x` with another dtype. Floats are cut towards zero, and complex numbers lose their imaginary part."""
     dtype = dtypes.as_dtype(dtype)
@@ -122,6 +124,7 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
 
 
 @export("saturate_cast", "dtypes.saturate_cast")
+@maps_over("value")
 def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Any:
     """Like `cast`, but values that `dtype` cannot hold become its lowest or highest."""
     value, dtype = convert_to_tensor(value), dtypes.as_dtype(dtype)
@@ -153,6 +156,7 @@ def bitcast(input: Any, type: Any, name: str | None = None) -> Any:
 
 
 @export("complex", "dtypes.complex")
+@maps_over("real", "imag")
 def complex_(real: Any, imag: Any, name: str | None = None) -> Any:
     """Complex numbers from their parts, which are both float32 or both float64."""
     real = convert_to_tensor(real)
@@ -166,6 +170,7 @@ def complex_(real: Any, imag: Any, name: str | None = None) -> Any:
 
 
 @export("math.real")
+@maps_over("input")
 def real(input: Any, name: str | None = None) -> Any:
     """The real part of each element."""
     x = convert_to_tensor(input)
@@ -175,6 +180,7 @@ def real(input: Any, name: str | None = None) -> Any:
 
 
 @export("math.imag")
+@maps_over("input")
 def imag(input: Any, name: str | None = None) -> Any:
     """The imaginary part of each element."""
     x = convert_to_tensor(input)
@@ -182,6 +188,7 @@ def imag(input: Any, name: str | None = None) -> Any:
 
 
 @export("math.angle")
+@maps_over("input")
 def angle(input: Any, name: str | None = None) -> Any:
     """The argument of each element, in radians."""
     x = convert_to_tensor(input)
@@ -191,6 +198,7 @@ def angle(input: Any, name: str | None = None) -> Any:
 
 
 @export("math.conj")
+@maps_over("x")
 def conj(x: Any, name: str | None = None) -> Any:
     """The complex conjugate. Real numbers are their own."""
     x = convert_to_tensor(x)

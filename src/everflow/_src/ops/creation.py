@@ -16,6 +16,7 @@ from everflow._src.core.graph import named
 from everflow._src.core.handles import Opaque
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.overloads import maps_over
 from everflow._src.core.static import Static, static_shape, static_value
 from everflow._src.core.tensor import SymbolicTensor, Tensor, handle_of
 from everflow._src.ops import array_rules
@@ -170,6 +171,7 @@ def _like(op: Op, make: Any, input: Any, dtype: Any, name: str | None) -> Any:
 
 
 @export("zeros_like")
+@maps_over("input")
 def zeros_like(input: Any, dtype: Any = None, name: str | None = None, layout: Any = None) -> Any:
     """Zeros with the shape of `input`, and its dtype unless another is given."""
     refuse_layout(layout)
@@ -177,6 +179,7 @@ def zeros_like(input: Any, dtype: Any = None, name: str | None = None, layout: A
 
 
 @export("ones_like")
+@maps_over("input")
 def ones_like(input: Any, dtype: Any = None, name: str | None = None, layout: Any = None) -> Any:
     """Ones with the shape of `input`, and its dtype unless another is given."""
     refuse_layout(layout)

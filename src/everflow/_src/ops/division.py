@@ -10,6 +10,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import require
 from everflow._src.core.op import no_gradient
+from everflow._src.core.overloads import maps_over
 from everflow._src.core.tensor import Operand, Tensor
 from everflow._src.ops.families import (
     FLOAT,
@@ -100,6 +101,7 @@ def _dtype_hint(other: Any) -> Any:
 
 
 @export("divide", "math.divide", "truediv", "math.truediv")
+@maps_over("x", "y")
 def truediv(x: Any, y: Any, name: str | None = None) -> Any:
     """`x / y`, elementwise. Integers of up to 16 bits are divided as float32, wider ones as float64."""
     if not isinstance(x, Tensor):
@@ -118,6 +120,7 @@ def truediv(x: Any, y: Any, name: str | None = None) -> Any:
 
 
 @export("math.divide_no_nan")
+@maps_over("x", "y")
 def divide_no_nan(x: Any, y: Any, name: str | None = None) -> Any:
     """`x / y`, but 0 where `y` is 0."""
     x = convert_to_tensor(x, dtype_hint=_dtype_hint(y))
@@ -129,12 +132,14 @@ def divide_no_nan(x: Any, y: Any, name: str | None = None) -> Any:
 
 
 @export("math.reciprocal_no_nan")
+@maps_over("x")
 def reciprocal_no_nan(x: Any, name: str | None = None) -> Any:
     """`1 / x`, but 0 where `x` is 0."""
     return DivNoNan(1, convert_to_tensor(x), name=name or "reciprocal_no_nan")
 
 
 @export("round", "math.round")
+@maps_over("x")
 def round_(x: Any, name: str | None = None) -> Any:
     """The nearest integer, with ties to the even one."""
     x = convert_to_tensor(x)

@@ -13,6 +13,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Operand, Tensor
 from everflow._src.ops.array_rules import (
@@ -139,6 +140,7 @@ def is_variable(value: Any) -> bool:
 
 
 @export("gather")
+@overloadable
 def gather(
     params: Any,
     indices: Any,

@@ -17,6 +17,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.graph import named
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
@@ -175,6 +176,7 @@ def _sharded_rows(shards: Sequence[Any], ids: Tensor) -> Any:
 
 
 @export("nn.embedding_lookup")
+@overloadable
 def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | None = None) -> Any:
     """The rows `ids` of a table, or of a list of its consecutive shards, each clipped to `max_norm`."""
     shards = params if isinstance(params, list) else [params]

@@ -22,6 +22,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_items
 from everflow._src.core.tensor import EagerTensor, Operand, Tensor
@@ -259,6 +260,7 @@ register_tensor_conversion_function((list, tuple), _packed, priority=99)
 
 
 @export("stack")
+@overloadable
 def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Any:
     """Joins tensors of one shape along a new axis."""
     if axis == 0 and not (type(values) is list and set(map(type, values)) == {EagerTensor}):
@@ -283,6 +285,7 @@ def unstack(value: Any, num: int | None = None, axis: int = 0, name: str | None 
 
 
 @export("concat")
+@overloadable
 def concat(values: Any, axis: Any, name: str | None = "concat") -> Any:
     """Joins tensors along an axis that they have."""
     if not isinstance(values, list | tuple):

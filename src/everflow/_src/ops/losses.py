@@ -10,6 +10,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.overloads import maps_over
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.axes import as_rows
 from everflow._src.ops.families import FLOAT, INDEX, scalar_shape
@@ -76,6 +77,7 @@ def _alike(labels: Any, logits: Any) -> tuple[Any, Any]:
 
 
 @export("nn.sigmoid_cross_entropy_with_logits")
+@maps_over("labels", "logits")
 def sigmoid_cross_entropy_with_logits(labels: Any = None, logits: Any = None, name: str | None = None) -> Any:
     """The cross-entropy of `sigmoid(logits)` against the probabilities in `labels`, elementwise."""
     labels, logits = _alike(labels, logits)

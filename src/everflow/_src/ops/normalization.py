@@ -13,6 +13,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.graph import named
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import maps_over
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.families import NUMERIC, conj
@@ -173,6 +174,7 @@ def _with_values(tensor: Any, values: Any) -> Any:
 
 
 @export("clip_by_value")
+@maps_over("t")
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
     """`t` with each element held between the two limits, which broadcast to its shape."""
     values = _values(t)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+import everflow as tf
 from everflow._src.core import dtypes, log, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
@@ -19,6 +20,7 @@ from everflow._src.core.state import state
 from everflow._src.core.tensor import Operand, Tensor
 from everflow._src.kernels.number_text import summarize as summary_of
 from everflow._src.ops.families import scalar_shape
+from everflow._src.ops.ragged.summary import summary
 
 _FILE_PREFIX = "file://"
 _LOG_LEVELS = {"log(info)": logging.INFO, "log(warning)": logging.WARNING, "log(error)": logging.ERROR}
@@ -72,13 +74,14 @@ def string_format(
 
     A summary shows the first and last `summarize` items of each axis, or all of them for -1.
     """
-    inputs = [inputs] if isinstance(inputs, Operand) else list(inputs)
+    inputs = [inputs] if isinstance(inputs, Operand | tf.RaggedTensor) else list(inputs)
     if not placeholder or template.count(placeholder) != len(inputs):
         raise ValueError(
             f"The template has {template.count(placeholder)} placeholders ({placeholder!r}), "
             f"but {len(inputs)} tensors were given."
         )
     summarize = 3 if summarize is None else summarize
+    inputs = [summary(x, summarize) if isinstance(x, tf.RaggedTensor) else x for x in inputs]
     return StringFormat(*inputs, template=template, placeholder=placeholder, summarize=summarize, name=name)
 
 
@@ -98,17 +101,28 @@ def _stream_name(stream: Any) -> str:
     return _LOG_STREAMS[key]
 
 
+def _shown_tensors(leaf: Any) -> list[Any]:
+    if isinstance(leaf, tf.SparseTensor):
+        return [leaf.indices, leaf.values, leaf.dense_shape]
+    return [leaf] if isinstance(leaf, Operand | tf.RaggedTensor) else []
+
+
+def _stand_in(leaf: Any, slot: str) -> Any:
+    """What stands for a leaf in the template, with a slot for each of its `_shown_tensors`."""
+    if isinstance(leaf, tf.SparseTensor):
+        return f"SparseTensor(indices={slot}, values={slot}, shape={slot})"
+    return slot if _shown_tensors(leaf) else leaf
+
+
 def _formatted(inputs: Sequence[Any], sep: str, summarize: int) -> Tensor:
     """The inputs as Python would print them, with a summary where each tensor stands."""
     leaves = [nest.flatten(item) for item in inputs]
-    tensors = [leaf for group in leaves for leaf in group if isinstance(leaf, Operand)]
+    tensors = [tensor for group in leaves for leaf in group for tensor in _shown_tensors(leaf)]
 
     def template_with(slot: str) -> str:
         parts = []
         for item, group in zip(inputs, leaves, strict=True):
-            item = nest.pack_sequence_as(
-                item, [slot if isinstance(leaf, Operand) else leaf for leaf in group]
-            )
+            item = nest.pack_sequence_as(item, [_stand_in(leaf, slot) for leaf in group])
             parts.append(item if isinstance(item, str) else pprint.pformat(item))
         return sep.join(parts)
 

@@ -10,6 +10,7 @@ from typing import Any
 import everflow as tf
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Operand, Tensor
 from everflow._src.ops.random_seed import get_seed
@@ -62,6 +63,7 @@ def general_dropout(
 
 
 @export("nn.dropout")
+@overloadable
 def dropout(x: Any, rate: Any, noise_shape: Any = None, seed: Any = None, name: str | None = None) -> Any:
     """Zeroes each element with probability `rate`, and scales the rest to keep the expected sum.
 

@@ -15,6 +15,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch, Lowering
 from everflow._src.core.op import Op, Rule, no_gradient
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
@@ -211,7 +212,7 @@ def _reducer(op: Op, function_name: str, what: str) -> Callable[..., Any]:
 
     function.__name__ = function.__qualname__ = function_name
     function.__doc__ = f"{what} along `axis`, or over all axes. With `keepdims` they stay, with length 1."
-    return function
+    return overloadable(function)
 
 
 reduce_sum = export("reduce_sum", "math.reduce_sum")(_reducer(Sum, "reduce_sum", "The sum"))

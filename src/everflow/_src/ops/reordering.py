@@ -11,6 +11,7 @@ import everflow as tf
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.array_rules import as_index, past_batch, require_in_range, static_ints, vector_items
 from everflow._src.ops.families import INDEX, normalized_axis, same_shape
@@ -131,6 +132,7 @@ def _roll_batch(batch: Batch, x: Tensor, shift: Tensor, axis: Tensor) -> Any:
 
 
 @export("reverse")
+@overloadable
 def reverse(tensor: Any, axis: Any, name: str | None = None) -> Any:
     """The tensor with its elements in the opposite order along each axis in the list `axis`."""
     return ReverseV2(tensor, as_index(axis), name=name)

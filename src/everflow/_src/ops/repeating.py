@@ -13,6 +13,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.graph import named
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.static import static_items, static_shape
 from everflow._src.core.tensor import Tensor
@@ -143,6 +144,7 @@ def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Any:
 
 
 @export("tile")
+@overloadable
 def tile(input: Any, multiples: Any, name: str | None = None) -> Any:
     """The whole tensor repeated `multiples[i]` times along each axis `i`."""
     return Tile(input, as_index(multiples), name=name)

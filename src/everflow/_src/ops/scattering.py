@@ -15,6 +15,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch, require
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_shape
 from everflow._src.core.tensor import Tensor
@@ -259,6 +260,7 @@ TensorScatterMax = _tensor_scatter_op("TensorScatterMax", "max", _extremum_grad)
 
 
 @export("gather_nd")
+@overloadable
 def gather_nd(
     params: Any, indices: Any, batch_dims: int = 0, name: str | None = None, bad_indices_policy: str = ""
 ) -> Any:

@@ -13,6 +13,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.graph import named
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.array_rules import as_index, check_scalar, past_batch, scalar, shape_of, static_int
@@ -87,6 +88,7 @@ def _one_hot_batch(batch: Batch, *inputs: Tensor, axis: int) -> Any:
 
 
 @export("where")
+@overloadable
 def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Any:
     """`x` where `condition` holds and `y` elsewhere. With neither, the coordinates where it holds."""
     if x is not None and y is not None:
@@ -97,6 +99,7 @@ def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None)
 
 
 @export("boolean_mask")
+@overloadable
 def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str | None = "boolean_mask") -> Any:
     """The slices where `mask` holds. The mask's axes, which start at `axis`, become one."""
     tensor, mask = convert_to_tensor(tensor), convert_to_tensor(mask)
@@ -118,6 +121,7 @@ def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str | None = "b
 
 
 @export("one_hot")
+@overloadable
 def one_hot(
     indices: Any,
     depth: Any,

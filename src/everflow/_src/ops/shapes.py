@@ -12,6 +12,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch, Unmapped
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_items
 from everflow._src.core.tensor import Tensor
@@ -144,18 +145,21 @@ def shape_n(input: Any, out_type: Any = dtypes.int32, name: str | None = None) -
 
 
 @export("shape")
+@overloadable
 def shape(input: Any, out_type: Any = None, name: str | None = None) -> Any:
     """The shape of a tensor, as a vector."""
     return Shape(input, out_type=dtypes.as_dtype(out_type or dtypes.int32), name=name)
 
 
 @export("size")
+@overloadable
 def size(input: Any, out_type: Any = None, name: str | None = None) -> Any:
     """The number of elements of a tensor."""
     return Size(input, out_type=dtypes.as_dtype(out_type or dtypes.int32), name=name)
 
 
 @export("rank")
+@overloadable
 def rank(input: Any, name: str | None = None) -> Any:
     """The number of axes of a tensor."""
     return Rank(input, name=name)

@@ -12,6 +12,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch, require
 from everflow._src.core.op import Op, Rule
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import get_static_value
 from everflow._src.core.tensor import Tensor
@@ -188,6 +189,7 @@ def _along(op: Op, logits: Any, axis: Any, name: str | None) -> Any:
 
 
 @export("math.softmax", "nn.softmax")
+@overloadable
 def softmax(logits: Any, axis: Any = None, name: str | None = None) -> Any:
     """`exp(logits)`, scaled to sum to 1 along `axis`, by default the last."""
     return _along(Softmax, logits, axis, name)

@@ -13,6 +13,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch, require
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
@@ -147,6 +148,7 @@ def reduce_logsumexp(
 
 
 @export("math.reduce_variance")
+@overloadable
 def reduce_variance(
     input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Any:
@@ -161,6 +163,7 @@ def reduce_variance(
 
 
 @export("math.reduce_std")
+@overloadable
 def reduce_std(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Any:
     """The square root of `reduce_variance`."""
     return tf.sqrt(reduce_variance(input_tensor, axis, keepdims), name)

@@ -16,6 +16,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.overloads import maps_over, overloadable
 from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.static import static_items
 from everflow._src.core.tensor import Tensor
@@ -236,12 +237,14 @@ def to_hash_bucket_fast(input: Any, num_buckets: int, name: str | None = None) -
 
 
 @export("strings.join")
+@overloadable
 def join(inputs: Iterable[Any], separator: str = "", name: str | None = None) -> Any:
     """The strings at each position of several tensors, joined. A scalar is used at every position."""
     return StringJoin(*inputs, separator=as_text(separator), name=name)
 
 
 @export("strings.reduce_join")
+@overloadable
 def reduce_join(
     inputs: Any, axis: Any = None, keepdims: bool = False, separator: str = "", name: str | None = None
 ) -> Any:
@@ -253,6 +256,7 @@ def reduce_join(
 
 
 @export("strings.substr")
+@maps_over("input")
 def substr(input: Any, pos: Any, len: Any, unit: str = "BYTE", name: str | None = None) -> Any:
     """Up to `len` units of each string, from `pos`, which counts from the end if it is negative."""
     return Substr(input, pos, len, unit=unit, name=name)

@@ -11,6 +11,7 @@ import numpy as np
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.overloads import maps_over
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.families import same_shape
 from everflow._src.ops.strings import each
@@ -105,6 +106,7 @@ RegexFullMatch = _regex_op("RegexFullMatch", "input: string, pattern: string -> 
 
 
 @export("strings.regex_replace")
+@maps_over("input")
 def regex_replace(
     input: Any, pattern: Any, rewrite: Any, replace_global: bool = True, name: str | None = None
 ) -> Any:
@@ -113,6 +115,7 @@ def regex_replace(
 
 
 @export("strings.regex_full_match")
+@maps_over("input")
 def regex_full_match(input: Any, pattern: Any, name: str | None = None) -> Any:
     """Whether the whole of each string matches `pattern`."""
     return RegexFullMatch(input, pattern, name=name)

@@ -13,6 +13,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.tensor import Tensor, wrap
 from everflow._src.ops.array_rules import (
     as_index,
@@ -135,6 +136,7 @@ ConjugateTranspose = _transpose_op(
 
 
 @export("expand_dims")
+@overloadable
 def expand_dims(input: Any, axis: Any, name: str | None = None) -> Any:
     """The tensor with a new axis of size 1."""
     if axis is None:
@@ -143,6 +145,7 @@ def expand_dims(input: Any, axis: Any, name: str | None = None) -> Any:
 
 
 @export("squeeze")
+@overloadable
 def squeeze(input: Any, axis: Any = None, name: str | None = None) -> Any:
     """The tensor without the given axes of size 1, or without all of them."""
     if axis is None:

@@ -20,9 +20,8 @@ def map_elements(function: Callable[..., Any], *operands: Any) -> Any:
     """An elementwise function of dense tensors, applied to ragged and dense ones that broadcast together."""
     dtype = rows.splits_dtype(operands)
     first = next(filter(is_ragged, operands))
-    # Plain scalars stay plain, so that the function gives them their dtype.
     hint = next(operand.dtype for operand in reversed(operands) if is_ragged(operand))
-    values = [x if isinstance(x, int | float | str | bytes) else rows.as_tensor(x, hint) for x in operands]
+    values = [_operand(operand, hint) for operand in operands]
     if all(_needs_no_broadcast(value, first) for value in values):
         return first.with_flat_values(function(*[x.flat_values if is_ragged(x) else x for x in values]))
     shaped = [i for i, value in enumerate(values) if hasattr(value, "shape") and value.shape.rank != 0]
@@ -30,6 +29,13 @@ def map_elements(function: Callable[..., Any], *operands: Any) -> Any:
     for i, value in zip(shaped, flat, strict=True):
         values[i] = value
     return rows.nested(function(*values), partitions)
+
+
+def _operand(value: Any, hint: DType) -> Any:
+    if isinstance(value, int | float | str | bytes):
+        return value  # the function gives plain scalars their dtype
+    tensor = rows.as_tensor(value)
+    return tensor if tensor.dtype.is_bool or hint.is_bool else rows.as_tensor(value, hint)
 
 
 def _needs_no_broadcast(value: Any, first: Any) -> bool:
@@ -105,7 +111,7 @@ def compare(function: Callable[..., Any], ragged: Any, other: Any, if_different:
 
 @export("ragged.map_flat_values")
 def map_flat_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """`op` on the flat values of the ragged arguments, which must have the same rows, put back in those rows."""
+    """`op` on the flat values of the ragged arguments, put back in the rows that they share."""
     leaves = nest.flatten((args, kwargs))
     ragged = list(filter(is_ragged, leaves))
     if not ragged:

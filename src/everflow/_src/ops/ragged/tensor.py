@@ -218,7 +218,7 @@ class RaggedTensor(Factories, CompositeTensor):
         return OVERLOADS.get(name, NotImplemented)
 
     def _map_elements(self, name: str, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-        if not any(isinstance(operand, RaggedTensor) for operand in operands):
+        if not any(operand is self for operand in operands):
             return NotImplemented
         return broadcasting.map_elements(function, *operands)
 

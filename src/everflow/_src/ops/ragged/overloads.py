@@ -1,0 +1,89 @@
+"""The ragged versions of public functions, by the names of those functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import everflow as tf
+from everflow._src.ops.ragged import indexing, joining, reductions
+from everflow._src.ops.ragged import partition as rows
+from everflow._src.ops.ragged.broadcasting import map_elements
+from everflow._src.ops.ragged.joining import Name
+from everflow._src.ops.ragged.partition import is_ragged
+
+
+def size(input: Any, out_type: Any = None, name: Name = None) -> Any:
+    return tf.size(input.flat_values, out_type, name)
+
+
+def rank(input: Any, name: Name = None) -> Any:
+    return input.ragged_rank + tf.rank(input.flat_values)
+
+
+def where(condition: Any, x: None = None, y: None = None, name: Name = None) -> Any:
+    """Only the form that lists coordinates comes here; the other is elementwise."""
+    sparse = condition.to_sparse()
+    return tf.gather(sparse.indices, tf.where(sparse.values)[:, 0])
+
+
+def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: Name = None) -> Any:
+    if axis:
+        raise ValueError("`axis` is not supported with ragged tensors. See `tf.ragged.boolean_mask`.")
+    mask = rows.as_tensor(mask)
+    return indexing.merge_dims(indexing.boolean_mask(tensor, mask), 0, mask.shape.rank - 1)
+
+
+def one_hot(
+    indices: Any,
+    depth: Any,
+    on_value: Any = None,
+    off_value: Any = None,
+    axis: Any = None,
+    dtype: Any = None,
+    name: Name = None,
+) -> Any:
+    if axis not in (None, -1):
+        axis = indexing.static_axis(axis, indices, 1) - indices.ragged_rank
+        if axis <= 0:
+            raise ValueError(f"The new axis must come after the {indices.ragged_rank} ragged dimensions.")
+    return indices.with_flat_values(tf.one_hot(indices.flat_values, depth, on_value, off_value, axis, dtype))
+
+
+def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: Name = None) -> Any:
+    if is_ragged(ids):
+        return ids.with_flat_values(tf.nn.embedding_lookup(params, ids.flat_values, max_norm))
+    if max_norm is not None or not is_ragged(params):
+        raise ValueError("A ragged table can have neither shards nor a `max_norm`.")
+    return indexing.gather(params, ids)
+
+
+def join(inputs: Any, separator: str = "", name: Name = None) -> Any:
+    return map_elements(lambda *parts: tf.strings.join(parts, separator), *inputs)
+
+
+def add_n(inputs: Any, name: Name = None) -> Any:
+    return tf.ragged.map_flat_values(tf.add_n, inputs)
+
+
+def dropout(x: Any, rate: Any, noise_shape: Any = None, seed: Any = None, name: Name = None) -> Any:
+    if noise_shape is not None:
+        raise ValueError("`noise_shape` is not supported with a ragged tensor.")
+    return x.with_flat_values(tf.nn.dropout(x.flat_values, rate, seed=seed, name=name))
+
+
+_FUNCTIONS: list[Callable[..., Any]] = [
+    *(size, rank, where, boolean_mask, one_hot, embedding_lookup, join, add_n, dropout),
+    *(indexing.gather, indexing.gather_nd),
+    *(joining.concat, joining.stack, joining.tile, joining.expand_dims, joining.squeeze, joining.reverse),
+    *(reductions.reduce_mean, reductions.reduce_variance, reductions.reduce_std, reductions.softmax),
+    *(reductions.reduce_any, reductions.reduce_all, reductions.reduce_join),
+]
+
+OVERLOADS = {
+    **{function.__name__: function for function in _FUNCTIONS},
+    "reduce_sum": reductions.reduce_sum,
+    "reduce_prod": reductions.reduce_prod,
+    "reduce_max": reductions.reduce_max,
+    "reduce_min": reductions.reduce_min,
+}
