@@ -119,6 +119,15 @@ class Dataset(CompositeTensor, abc.ABC):
         )
 
     @staticmethod
+    def list_files(
+        file_pattern: Any, shuffle: bool | None = None, seed: Any = None, name: Name = None
+    ) -> Dataset:
+        """The names of the files that match a pattern, or any of several. They are shuffled by default."""
+        from everflow._src.data.files import source
+
+        return source.list_files(file_pattern, shuffle, seed, name)
+
+    @staticmethod
     def range(*args: Any, **kwargs: Any) -> Dataset:
         """Like Python's `range`. Takes `output_type` (int64 by default) and `name` by keyword."""
         if not 1 <= len(args) <= 3:
@@ -505,7 +514,7 @@ class Dataset(CompositeTensor, abc.ABC):
         """Keeps the elements of the first whole pass, in memory or in files that start with `filename`."""
         if isinstance(filename, str | bytes) and not filename:
             return self._then("CacheDataset", caching.MemoryCache, name)
-        raise NotImplementedError("`cache` with a filename is not supported.")
+        return _persistence().cache(self, filename, name)
 
     def with_options(self, options: Options, name: Name = None) -> Dataset:
         """The dataset with `options` merged into those that it has."""
@@ -521,6 +530,44 @@ class Dataset(CompositeTensor, abc.ABC):
         )
         options._freeze()
         return options
+
+    # On disk
+
+    def save(
+        self,
+        path: Any,
+        compression: str | None = None,
+        shard_func: UserFunction | None = None,
+        checkpoint_args: Any = None,
+    ) -> None:
+        """Writes the elements to the folder `path`. What was there is replaced in one step, at the end."""
+        _persistence().save(self, path, compression, shard_func, checkpoint_args)
+
+    @staticmethod
+    def load(
+        path: Any,
+        element_spec: Any = None,
+        compression: str | None = None,
+        reader_func: UserFunction | None = None,
+        wait: bool = False,
+    ) -> Dataset:
+        """The dataset that is saved at `path` now. With `wait`, it waits until one has been finished."""
+        return _persistence().load(path, element_spec, compression, reader_func, wait)
+
+    def snapshot(
+        self,
+        path: Any,
+        compression: str | None = "AUTO",
+        reader_func: UserFunction | None = None,
+        shard_func: UserFunction | None = None,
+        name: Name = None,
+    ) -> Dataset:
+        """Stores a whole pass under `path`, and reads that until the pipeline or its files change."""
+        return _persistence().snapshot(self, path, compression, reader_func, shard_func, name)
+
+    def fingerprint(self) -> Any:
+        """A uint64 digest of the stages, their functions and values, and the versions of their files."""
+        return _persistence().DatasetFingerprint(self._variant_tensor)
 
     # Consuming
 
@@ -588,6 +635,13 @@ def staged(label: str, kind: type[Stage], name: Name, structure: Structure, /, *
     """The dataset of a new stage (see `build`). `label` is the class name that TensorFlow shows for it."""
     arguments.check_name(name)
     return _labelled(label)(build(kind, structure, **parameters), structure)
+
+
+def _persistence() -> Any:
+    """Imported on first need, since it brings in protobuf."""
+    from everflow._src.data.persistence import api
+
+    return api
 
 
 def _as_dataset(value: Any, what: str) -> Dataset:

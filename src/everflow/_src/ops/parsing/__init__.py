@@ -1,0 +1,1 @@
+"""Ops that turn serialized Examples, tensors and CSV into tensors, and back."""
