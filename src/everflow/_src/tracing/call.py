@@ -7,12 +7,16 @@ from typing import Any
 
 from everflow._src.autodiff.gradients import dense
 from everflow._src.autodiff.tape import record_composite, watched_inputs
+from everflow._src.core import dtypes
 from everflow._src.core.call_sites import inline
 from everflow._src.core.graph import Graph
 from everflow._src.core.op import Op
 from everflow._src.core.state import state
 from everflow._src.core.tensor import EagerTensor, Tensor
 from everflow._src.engines.executable import Executable
+from everflow._src.ops.tensor_list import encoded_shape
+from everflow._src.ops.tensor_list_bulk import TensorListFromTensor, TensorListStack
+from everflow._src.tracing.loop_gradient import stacked_spec
 from everflow._src.tracing.recording import (
     Recording,
     Saved,
@@ -73,14 +77,31 @@ class GraphCall:
         )
 
 
+def _stack(items: Any, spec: Any) -> Any:
+    if spec is None:
+        return items
+    return TensorListStack(
+        items, encoded_shape(spec.shape[1:]), element_dtype=spec.dtype, num_elements=spec.shape[0]
+    )
+
+
+def _unstack(rows: Tensor | None) -> Any:
+    return None if rows is None else TensorListFromTensor(rows, -1)
+
+
 class _RecordedCall:
     """An eager call that a recorder follows: a graph that also gives residuals, and one backward."""
 
     def __init__(self, graph: Graph, watched: Sequence[bool], jit_compile: bool | None) -> None:
         self._recording = recording = Recording(graph, watched)
-        recording.graph.outputs = [*recording.outputs, *recording.residuals]
+        kept = [*recording.outputs, *recording.residuals]
+        # A list cannot enter compiled code, so the residuals of loops go to the backward graph stacked.
+        specs = {id(x): stacked_spec(x) for x in recording.residuals if x.dtype is dtypes.variant}
+        self._stacked = specs if all(specs.values()) else {}
+        with recording.graph.as_default():
+            recording.graph.outputs = [_stack(x, self._stacked.get(id(x))) for x in kept]
         self._forward = GraphCall(recording.graph, jit_compile)
-        self._followed = [i for i, y in enumerate(recording.graph.outputs) if recording.is_watched(y)]
+        self._followed = [i for i, y in enumerate(kept) if recording.is_watched(y)]
         self._used = sorted(recording.used)
         self._backward: dict[Any, tuple[GraphCall, list[Any]]] = {}
 
@@ -110,7 +131,11 @@ class _RecordedCall:
                     upstream[position] = add_gradient_argument(graph, recording.graph.outputs[position])
             inputs = {i: add_argument_like(graph, recording.arguments[i]) for i in self._used}
             reads = [add_gradient_argument(graph, recording.arguments[i]) for i in recording.reads]
-            residuals = [add_argument_like(graph, tensor) for tensor in recording.residuals]
+            count = len(recording.outputs)
+            residuals = [add_argument_like(graph, tensor) for tensor in recording.graph.outputs[count:]]
+            for i, original in enumerate(recording.residuals):
+                if id(original) in self._stacked:
+                    residuals[i], upstream[count + i] = _unstack(residuals[i]), _unstack(upstream[count + i])
             results = recording.gradients(
                 upstream, needs, Saved(recording, inputs, reads, residuals.__getitem__)
             )

@@ -14,11 +14,12 @@ from everflow._src.core.graph import Graph
 from everflow._src.core.op import no_gradient
 from everflow._src.core.replay import replay
 from everflow._src.core.shapes import TensorShape
+from everflow._src.core.specs import TensorSpec
 from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import SymbolicTensor, Tensor
 from everflow._src.ops.tensor_list import TensorListGetItem, TensorListPushBack, empty_list, encoded_shape
 from everflow._src.tracing.control_ops import While, emit_loop
-from everflow._src.tracing.loop_analysis import list_updates
+from everflow._src.tracing.loop_analysis import count_trips, find_counters, list_updates
 from everflow._src.tracing.loop_sums import Carried, running_sum
 from everflow._src.tracing.recording import Pullback, Recording, Saved, read_variables
 from everflow._src.tracing.subgraphs import add_argument_like, derived, passed_through, set_outputs
@@ -86,6 +87,12 @@ def differentiate_loop(
     outputs = [x if is_same else y for x, y, is_same in zip(inputs, results, loop.invariant, strict=False)]
     count, *lists = results[len(inputs) :]
     reads = read_variables(recording, inputs)
+    trips = count_trips(cond, find_counters(body, inputs))
+    if trips.is_exact:
+        count = tf.constant(trips.most)
+        for items, residual in zip(lists, recording.residuals, strict=True):
+            if residual.dtype.size and residual.shape.is_fully_defined():
+                vars(items)["_stacked"] = TensorSpec([trips.most, *residual.shape], residual.dtype)
 
     backward = _BackwardLoop(loop, inputs, outputs, count, lists, reads, f"{name or 'while'}_grad")
     finals = [outputs[i] for i in loop.variables]
@@ -98,6 +105,11 @@ def differentiate_loop(
         inputs, [*finals, *(lists[i] for i in backward.followed)], Pullback(backward, saved, likes)
     )
     return outputs
+
+
+def stacked_spec(residuals: Tensor) -> TensorSpec | None:
+    """The spec of a loop's list of residuals as one tensor, if tracing could tell it."""
+    return vars(residuals).get("_stacked")
 
 
 class _BackwardLoop:
