@@ -198,3 +198,14 @@ def test_a_long_chain_of_captured_values_in_a_loop():
         return tape.gradient(y, x)
 
     assert tf.function(function, autograph=False, jit_compile=False)(tf.constant(2.0)) == 12
+
+
+def test_the_backward_loop_of_a_called_function_compiles_whole():
+    def looping(x, w):
+        return programs.recurrence(tf, x, w)
+
+    before = len(tf.compilation.activity())
+    called = tf.function(looping, autograph=False, jit_compile=True)
+    assert_same(derivative(called), derivative(looping))
+    assert [record.function for record in tf.compilation.activity()[before:]] == ["looping", "looping_grad"]
+    assert_same(derivative(derivative(called)), derivative(derivative(looping)))
