@@ -17,8 +17,8 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 class NotDense(ValueError, TypeError):
     """`value` was given where a dense tensor is needed. TensorFlow raises either base for this.
 
-    The value has `_overload(name)`, its version of a public function, and
-    `_map_elements(name, function, operands)`. Each gives NotImplemented where it has nothing to offer.
+    The value has `_overload(name, in_list)`, its version of a public function to which it was given by
+    itself or in a list, and `_map_elements(name, function, operands)`. Either may give NotImplemented.
     """
 
     def __init__(self, value: Any, way_out: str) -> None:
@@ -44,7 +44,8 @@ def overloadable(function: FunctionT) -> FunctionT:
         try:
             return function(*args, **kwargs)
         except NotDense as refusal:
-            overload = refusal.value._overload(function.__name__)
+            in_list = not any(given is refusal.value for given in (*args, *kwargs.values()))
+            overload = refusal.value._overload(function.__name__, in_list)
             if overload is NotImplemented:
                 raise
         return overload(*args, **kwargs)

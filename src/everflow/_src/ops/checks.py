@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from everflow._src.core.lowering import Batch, require
+from everflow._src.core import errors
+from everflow._src.core.lowering import Batch, Lowering, require
 from everflow._src.core.op import Op
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.families import same_shape
 
 
-def _pass_on(xp: Any, value: Any, holds: Any, message: str) -> Any:
-    require(xp, holds, lambda: message)
+def _on_host(value: Any, holds: Any, message: str) -> Any:
+    if not holds.all():
+        raise errors.fail(errors.InvalidArgumentError, message)  # without the name of this internal op
+    return value
+
+
+def _lowered(cx: Lowering, value: Any, holds: Any, message: str) -> Any:
+    require(cx.jnp, holds, lambda: message)
     return value
 
 
@@ -22,7 +29,8 @@ def _batch(batch: Batch, value: Tensor, holds: Tensor, message: str) -> Any:
 Checked = Op(
     "_Checked",
     "value: T, holds: bool -> output: T",
-    kernel=_pass_on,
+    numpy=_on_host,
+    xla=_lowered,
     shape=same_shape,
     batch=_batch,
     grad={"value": lambda g: g},

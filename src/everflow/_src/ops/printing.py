@@ -81,7 +81,13 @@ def string_format(
             f"but {len(inputs)} tensors were given."
         )
     summarize = 3 if summarize is None else summarize
-    inputs = [summary(x, summarize) if isinstance(x, tf.RaggedTensor) else x for x in inputs]
+    if any(isinstance(x, tf.RaggedTensor) for x in inputs):
+        start, *rest = template.split(placeholder)
+        parts: list[Any] = [start]
+        for x, text in zip(inputs, rest, strict=True):
+            is_ragged = isinstance(x, tf.RaggedTensor)
+            parts += [summary(x, summarize) if is_ragged else string_format("{}", [x], "{}", summarize), text]
+        return tf.strings.join(parts, name=name)
     return StringFormat(*inputs, template=template, placeholder=placeholder, summarize=summarize, name=name)
 
 

@@ -166,6 +166,7 @@ def rank(input: Any, name: str | None = None) -> Any:
 
 
 @export("reshape")
+@overloadable
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Any:
     """The same elements in another shape. One dimension may be -1, and is worked out."""
     return Reshape(tensor, as_index(shape), name=name)

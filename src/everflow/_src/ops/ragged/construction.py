@@ -54,7 +54,7 @@ def constant(
         return tf.constant(pylist, dtype)
     if ragged_rank is None:
         ragged_rank = len(levels) - 1 - len(inner_shape or ())
-        ragged_rank = ragged_rank if scalars else max(1, ragged_rank)
+        ragged_rank = ragged_rank if scalars else max(0, ragged_rank)
     if ragged_rank < 0 or (scalars and ragged_rank >= len(levels)):
         raise ValueError(f"`pylist` has {len(levels)} levels, which does not fit ragged_rank={ragged_rank}.")
     levels += [[]] * (ragged_rank + 1 - len(levels))

@@ -104,6 +104,9 @@ class Factories:
         if nrows is None:
             nrows = rows.length_of(values, length.dtype) // tf.maximum(length, 1)
         partition = rows.from_uniform(length, _row_count(nrows, length.dtype))
+        known: Any = (partition.static_nrows, partition.static_length, values.shape[0])
+        if validate and None not in known and known[0] * known[1] != known[2]:
+            raise ValueError("{} rows of length {} cannot hold {} values.".format(*known))
         return _divided(values, partition, "uniform_row_length", validate)
 
     @classmethod

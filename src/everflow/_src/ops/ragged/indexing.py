@@ -154,7 +154,9 @@ def _take_shaped(params: Any, indices: Any, dtype: Any) -> Any:
         return tf.gather(params, indices)
     rank = rows.rank_of(indices, "Gathering from a ragged tensor")
     if rank > 1:
-        return _take_shaped(params, rows.with_ragged_rank(indices, rank - 1, dtype), dtype)
+        levels = rows.with_ragged_rank(indices, rank - 1, dtype)
+        partitions = list(map(Partition, levels.nested_row_splits))
+        return rows.nested(take(params, levels.flat_values), partitions)
     return take(params, indices) if rank else take(params, tf.reshape(indices, [1])).values
 
 

@@ -24,9 +24,7 @@ def _end_to_end(parts: Sequence[Any]) -> Any:
     if not is_ragged(parts[0]):
         return tf.concat(parts, 0)
     partition = rows.from_lengths(tf.concat([part.row_lengths() for part in parts], 0))
-    lengths = {part._partition.static_length for part in parts}
-    uniform = parts[0].uniform_row_length if len(lengths) == 1 and None not in lengths else None
-    return rows.nested(_end_to_end([part.values for part in parts]), [Partition(partition.splits, uniform)])
+    return rows.nested(_end_to_end([part.values for part in parts]), [partition])
 
 
 def _join(parts: Sequence[Any], axis: int, stacks: bool, dtype: DType) -> Any:
@@ -58,7 +56,8 @@ def _joined(values: Any, axis: Any, stacks: bool) -> Any:
     if len(ranks) > 1:
         raise ValueError(f"The inputs must have the same rank, got ranks {sorted(ranks)}.")
     axis = static_axis(axis, max(parts, key=lambda part: part.shape.rank or 0), int(stacks))
-    return _join(parts, axis, stacks, rows.splits_dtype(parts))
+    # TensorFlow's row splits for stacked vectors have the dtype of `tf.shape`.
+    return _join(parts, axis, stacks, tf.int32 if ranks == {1} else rows.splits_dtype(parts))
 
 
 def concat(values: Any, axis: Any, name: Name = None) -> Any:

@@ -21,6 +21,12 @@ def rank(input: Any, name: Name = None) -> Any:
     return input.ragged_rank + tf.rank(input.flat_values)
 
 
+def reshape(tensor: Any, shape: Any, name: Name = None) -> Any:
+    if is_ragged(shape):
+        raise TypeError("`shape` must be a dense vector, got a RaggedTensor.")
+    return tf.reshape(tensor.flat_values, shape, name)
+
+
 def where(condition: Any, x: None = None, y: None = None, name: Name = None) -> Any:
     """Only the form that lists coordinates comes here; the other is elementwise."""
     sparse = condition.to_sparse()
@@ -72,16 +78,18 @@ def dropout(x: Any, rate: Any, noise_shape: Any = None, seed: Any = None, name: 
     return x.with_flat_values(tf.nn.dropout(x.flat_values, rate, seed=seed, name=name))
 
 
-_FUNCTIONS: list[Callable[..., Any]] = [
-    *(size, rank, where, boolean_mask, one_hot, embedding_lookup, join, add_n, dropout),
-    *(indexing.gather, indexing.gather_nd),
-    *(joining.concat, joining.stack, joining.tile, joining.expand_dims, joining.squeeze, joining.reverse),
-    *(reductions.reduce_mean, reductions.reduce_variance, reductions.reduce_std, reductions.softmax),
-    *(reductions.reduce_any, reductions.reduce_all, reductions.reduce_join),
-]
+def _by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    return {function.__name__: function for function in functions}
 
-OVERLOADS = {
-    **{function.__name__: function for function in _FUNCTIONS},
+
+ON_LISTS = _by_name(joining.concat, joining.stack, join, add_n)
+
+ON_TENSORS = {
+    **_by_name(size, rank, reshape, where, boolean_mask, one_hot, embedding_lookup, dropout),
+    **_by_name(indexing.gather, indexing.gather_nd),
+    **_by_name(joining.tile, joining.expand_dims, joining.squeeze, joining.reverse),
+    **_by_name(reductions.reduce_mean, reductions.reduce_variance, reductions.reduce_std),
+    **_by_name(reductions.reduce_any, reductions.reduce_all, reductions.reduce_join, reductions.softmax),
     "reduce_sum": reductions.reduce_sum,
     "reduce_prod": reductions.reduce_prod,
     "reduce_max": reductions.reduce_max,

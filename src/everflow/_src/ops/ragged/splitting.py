@@ -38,12 +38,12 @@ def _as_sparse(strings: np.ndarray, tokenize: Callable[[bytes], list[bytes]]) ->
 
 def _split_at_text(strings: np.ndarray, sep: np.ndarray, maxsplit: int) -> Any:
     check_scalar(sep, "sep")
-    separator, limit = sep.item() or None, maxsplit if maxsplit > 0 else -1
+    separator = sep.item() or None
 
     def tokenize(text: bytes) -> list[bytes]:
-        tokens = text.split(separator, limit)
+        tokens = text.split(separator, maxsplit) if maxsplit else [text]
         # Unlike Python, TensorFlow keeps what follows the last split at whitespace even if it is empty.
-        return [*tokens, b""] if len(tokens) == limit and separator is None else tokens
+        return [*tokens, b""] if len(tokens) == maxsplit and separator is None else tokens
 
     return _as_sparse(strings, tokenize)
 

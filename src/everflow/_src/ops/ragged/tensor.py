@@ -212,10 +212,10 @@ class RaggedTensor(Factories, CompositeTensor):
     def __tf_tensor__(self, dtype: DType | None = None, name: Name = None) -> NoReturn:
         raise NotDense(self, "Use its `to_tensor()`, or `tf.ragged.map_flat_values`.")
 
-    def _overload(self, name: str) -> Any:
-        from everflow._src.ops.ragged.overloads import OVERLOADS
+    def _overload(self, name: str, in_list: bool) -> Any:
+        from everflow._src.ops.ragged.overloads import ON_LISTS, ON_TENSORS
 
-        return OVERLOADS.get(name, NotImplemented)
+        return (ON_LISTS if in_list else ON_TENSORS).get(name, NotImplemented)
 
     def _map_elements(self, name: str, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         if not any(operand is self for operand in operands):

@@ -89,15 +89,11 @@ def _encode(codes: Any, splits: Any, output_encoding: str, errors: str, replacem
     split_rows(codes, splits)
     outside = (codes < 0) | (codes > _LAST_CODE)
     surrogate = (codes >= 0xD800) & (codes <= 0xDFFF)
-    noncharacter = ((codes >= 0xFDD0) & (codes <= 0xFDEF)) | (codes & 0xFFFE == 0xFFFE)
-    bad = outside | surrogate | noncharacter
+    bad = outside | surrogate
     if errors == "strict" and bad.any():
-        raise ValueError(f"Code point {codes[bad][0]} is out of range for Unicode, or not a character.")
+        raise ValueError(f"Code point {codes[bad][0]} is out of range for Unicode, or a surrogate.")
     if errors == "ignore":
-        codes, splits = (
-            np.where(surrogate, _REPLACEMENT, codes)[~outside],
-            rows.splits_array(~outside)[splits],
-        )
+        codes, splits = codes[~bad], rows.splits_array(~bad)[splits]
     else:
         codes = np.where(bad, replacement_char, codes)
     text = codes.astype("<i4").tobytes().decode("utf-32-le")

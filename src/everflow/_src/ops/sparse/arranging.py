@@ -82,10 +82,9 @@ def reorder(sp_input: Any, name: Name = None) -> SparseTensor:
 def reshape(sp_input: Any, shape: Any, name: Name = None) -> SparseTensor:
     """The same elements in another dense shape. One dimension may be -1."""
     sparse, shape = as_sparse(sp_input), _int64(shape)
-    known = primitives.reshaped_dims(sparse.dense_shape, shape)
     indices, dims = primitives.SparseReshape(sparse.indices, sparse.dense_shape, shape, name=name)
     result = SparseTensor(indices, sparse.values, dims)
-    result.set_shape(known)
+    result.set_shape(primitives.reshaped_dims(sparse.dense_shape, shape))
     return result
 
 

@@ -108,11 +108,13 @@ class SparseTensor(CompositeTensor):
     def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> NoReturn:
         raise NotDense(self, "Use the functions of `tf.sparse`, or `tf.sparse.to_dense`.")
 
-    def _overload(self, name: str) -> Any:
-        return _OVERLOADS.get(name, NotImplemented)
+    def _overload(self, name: str, in_list: bool) -> Any:
+        return NotImplemented if in_list else _OVERLOADS.get(name, NotImplemented)
 
     def _map_elements(self, name: str, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-        return self.with_values(function(self._values)) if name in _KEEP_ZERO else NotImplemented
+        if name not in _KEEP_ZERO or operands[0] is not self:
+            return NotImplemented
+        return self.with_values(function(self._values))
 
     def _row(self, index: Any) -> SparseTensor:
         """One element of a batch, for `tf.map_fn`."""
