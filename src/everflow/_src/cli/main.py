@@ -10,6 +10,8 @@ from everflow._src.core.version import EVERFLOW_VERSION, VERSION
 COMMANDS = {
     "run": "run a TensorFlow program on everflow, unchanged",
     "cache": "show or clear the cache of compiled code",
+    "inspect": "show what a TFRecord file, saved dataset, snapshot or cache holds",
+    "verify": "check every checksum and count of such data",
 }
 
 

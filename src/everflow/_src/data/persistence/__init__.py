@@ -1,0 +1,1 @@
+"""Datasets on disk: `save`, `load`, `snapshot` and `cache(filename)`."""

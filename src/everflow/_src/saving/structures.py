@@ -1,0 +1,154 @@
+"""Nests of specs and plain values, to and from StructuredValue. Decoding runs no stored code."""
+
+import collections
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import everflow as tf
+from everflow._src.core import dtypes, errors, nest
+from everflow._src.core.shapes import TensorShape
+from everflow._src.core.specs import TensorSpec, TypeSpec
+from everflow._src.protos import messages, tensors
+
+# A level of a dict is three levels of messages, and protobuf parses no more than 100 of those.
+MAX_DEPTH = 30
+
+_SpecClass = messages.TypeSpecProto
+_BUILT_IN_SPECS = {
+    _SpecClass.SPARSE_TENSOR_SPEC: "SparseTensorSpec",
+    _SpecClass.INDEXED_SLICES_SPEC: "IndexedSlicesSpec",
+    _SpecClass.RAGGED_TENSOR_SPEC: "RaggedTensorSpec",
+    _SpecClass.TENSOR_ARRAY_SPEC: "TensorArraySpec",
+    _SpecClass.DATA_DATASET_SPEC: "data.DatasetSpec",
+    _SpecClass.DATA_ITERATOR_SPEC: "data.IteratorSpec",
+    _SpecClass.OPTIONAL_SPEC: "OptionalSpec",
+}
+_BUILT_IN_NUMBERS = {path.rpartition(".")[2]: number for number, path in _BUILT_IN_SPECS.items()}
+_SCALAR_FIELDS = {bool: "bool_value", int: "int64_value", float: "float64_value", str: "string_value"}
+
+_registered_specs: dict[str, type[TypeSpec]] = {}
+
+
+def register_spec(name: str, spec_class: type[TypeSpec]) -> None:
+    """Lets specs of a class that the format has no number for be stored under `name`."""
+    _registered_specs[name] = spec_class
+
+
+def encode(value: Any, depth: int = 0) -> Any:
+    """The StructuredValue of `value`. Raises TypeError for what has no stored form."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"Cannot store a structure that is nested deeper than the limit of {MAX_DEPTH}.")
+    return messages.StructuredValue(**_encoded_field(value, depth + 1))
+
+
+def _encoded_field(value: Any, depth: int) -> dict[str, Any]:
+    if value is None:
+        return {"none_value": {}}
+    for kind, field in _SCALAR_FIELDS.items():
+        if isinstance(value, kind):
+            return {field: value}
+    if isinstance(value, TensorShape):
+        return {"tensor_shape_value": _encoded_shape(value)}
+    if isinstance(value, dtypes.DType):
+        return {"tensor_dtype_value": value.as_datatype_enum}
+    if isinstance(value, TensorSpec):
+        shape, dtype = _encoded_shape(value.shape), value.dtype.as_datatype_enum
+        return {"tensor_spec_value": {"name": value.name, "shape": shape, "dtype": dtype}}
+    if isinstance(value, TypeSpec):
+        return {"type_spec_value": _encoded_spec(value, depth)}
+    if isinstance(value, np.ndarray):
+        return {"numpy_value": tensors.to_proto(value)}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        items = zip(value._fields, value, strict=True)
+        pairs = [{"key": key, "value": encode(item, depth)} for key, item in items]
+        return {"named_tuple_value": {"name": type(value).__name__, "values": pairs}}
+    if isinstance(value, list | tuple):
+        field = "list_value" if isinstance(value, list) else "tuple_value"
+        return {field: {"values": [encode(item, depth) for item in value]}}
+    if isinstance(value, Mapping):
+        if not all(isinstance(key, str) for key in value):
+            raise TypeError(f"Only a dict whose keys are strings can be stored, but they are {list(value)}.")
+        return {"dict_value": {"fields": {key: encode(item, depth) for key, item in value.items()}}}
+    raise TypeError(f"A {type(value).__name__} cannot be stored. Use tuples, namedtuples and dicts.")
+
+
+def _encoded_shape(shape: TensorShape) -> Any:
+    if shape.rank is None:
+        return messages.TensorShapeProto(unknown_rank=True)
+    return tensors.shape_to_proto([-1 if size is None else size for size in shape.as_list()])
+
+
+def _encoded_spec(spec: TypeSpec, depth: int) -> Any:
+    name = type(spec).__name__
+    registered = [each for each, spec_class in _registered_specs.items() if spec_class is type(spec)]
+    if not registered and name not in _BUILT_IN_NUMBERS:
+        raise TypeError(f"A {name} cannot be stored.")
+    return messages.TypeSpecProto(
+        type_spec_class=_SpecClass.REGISTERED_TYPE_SPEC if registered else _BUILT_IN_NUMBERS[name],
+        type_spec_class_name=registered[0] if registered else name,
+        type_state=encode(spec._serialize(), depth),
+        num_flat_components=len(nest.flatten(spec._component_specs, expand_composites=True)),
+    )
+
+
+def decode(proto: Any) -> Any:
+    """The value of a StructuredValue. Raises ValueError or TypeError if it is malformed."""
+    field = proto.WhichOneof("kind")
+    if field is None:
+        raise ValueError("a value is empty")
+    value = getattr(proto, field)
+    match field:
+        case "none_value":
+            return None
+        case "tensor_shape_value":
+            return _decoded_shape(value)
+        case "tensor_dtype_value":
+            return dtypes.as_dtype(value)
+        case "tensor_spec_value":
+            return TensorSpec(_decoded_shape(value.shape), dtypes.as_dtype(value.dtype), value.name or None)
+        case "type_spec_value":
+            return _spec_class(value)._deserialize(decode(value.type_state))
+        case "numpy_value":
+            return tensors.from_proto(value)
+        case "list_value":
+            return [decode(item) for item in value.values]
+        case "tuple_value":
+            return tuple(decode(item) for item in value.values)
+        case "dict_value":
+            return {key: decode(value.fields[key]) for key in sorted(value.fields)}
+        case "named_tuple_value":
+            # `namedtuple` refuses any name that is not an identifier.
+            kind: Any = collections.namedtuple(value.name, [pair.key for pair in value.values])  # type: ignore[misc]
+            return kind(*[decode(pair.value) for pair in value.values])
+    if field not in _SCALAR_FIELDS.values():
+        raise errors.fail(errors.UnimplementedError, f"A stored {field} is not supported.")
+    return value
+
+
+def _decoded_shape(proto: Any) -> TensorShape:
+    return TensorShape(None if proto.unknown_rank else [None if d.size == -1 else d.size for d in proto.dim])
+
+
+def _spec_class(proto: Any) -> Any:
+    number, name = proto.type_spec_class, proto.type_spec_class_name
+    if number in _BUILT_IN_SPECS:
+        return operator.attrgetter(_BUILT_IN_SPECS[number])(tf)
+    if number == _SpecClass.REGISTERED_TYPE_SPEC and name in _registered_specs:
+        return _registered_specs[name]
+    raise errors.fail(errors.UnimplementedError, f"The stored type spec {name!r} is not supported.")
+
+
+def to_bytes(value: Any) -> bytes:
+    serialized: bytes = encode(value).SerializeToString(deterministic=True)
+    return serialized
+
+
+def from_bytes(data: bytes, source: str) -> Any:
+    """Raises a DataLossError that names `source` if the bytes are malformed."""
+    try:
+        return decode(messages.parse(messages.StructuredValue, data, source))
+    except (TypeError, ValueError) as error:
+        raise errors.fail(errors.DataLossError, f"{source} is not a valid structure: {error}") from None
