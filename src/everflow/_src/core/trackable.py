@@ -23,6 +23,8 @@ class TrackableReference(NamedTuple):
 class Waiting(dict[Any, Any]):
     """Restores that wait for an object to be made. They hold open files, so copies leave them behind."""
 
+    restore_uid = -1  # of the newest restore that has reached the owner
+
     def __reduce__(self) -> Any:
         return Waiting, ()
 

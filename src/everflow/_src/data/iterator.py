@@ -14,7 +14,9 @@ from everflow._src.core.exports import export
 from everflow._src.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from everflow._src.core.state import state
 from everflow._src.core.tensor import EagerTensor, Tensor
+from everflow._src.core.trackable import SaveType, Trackable
 from everflow._src.data import composites, passes, positions
+from everflow._src.data.saved_position import SavedPosition
 from everflow._src.data.structure import Structure
 from everflow._src.ops.optional import Optional
 
@@ -43,7 +45,7 @@ class Iterator(abc.ABC):
         return self
 
 
-class OwnedIterator(Iterator, CompositeTensor):
+class OwnedIterator(Iterator, CompositeTensor, Trackable):
     """An iterator whose pipeline stops when the last reference to it is dropped."""
 
     def __init__(self, handle: Tensor, structure: Structure) -> None:
@@ -82,6 +84,14 @@ class OwnedIterator(Iterator, CompositeTensor):
     @property
     def _type_spec(self) -> IteratorSpec:
         return IteratorSpec(self.element_spec)
+
+    @functools.cached_property
+    def _saved_position(self) -> SavedPosition:
+        return SavedPosition(self._iterator_resource)
+
+    def _trackable_children(self, save_type: str = SaveType.CHECKPOINT, **kwargs: Any) -> dict[str, Any]:
+        # As a child it is skipped by TensorFlow, which would fail on a tensor of the iterator itself.
+        return {"everflow_position": self._saved_position} if save_type == SaveType.CHECKPOINT else {}
 
     def _get_state(self) -> dict[str, Any]:
         """The position as plain data, together with the epochs that the dataset has counted."""
@@ -131,7 +141,7 @@ class IteratorSpec(TypeSpec):
 
 
 @export("data.NumpyIterator")
-class NumpyIterator:
+class NumpyIterator(Trackable):
     """Goes through a dataset's elements with read-only NumPy values in place of tensors."""
 
     def __init__(self, dataset: Any) -> None:
@@ -160,6 +170,10 @@ class NumpyIterator:
         return nest.pack_sequence_as(spec, [_read_only(value) for value in row])
 
     next = __next__
+
+    def _trackable_children(self, save_type: str = SaveType.CHECKPOINT, **kwargs: Any) -> dict[str, Any]:
+        children: dict[str, Any] = self._iterator._trackable_children(save_type, **kwargs)
+        return children
 
     def save(self) -> Any:
         """The iterator's position, as a scalar string tensor."""

@@ -17,6 +17,7 @@ from everflow._src.core.handles import Cell
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.state import init_scope
 from everflow._src.core.tensor import Operand, Tensor
+from everflow._src.core.tracking import AutoTrackable
 from everflow._src.kernels import philox
 from everflow._src.ops import random_sampling as sampling
 from everflow._src.ops import random_stateless as stateless
@@ -98,7 +99,7 @@ def create_rng_state(seed: Any, alg: Any) -> Any:
 
 
 @export("random.Generator", "random.experimental.Generator")
-class Generator:
+class Generator(AutoTrackable):
     """A random stream of its own, which the global seed does not affect."""
 
     def __init__(self, copy_from: Generator | None = None, state: Any = None, alg: Any = None) -> None:

@@ -78,7 +78,9 @@ class TrackableResource(Trackable):
             return 1
 
         steps = {"_create_resource": _creator, "_initialize": _initializer, "_destroy_resource": _destroyer}
-        traced = {name: tf.function(step, input_signature=[], autograph=False) for name, step in steps.items()}
+        traced = {
+            name: tf.function(step, input_signature=[], autograph=False) for name, step in steps.items()
+        }
         return children | traced
 
     def __del__(self) -> None:

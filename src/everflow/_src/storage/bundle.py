@@ -6,7 +6,7 @@ pending index. The files then take their real names, or the next writer sees to 
 """
 
 import functools
-from collections.abc import KeysView
+from collections.abc import Iterator, KeysView
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +15,8 @@ import numpy as np
 from everflow._src.core import errors
 from everflow._src.core.dtypes import DType
 from everflow._src.protos import messages, tensors
-from everflow._src.storage import bundle_values, files, limits, patterns, table
+from everflow._src.storage import bundle_slices, bundle_values, files, limits, patterns, table
+from everflow._src.storage.bundle_slices import Extents
 from everflow._src.storage.filesystem import Closing, PathLike, Reader, as_path
 
 _VERSION = 1
@@ -69,9 +70,21 @@ def _finish_commit(prefix: str) -> None:
     files.sync(files.parent(prefix))
     files.rename(index + _PENDING, index)
     files.sync(files.parent(prefix))
-    any_shard = f"{patterns.escape(prefix)}.data-{_SHARD_NUMBER}-of-{_SHARD_NUMBER}"
-    for path in files.glob(any_shard) + files.glob(any_shard + _PENDING):
+    for path in _existing_shards(prefix):
         if not path.endswith(f"-of-{len(shards):05d}"):
+            files.remove(path)
+
+
+def _existing_shards(prefix: str) -> list[str]:
+    any_shard = f"{patterns.escape(prefix)}.data-{_SHARD_NUMBER}-of-{_SHARD_NUMBER}"
+    return files.glob(any_shard) + files.glob(any_shard + _PENDING)
+
+
+def remove(prefix: PathLike) -> None:
+    """Deletes a bundle, its index first, so that what a crash leaves is not taken for one."""
+    prefix = as_path(prefix)
+    for path in (_index_path(prefix), _index_path(prefix) + _PENDING, *_existing_shards(prefix)):
+        with suppress(errors.NotFoundError):
             files.remove(path)
 
 
@@ -101,6 +114,7 @@ class BundleWriter:
         self._sizes = [0] * num_shards
         header = messages.BundleHeaderProto(num_shards=num_shards, version={"producer": _VERSION})
         self._entries: dict[bytes, bytes] = {b"": header.SerializeToString()}
+        self._sliced: dict[bytes, TensorInfo] = {}
         self._open = True
 
     def _check_open(self) -> None:
@@ -127,6 +141,34 @@ class BundleWriter:
         )
         self._entries[key] = _entry_head(dtype, array.shape) + place.SerializeToString()
         self._sizes[shard] += len(data)
+
+    def add_slice(
+        self, key: str | bytes, array: np.ndarray, shape: tuple[int, ...], extents: Extents, shard: int = 0
+    ) -> None:
+        """Appends one part of a tensor whose full shape is `shape`."""
+        key, whole = _as_key(key), TensorInfo(tensors.dtype_of(array), shape)
+        if array.shape != bundle_slices.shape_of(bundle_slices.box_of(extents, shape)):
+            raise ValueError(f"the slice {list(extents)} of {key!r} cannot hold the shape {array.shape}.")
+        if array.shape == shape:
+            self.add(key, array, shard=shard)
+            return
+        if key in self._entries and self._sliced.get(key) != whole:
+            raise ValueError(f"the parts of {key!r} disagree on its dtype or its shape.")
+        self.add(bundle_slices.key_of(key, extents), array, shard=shard)
+        self._sliced[key] = whole
+        # Serialized messages merge when they are joined.
+        part = messages.BundleEntryProto(slices=[bundle_slices.to_proto(extents)])
+        self._entries[key] = self._entries.get(key, _entry_head(*whole)) + part.SerializeToString()
+
+    def add_all(self, reader: "BundleReader", shard: int = 0) -> None:
+        """Appends everything in another bundle."""
+        for key in reader.keys():  # noqa: SIM118
+            dtype, shape = reader.info(key)
+            for extents, array in reader.stored_parts(key):
+                if extents is None:
+                    self.add(key, array, dtype, shard)
+                else:
+                    self.add_slice(key, array, shape, extents, shard)
 
     def commit(self) -> None:
         """Replaces the bundle at `prefix`, in one step as readers see it."""
@@ -202,6 +244,7 @@ class BundleReader(Closing):
                 break
             self.close()
         self._entries = dict(self._unread_entries)
+        self._names = dict.fromkeys(key for key in self._entries if key[:1] != bundle_slices.KEY_PREFIX)
 
     def _open(self, pending: bool) -> None:
         self._index_path = _index_path(self._prefix) + (_PENDING if pending else "")
@@ -219,14 +262,16 @@ class BundleReader(Closing):
 
     def keys(self) -> KeysView[bytes]:
         """The keys of the tensors, in sorted order."""
-        return self._entries.keys()
+        return self._names.keys()
 
     def __contains__(self, key: str | bytes) -> bool:
         return _as_key(key) in self._entries
 
     def _entry(self, key: bytes) -> tuple[Any, TensorInfo]:
         if key not in self._entries:
-            raise errors.fail(errors.NotFoundError, f"Key {key!r} not found in {self._prefix}")
+            raise errors.fail(
+                errors.NotFoundError, f"Key {_shown(key)} not found in checkpoint {self._prefix}"
+            )
         entry = messages.parse(messages.BundleEntryProto, self._entries[key], self._index_path)
         try:
             return entry, TensorInfo(
@@ -239,13 +284,42 @@ class BundleReader(Closing):
         """The dtype and shape of a tensor, without reading it."""
         return self._entry(_as_key(key))[1]
 
-    def read(self, key: str | bytes) -> np.ndarray:
-        """A tensor, which may be read-only."""
+    def read(self, key: str | bytes, extents: Extents | None = None) -> np.ndarray:
+        """A tensor or a part of it, however it was stored. It may be read-only."""
         key = _as_key(key)
         entry, (dtype, shape) = self._entry(key)
-        if entry.slices:
-            message = f"{self._prefix}: {key!r} is saved in slices, and reading those is not supported."
-            raise errors.fail(errors.UnimplementedError, message)
+        if not entry.slices and extents is None:
+            return self._read_entry(key, entry, dtype, shape)
+        whole = [range(size) for size in shape]
+        wanted = whole if extents is None else bundle_slices.box_of(extents, shape)
+        parts = [
+            (whole if stored is None else bundle_slices.box_of(stored, shape), array)
+            for stored, array in self.stored_parts(key, wanted)
+        ]
+        try:
+            return bundle_slices.assemble(wanted, parts, dtype.numpy)
+        except ValueError as error:
+            raise _damaged(self._index_path, key, error) from None
+
+    def stored_parts(
+        self, key: bytes, wanted: list[range] | None = None
+    ) -> Iterator[tuple[Extents | None, np.ndarray]]:
+        """The parts of a tensor that overlap `wanted`. One that was stored whole has no extents."""
+        entry, (dtype, shape) = self._entry(key)
+        if not entry.slices:
+            yield None, self._read_entry(key, entry, dtype, shape)
+        for extents in dict.fromkeys(map(bundle_slices.from_proto, entry.slices)):
+            try:
+                box = bundle_slices.box_of(extents, shape)
+                part, info = self._entry(bundle_slices.key_of(key, extents))
+            except (ValueError, errors.NotFoundError):
+                part = info = None
+            if info is None or info != (dtype, bundle_slices.shape_of(box)):
+                raise _damaged(self._index_path, key, f"its slice {list(extents)} is missing or misshapen")
+            if wanted is None or all(bundle_slices.overlap(box, wanted)):
+                yield extents, self._read_entry(key, part, *info)
+
+    def _read_entry(self, key: bytes, entry: Any, dtype: DType, shape: tuple[int, ...]) -> np.ndarray:
         if not 0 <= entry.shard_id < len(self._shards):
             raise _damaged(self._index_path, key, f"there is no shard {entry.shard_id}")
         shard = self._shards[entry.shard_id]
@@ -258,5 +332,9 @@ class BundleReader(Closing):
         self._files.close()
 
 
+def _shown(key: bytes) -> str:
+    return repr(key.decode(errors="backslashreplace"))
+
+
 def _damaged(path: str, key: bytes, problem: object) -> errors.OpError:
-    return errors.fail(errors.DataLossError, f"{path}: the tensor {key!r} is damaged: {problem}.")
+    return errors.fail(errors.DataLossError, f"{path}: the tensor {_shown(key)} is damaged: {problem}.")
