@@ -1,0 +1,1 @@
+"""Applies the nodes of a GraphDef or FunctionDef as our own ops."""

@@ -1,0 +1,191 @@
+"""The op types that a stored graph may use, and the attributes that each of them takes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from everflow._src import ops
+from everflow._src.core.dtypes import DType
+from everflow._src.core.op import Op, registry
+from everflow._src.core.shapes import TensorShape
+from everflow._src.ops import random_seed
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+MAX_OUTPUTS = 1 << 16
+
+RUNS_PYTHON = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+
+# Advice on speed, locking, placement or reporting, which cannot change a result here.
+HINTS = frozenset(
+    {"container", "grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu", "use_locking"}
+    | {"config", "config_proto", "executor_type", "parallel_iterations", "validate_indices", "debug_name"}
+    | {"allowed_devices", "a_is_sparse", "b_is_sparse"}
+)
+
+# The attributes of kernels that take `**attrs`, beyond their defaults.
+_WINDOW_ATTRS = ("ksize", "strides", "padding")
+_UNLISTED = {
+    "Einsum": ("equation",),
+    "ParseExampleV2": ("dense_shapes",),
+    "ParseSequenceExampleV2": ("context_dense_shapes", "feature_list_dense_shapes"),
+    "DecodePng": ("channels",),
+    **dict.fromkeys(
+        ("DecodeJpeg", "DecodeAndCropJpeg"),
+        ("channels", "ratio", "fancy_upscaling", "try_recover_truncated", "acceptable_fraction", "dct_method"),
+    ),
+}
+
+_COMPOSITIONS = ("control", "variables", "tensor_arrays", "renamed", "composed", "networks", "optimizers")
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """How to apply one op type."""
+
+    apply: Callable[..., Any]
+    attrs: frozenset[str]  # those that `apply` takes
+    op: Op | None = None  # if it is one of our own ops
+    implied: frozenset[str] = frozenset()  # attributes that only describe the inputs
+    outputs: Sequence[str] = ()  # the names of a composition's outputs, if it has several
+    references: int = 0  # how many leading inputs are reference variables, which are passed unread
+    takes_site: bool = False  # whether `apply` takes the `Site` first
+    has_effects: bool = False
+
+    def offset(self, argument: str, attrs: Mapping[str, Any]) -> int:
+        """Where the output argument of this name starts among the flat outputs."""
+        if self.op is None:
+            spans = [(name, 1) for name in self.outputs]
+        else:
+            known = {**self.op.defaults, **attrs}
+            spans = [(output.name, output.stated_length(known) or 0) for output in self.op.outputs]
+        start = 0
+        for name, length in spans:
+            if name == argument or len(spans) == 1:
+                return start
+            start += length
+        if spans:
+            raise ValueError(f"there is no output named {argument!r}")
+        return 0
+
+    def accepted(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        """The attributes to pass on. Raises NotImplementedError for one that would be ignored."""
+        for name, value in attrs.items():
+            if name in self.attrs or name in self.implied or name in HINTS:
+                continue
+            if self.op is not None or not _describes_inputs(name, value):
+                raise NotImplementedError(f"the attribute {name}={value!r} is not supported")
+        return {name: value for name, value in attrs.items() if name in self.attrs}
+
+
+def _describes_inputs(name: str, value: Any) -> bool:
+    """A composition names the type attributes that choose its outputs' types. The others are its inputs'."""
+    items = value if isinstance(value, tuple) else (value,)
+    return name == "N" or all(isinstance(item, DType) for item in items)
+
+
+_entries: dict[str, Entry] = {}
+
+
+def _keyword_parameters(function: Callable[..., Any]) -> frozenset[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return frozenset(parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY)
+
+
+def composition(names: str, outputs: str = "", **traits: Any) -> Callable[[Function], Function]:
+    """Defines op types by a function of their inputs, whose keyword-only parameters are the attributes."""
+
+    def define(function: Function) -> Function:
+        entry = Entry(function, _keyword_parameters(function), outputs=outputs.split(), **traits)
+        _entries.update(dict.fromkeys(names.split(), entry))
+        return function
+
+    return define
+
+
+def alias(name: str, newer: str, **defaults: Any) -> None:
+    """Defines an op type as another with the same inputs and outputs."""
+    _aliases[name] = (newer, defaults)
+
+
+_aliases: dict[str, tuple[str, dict[str, Any]]] = {}
+
+
+def _parameter_names(rule: Callable[..., Any] | None) -> tuple[set[str], bool]:
+    """A rule's named parameters, and whether it takes any others."""
+    try:
+        parameters = [] if rule is None else list(inspect.signature(rule).parameters.values())
+    except ValueError:  # a NumPy ufunc
+        parameters = []
+    named = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    return named, any(p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def _own_entry(op: Op) -> Entry:
+    kernel = op.numpy or op.kernel
+    named, is_open = _parameter_names(kernel)
+    if not inspect.isfunction(kernel) and not isinstance(kernel, functools.partial):
+        named, is_open = set(), False
+    lengths = {name for a in op.inputs for name in (a.count_attr, a.types_attr) if name}
+    implied = lengths | {a.type_attr for a in op.inputs if a.type_attr}
+    inputs = {argument.name for argument in op.inputs}
+    attrs = {*op.defaults, *op._typing_attrs, *(named - inputs - {"xp"}), *_UNLISTED.get(op.name, ())}
+    if is_open and op.has_several_lists:
+        attrs |= lengths
+    if is_open and "data_format" in op.defaults:
+        attrs |= set(_WINDOW_ATTRS)
+    apply: Callable[..., Any] = op
+    if "_stream" in named:
+        attrs |= {"seed", "seed2"}
+        apply = functools.partial(_seeded, op)
+    public = frozenset(name for name in attrs if not name.startswith("_"))
+    has_effects = op.stateful and not op.reads_only
+    return Entry(apply, public, op, frozenset(implied), has_effects=has_effects)
+
+
+def _seeded(op: Op, *inputs: Any, seed: int = 0, seed2: int = 0, **attrs: Any) -> Any:
+    return op(*inputs, seed=seed, seed2=seed2, _stream=random_seed._traced_stream(seed, seed2), **attrs)
+
+
+@functools.cache
+def _import_ops(nested: bool) -> None:
+    """An op is registered when its file is imported. Most models need none of the subpackages."""
+    for name in _COMPOSITIONS:
+        importlib.import_module(f"{__package__}.{name}")
+    walk = pkgutil.walk_packages if nested else pkgutil.iter_modules
+    for module in walk(ops.__path__, f"{ops.__name__}."):
+        importlib.import_module(module.name)
+
+
+def find(name: str) -> Entry | None:
+    """The entry of an op type, or None if a stored graph cannot use it."""
+    if name in _entries:
+        return _entries[name]
+    _import_ops(nested=False)
+    if name in _aliases:
+        newer, defaults = _aliases[name]
+        entry = find(newer)
+        return entry and dataclasses.replace(entry, apply=functools.partial(entry.apply, **defaults))
+    if name not in _entries and not name.startswith("_") and name not in RUNS_PYTHON:
+        if name not in registry:
+            _import_ops(nested=True)
+        op = registry.get(name)
+        # The ops of `tf.data` work on our own dataset objects, which no stored op makes.
+        if op is not None and "Dataset" not in name and not name.startswith("Iterator"):
+            _entries[name] = _own_entry(op)
+    return _entries.get(name)
+
+
+def check_output_count(op: Op, attrs: Mapping[str, Any]) -> None:
+    for output in op.outputs:
+        if (count := output.stated_length(attrs) or 0) > MAX_OUTPUTS:
+            raise ValueError(f"its {count} outputs are over the limit of {MAX_OUTPUTS}")
+
+
+UNKNOWN_SHAPE = TensorShape(None)

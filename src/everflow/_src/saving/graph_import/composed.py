@@ -1,0 +1,1 @@
+"""Op types that are compositions of others."""

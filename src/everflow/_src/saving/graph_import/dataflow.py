@@ -1,0 +1,237 @@
+"""TensorFlow 1's control flow, turned into `If` and `While`.
+
+There a conditional is the nodes between `Switch` and `Merge`, and a loop those between `Enter` and
+`Exit`. Each node is given the list of branches and loops that it lies in, and the nodes that lie
+in the same one are then applied inside one subgraph.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import everflow as tf
+from everflow._src.core.tensor import Tensor
+from everflow._src.saving.graph_import import control
+from everflow._src.saving.graph_import.bodies import NEXT_ITERATIONS, Source, Step, ancestors, ordered
+from everflow._src.saving.graph_import.catalog import composition
+from everflow._src.saving.graph_import.variables import read
+from everflow._src.tracing.control_ops import If
+
+if TYPE_CHECKING:
+    from everflow._src.saving.graph_import.importer import Frame
+
+MAX_DEPTH = 32
+
+_SWITCHES, _MERGES = ("Switch", "RefSwitch"), ("Merge", "RefMerge")
+_ENTERS, _EXITS = ("Enter", "RefEnter"), ("Exit", "RefExit")
+OP_TYPES = frozenset((*_SWITCHES, *_MERGES, *_ENTERS, *_EXITS, *NEXT_ITERATIONS, "LoopCond"))
+
+
+@composition("Switch RefSwitch", "output_false output_true", references=1)
+def _switch(data: Any, pred: Tensor) -> Any:
+    return [data, data]
+
+
+@composition("Enter RefEnter", references=1)
+def _enter(data: Any, *, frame_name: str, is_constant: bool = False) -> Any:
+    return [data]
+
+
+@composition("NextIteration RefNextIteration LoopCond")
+def _pass_on(data: Any) -> Any:
+    return [data]
+
+
+@composition("Merge RefMerge Exit RefExit", "output value_index")
+def _stray(*inputs: Any) -> Any:
+    raise ValueError("it belongs to no conditional or loop")
+
+
+@composition("ControlTrigger")
+def _trigger() -> None:
+    return None
+
+
+class _Level(NamedTuple):
+    """A loop's name, or a predicate with the branch taken. A conditional's `Merge` is in neither branch."""
+
+    key: str | Source
+    branch: int | None = None
+
+
+Place = tuple[_Level, ...]
+
+
+class _Region:
+    def __init__(self, level: _Level, name: str) -> None:
+        self.key = level.key
+        self.name = name
+        self.steps: list[Step] = []
+
+
+def run(frame: Frame, steps: list[Step]) -> None:
+    """Applies `steps`, which are in order but for the back edges of loops."""
+    _Structure(frame, steps).run(steps, 0)
+
+
+class _Structure:
+    def __init__(self, frame: Frame, steps: list[Step]) -> None:
+        self._frame = frame
+        self._homes: dict[str, Place] = {}  # where each node runs
+        self._exits: dict[str, Place] = {}  # where its outputs are, if that differs
+        self._predicates: dict[str, Source] = {}  # of the switches of conditionals
+        for step in steps:
+            self._place(step)
+
+    def _place_of(self, source: Source) -> Place:
+        if source in self._frame.feeds:
+            return ()
+        if source.node in self._predicates:
+            return (*self._homes[source.node], _Level(self._predicates[source.node], source.position))
+        return self._exits.get(source.node, self._homes.get(source.node, ()))
+
+    def _origin(self, source: Source) -> Source:
+        """The tensor of which `source` is a plain copy."""
+        while source not in self._frame.feeds:
+            step = self._frame.body.steps.get(source.node)
+            if step is None or step.op != "Identity" or not step.inputs:
+                break
+            source = step.inputs[0]
+        return source
+
+    def _op_of(self, source: Source) -> str:
+        step = self._frame.body.steps.get(source.node)
+        return "" if step is None else step.op
+
+    def _is_loop_merge(self, step: Step) -> bool:
+        return step.op in _MERGES and any(self._op_of(source) in NEXT_ITERATIONS for source in step.inputs)
+
+    def _is_loop_switch(self, step: Step) -> bool:
+        return step.op in _SWITCHES and self._op_of(step.inputs[1]) == "LoopCond"
+
+    def _place(self, step: Step) -> None:
+        if step.op in OP_TYPES and len(step.inputs) < (2 if step.op in _SWITCHES else 1):
+            raise ValueError(f"The {step.op} node {step.name!r} has too few inputs.")
+        places = [self._place_of(source) for source in step.inputs]
+        waits = [self._exits.get(name, self._homes.get(name, ())) for name in step.controls]
+        home = max([*places, *waits], key=len, default=())
+        if len(home) >= MAX_DEPTH:
+            raise ValueError(f"Conditionals and loops are nested deeper than the limit of {MAX_DEPTH}.")
+        if step.op in _SWITCHES and not self._is_loop_switch(step):
+            self._predicates[step.name] = self._origin(step.inputs[1])
+        elif step.op in _ENTERS:
+            self._exits[step.name] = (*home, _Level(step.proto.attr["frame_name"].s.hex()))
+        elif step.op in _EXITS:
+            self._exits[step.name] = home[:-1]
+        elif step.op in _MERGES and home and not self._is_loop_merge(step):
+            self._exits[step.name] = home[:-1]
+            home = (*home[:-1], _Level(home[-1].key))
+        self._homes[step.name] = home
+
+    def _before(self, step: Step) -> list[Step]:
+        before = self._frame.body.before(step, self._frame.feeds)
+        return [other for other in before if other.op not in NEXT_ITERATIONS]
+
+    def _regions(self, steps: Sequence[Step], depth: int) -> dict[Step, _Region]:
+        """The conditional or loop of each step that lies deeper than `depth`."""
+        inner = {step: self._homes[step.name][depth] for step in steps if len(self._homes[step.name]) > depth}
+        # A loop is known by its name. Conditionals share predicates, so each is a connected set of nodes.
+        links: dict[Any, list[Any]] = collections.defaultdict(list)
+        for step, level in inner.items():
+            others: list[Any] = [level.key]
+            if isinstance(level.key, Source):
+                before = [other for other in self._before(step) if other in inner]
+                others = [o for o in before if len(self._exits.get(o.name, self._homes[o.name])) > depth]
+            for other in others:
+                links[step].append(other)
+                links[other].append(step)
+        regions: dict[Any, _Region] = {}
+        for step, level in inner.items():
+            if step not in regions:
+                regions.update(dict.fromkeys(ancestors([step], links.__getitem__), _Region(level, step.name)))
+            regions[step].steps.append(step)
+        return regions
+
+    def run(self, steps: Sequence[Step], depth: int) -> None:
+        regions, present = self._regions(steps, depth), set(steps)
+
+        def before(unit: Any) -> list[Any]:
+            members = unit.steps if isinstance(unit, _Region) else [unit]
+            found = (other for step in members for other in self._before(step) if other in present)
+            return [other for other in (regions.get(step, step) for step in found) if other is not unit]
+
+        units: list[Any] = [regions.get(step, step) for step in steps]
+        for unit in ordered(units, before):
+            if isinstance(unit, _Region):
+                (self._conditional if isinstance(unit.key, Source) else self._loop)(unit, depth)
+            elif self._is_loop_switch(unit):
+                self._frame.outputs[unit.name] = [self._frame.value(unit.inputs[0])] * 2
+            else:
+                self._frame.apply(unit)
+
+    def _forget(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            self._frame.outputs.pop(step.name, None)
+
+    def _conditional(self, region: _Region, depth: int) -> None:
+        frame, key = self._frame, region.key
+        assert isinstance(key, Source)
+        merges = [step for step in region.steps if self._homes[step.name][depth].branch is None]
+
+        def branch(taken: int) -> list[Any]:
+            steps = [step for step in region.steps if self._homes[step.name][depth].branch == taken]
+            self.run(steps, depth + 1)
+            results = []
+            for merge in merges:
+                levels = [self._place_of(source)[depth : depth + 1] for source in merge.inputs]
+                live = [i for i, level in enumerate(levels) if level in ((), (_Level(key, taken),))]
+                if not live:
+                    raise ValueError(f"The node {merge.name!r} has no input from one of its branches.")
+                results += [read(frame.value(merge.inputs[live[0]])), tf.constant(live[0])]
+            self._forget(steps)
+            return results
+
+        branches = [functools.partial(branch, 1), functools.partial(branch, 0)]
+        outputs = control.branch(If, read(frame.value(key)), branches)
+        for i, merge in enumerate(merges):
+            frame.outputs[merge.name] = outputs[2 * i : 2 * i + 2]
+
+    def _loop(self, region: _Region, depth: int) -> None:
+        frame = self._frame
+        own = [step for step in region.steps if len(self._homes[step.name]) == depth + 1]
+        merges = [step for step in own if self._is_loop_merge(step)]
+        tests = [step for step in own if step.op == "LoopCond"]
+        if len(tests) != 1 or any(len(merge.inputs) != 2 for merge in merges):
+            raise ValueError(f"The loop around the node {region.name!r} is malformed.")
+        edges = [sorted(merge.inputs, key=lambda s: self._op_of(s) in NEXT_ITERATIONS) for merge in merges]
+        inside = set(region.steps) - set(merges)
+
+        def before(step: Step) -> list[Step]:
+            skipped = tests if self._is_loop_switch(step) else ()
+            return [other for other in self._before(step) if other in inside and other not in skipped]
+
+        def values_of(wanted: Sequence[Source], values: Sequence[Tensor]) -> list[Any]:
+            frame.outputs.update((merge.name, [value]) for merge, value in zip(merges, values, strict=True))
+            needed = ancestors(frame.body.named(source.node for source in wanted), before)
+            self.run([step for step in region.steps if step in needed], depth + 1)
+            results = [read(frame.value(source)) for source in wanted]
+            self._forget(region.steps)
+            return results
+
+        initial = [read(frame.value(first)) for first, _ in edges]
+        results = control.loop(
+            lambda values: values_of([Source(tests[0].name)], values)[0],
+            functools.partial(values_of, [later for _, later in edges]),
+            initial,
+            [tensor.shape for tensor in initial],
+        )
+        by_merge = {merge.name: result for merge, result in zip(merges, results, strict=True)}
+        for step in own:
+            if step.op in _EXITS:
+                switch = frame.body.step(step.inputs[0].node)
+                if not self._is_loop_switch(switch) or switch.inputs[0].node not in by_merge:
+                    raise ValueError(f"The node {step.name!r} does not give a variable of its loop.")
+                frame.outputs[step.name] = [by_merge[switch.inputs[0].node]]
