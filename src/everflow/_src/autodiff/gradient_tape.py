@@ -19,6 +19,7 @@ from everflow._src.core.log import get_logger
 from everflow._src.core.specs import CompositeTensor
 from everflow._src.core.state import free_at_step_end, state
 from everflow._src.core.tensor import Tensor
+from everflow._src.kernels import allocator
 from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.ops.variables import Variable
 
@@ -69,6 +70,7 @@ class GradientTape:
         self._recording = False
         self._watched_variables: tuple[Variable, ...] = ()
         free_at_step_end(self._release)
+        allocator.tune()  # an eager training step frees and takes back the same memory each time
 
     def __enter__(self) -> Self:
         if self._recording:
