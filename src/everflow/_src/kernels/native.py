@@ -1,9 +1,11 @@
 """Loads the generated kernels into the process, and runs plans on NumPy arrays."""
 
+import contextlib
 import ctypes
 import hashlib
 import os
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -25,33 +27,45 @@ class Library:
     """The kernels, loaded and ready to call."""
 
     def __init__(self) -> None:
-        from llvmlite import binding
-
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        target = binding.Target.from_triple(binding.get_process_triple())
-        machine = target.create_target_machine(host.cpu_name(), host.cpu_features(), opt=2, jit=True)
-        code = _object_code(machine)
-        engine = binding.create_mcjit_compiler(binding.parse_assembly("", binding.create_context()), machine)
-        engine.add_object_file(binding.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-
+        machine = target_machine()
         signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Buffers, ctypes.c_int64)
-        self.run = signature(engine.get_function_address(RUN))
-        self.xla_handler = ctypes.CFUNCTYPE(None)(engine.get_function_address(XLA_HANDLER))
-        self.xla_thread_limit = ctypes.c_int64.from_address(engine.get_global_value_address(THREAD_LIMIT))
-        # XLA and late helper threads may enter the code while Python shuts down, so it is never freed.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-        engine.detach()
+        with linked(_object_code(machine), machine) as engine:
+            self.run = signature(engine.get_function_address(RUN))
+            self.xla_handler = ctypes.CFUNCTYPE(None)(engine.get_function_address(XLA_HANDLER))
+            self.xla_thread_limit = ctypes.c_int64.from_address(engine.get_global_value_address(THREAD_LIMIT))
+
+
+def target_machine() -> Any:
+    """LLVM's code generator for this CPU."""
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    return target.create_target_machine(host.cpu_name(), host.cpu_features(), opt=2, jit=True)
+
+
+@contextlib.contextmanager
+def linked(code: bytes, machine: Any) -> Iterator[Any]:
+    """Loads object code for good. The engine gives its addresses until the block ends."""
+    from llvmlite import binding
+
+    engine = binding.create_mcjit_compiler(binding.parse_assembly("", binding.create_context()), machine)
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    yield engine
+    # XLA and late helper threads may enter the code while Python shuts down, so it is never freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    engine.detach()
 
 
 _library: Library | None = None
-_loading = threading.Lock()
+loading = threading.Lock()
 
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM in the middle of a compilation.
     os.register_at_fork(
-        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+        before=loading.acquire, after_in_parent=loading.release, after_in_child=loading.release
     )
 
 
@@ -59,7 +73,7 @@ def library() -> Library:
     """The kernels, generated or read from the cache on the first call."""
     global _library
     if _library is None:
-        with _loading:
+        with loading:
             if _library is None:
                 allocator.tune()
                 _library = Library()

@@ -1,0 +1,1 @@
+"""`tf.image`: codecs, resizing, augmentation and the ops of object detection."""
