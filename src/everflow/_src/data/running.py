@@ -22,6 +22,7 @@ from everflow._src.data import blocks
 from everflow._src.data.blocks import Block, Row
 from everflow._src.data.draws import can_draw_apart, draw
 from everflow._src.data.functions import Call, Function, is_random, nested_nodes
+from everflow._src.data.parsed_apart import ParsedApart
 from everflow._src.data.stage import Context, Effects, invalid
 from everflow._src.engines.executable import executable_of
 from everflow._src.engines.numpy_engine import NumpyProgram
@@ -99,6 +100,12 @@ class Plan:
             return NumpyProgram(_vectorized(self.graph, self.mapped_count)).run_values
         except (TypeError, ValueError, NotImplementedError):
             return None
+
+    @functools.cached_property
+    def parsed_apart(self) -> ParsedApart | None:
+        if self.inner_streams or self.run_block is not None:
+            return None
+        return ParsedApart.of(self.graph, self.mapped_count)
 
     def on_block(self, block: Block, captured: Sequence[Any]) -> Block | None:
         """The results for a whole block at once, or None if its elements must be run one by one."""
@@ -196,7 +203,7 @@ class Runner:
         """The flat results for one element."""
         if self.plan.draws:
             row = [*row, *(column[0] for column in self._drawn(1))]
-        return self._run(row)
+        return self._run(row, self.plan.run_element)
 
     def rows_to_take(self, limit: int) -> int:
         """How many elements to pass to `apply` next, so that blocks stay small and effects in order."""
@@ -222,13 +229,19 @@ class Runner:
         return results
 
     def _one_by_one(self, block: Block) -> list[Block | Exception]:
+        run_element = self.plan.run_element
+        apart = self.plan.parsed_apart if block.size >= _FEWEST_TO_VECTORIZE else None
+        if apart and (extended := apart.extended(block)):
+            if whole := apart.results(extended):
+                return [whole]
+            block, run_element = extended, apart.run_rest
         results: list[Block | Exception] = []
         rows: list[Row] = []
         for row in block.rows():
             if self._workers.cancelled:
                 raise self._workers.cancellation()
             try:
-                rows.append(self._run(row))
+                rows.append(self._run(row, run_element))
             except errors.OpError as error:
                 results += [Block.of_rows(rows), error] if rows else [error]
                 rows = []
@@ -239,11 +252,11 @@ class Runner:
             draw(node, stream, count) for node, stream in zip(self.plan.draws, self._streams, strict=False)
         ]
 
-    def _run(self, row: Row) -> Sequence[Any]:
+    def _run(self, row: Row, run_element: Callable[[Sequence[Any]], Sequence[Any]]) -> Sequence[Any]:
         try:
             if self.plan.inner_streams:
                 return self._run_with_own_streams(row)
-            return self.plan.run_element([*row, *self._captured])
+            return run_element([*row, *self._captured])
         except errors.OutOfRangeError as error:
             # Left as it is, it would pass for the end of the data.
             raise invalid(f"Function invocation produced OutOfRangeError: {error.message}") from error

@@ -155,7 +155,7 @@ def decode_compressed(bytes: Any, compression_type: str = "", name: str | None =
 
 @export("compat.v1.io.tf_record_iterator", "compat.v1.python_io.tf_record_iterator")
 def tf_record_iterator(path: Any, options: Any = None) -> Iterator[bytes]:
-    """Iterates over the records of a TFRecord file. `options` is a `TFRecordOptions` or a compression type."""
+    """The records of a TFRecord file. `options` is a `TFRecordOptions` or a compression type."""
     compression = TFRecordOptions.get_compression_type_string(options)
     files.stat(path)  # a missing file is reported at the call
 

@@ -79,7 +79,7 @@ class CsvFiles:
                 )
         if padded := [name for name in names if name != name.strip()]:
             log.get_logger().warning(
-                f"{self.paths[0]}: the column names {padded} keep their spaces. Pass `column_names` for others."
+                f"{self.paths[0]}: the column names {padded} keep their spaces. See `column_names`."
             )
         return names
 
@@ -135,8 +135,8 @@ class CsvFiles:
                     with_words.add(number)
         for number in sorted(with_commas.keys() - with_words):
             message = (
-                f"Column {names[number]!r} holds numbers with commas, such as {shown(with_commas[number])}. Save "
-                "them with a decimal point and no commas, or pass `column_defaults` to read them as strings."
+                f"Column {names[number]!r} holds numbers with commas, such as {shown(with_commas[number])}. "
+                "Save them with a decimal point and no commas, or pass `column_defaults` to get strings."
             )
             if self.delimiter == b";":
                 raise ValueError(message)

@@ -126,7 +126,7 @@ class TextLines(FileSource):
 
 
 def _line_end(head: bytes, at_end: bool) -> bytes | None:
-    """What ends the lines of a file: a carriage return, if there is one but no line feed within 64 KiB of it."""
+    """What ends the lines: a carriage return, if no line feed comes before it or within 64 KiB after."""
     first = head.find(b"\r")
     if b"\n" in (head if first < 0 else head[: first + _HEAD_BYTES]):
         return b"\n"

@@ -35,7 +35,7 @@ def check_defaults(defaults: Sequence[Any]) -> None:
         dtype, shape = dtypes.as_dtype(default.dtype), TensorShape(default.shape)
         if dtype not in CSV_TYPES:
             raise ValueError(
-                f"Column {number} has dtype {dtype.name}, but must be float32, float64, int32, int64 or string."
+                f"Column {number} is {dtype.name}, but must be float32, float64, int32, int64 or string."
             )
         if (shape.rank or 0) > 1 or (shape.num_elements() or 0) > 1:
             raise ValueError(

@@ -137,7 +137,7 @@ class Rows:
     def _field_error(self, row: int, number: int, dtype: np.dtype, na_value: bytes) -> str:
         text = self.fields(row)[number]
         if text in (b"", na_value):
-            return f"Field {number} is required but missing in record {shown(self.text(row))}. Give it a default."
+            return f"Field {number} is required but missing in record {shown(self.text(row))}."
         if NUMBER_WITH_COMMA.fullmatch(text):
             advice = (
                 " Numbers need a decimal point and no commas: save them so, or read the column as strings."

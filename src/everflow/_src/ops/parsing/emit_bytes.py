@@ -8,7 +8,7 @@ from everflow._src.kernels.emit import BYTE, INT, INT32, POINTER, Array, Functio
 
 
 def scanner(module: ir.Module, name: str, parameters: str) -> Function:
-    """A function that returns an integer. `parameters` has a `p` for each pointer and an `i` for each integer."""
+    """A function that returns an integer. `parameters` has `p` for a pointer and `i` for an integer."""
     return Function(module, name, INT, [POINTER if letter == "p" else INT for letter in parameters])
 
 

@@ -10,18 +10,24 @@ from llvmlite import ir
 
 from everflow._src.kernels.emit import INT, INT32, Array, Value
 from everflow._src.ops.parsing.emit_bytes import Bytes, Output, add_to, counter, scanner
-from everflow._src.ops.parsing.wire import FIRST_FIELD, HASH_FACTOR, LIST_TAGS, SECOND_FIELD
+from everflow._src.ops.parsing.wire import (
+    FIRST_FIELD,
+    HASH_FACTOR,
+    LIST_TAGS,
+    ONE_FLOAT,
+    ONE_INT64,
+    SECOND_FIELD,
+)
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
-_ONE_INT64, _ONE_FLOAT = 8 + _VARINT, 8 + _FIXED32
 
 
 def emit(module: ir.Module) -> None:
     _emit_find(module)
     _emit_lists(module, "read_steps", None, INT, _read_span)
     _emit_lists(module, "read_bytes", LIST_TAGS["O"], INT, _read_span)
-    _emit_lists(module, "read_floats", LIST_TAGS["f"], INT32, _numbers(_ONE_FLOAT, Bytes.word))
-    _emit_lists(module, "read_int64s", LIST_TAGS["i"], INT, _numbers(_ONE_INT64, Bytes.varint))
+    _emit_lists(module, "read_floats", LIST_TAGS["f"], INT32, _numbers(ONE_FLOAT, Bytes.word))
+    _emit_lists(module, "read_int64s", LIST_TAGS["i"], INT, _numbers(ONE_INT64, Bytes.varint))
 
 
 def _skip_field(source: Bytes, tag: Value, limit: Value) -> None:
@@ -61,7 +67,8 @@ def _read_entry(source: Bytes, limit: Value) -> list[Value]:
 def _emit_find(module: ir.Module) -> None:
     """Stores in `found[key, record]` the span of the last value that each record has for each wanted key.
 
-    `slots` is an open-addressed table of (key number or -1, start, length, whether empty values count).
+    `slots` is an open-addressed table of (key number or -1, start, length). As in TensorFlow, a Feature
+    with no list counts as absent, while an empty FeatureList does not.
     """
     with scanner(module, "find_features", "ppiipipp") as code:
         data, lengths, count, map_tag, slots, slot_mask, names, found = code.parameters
@@ -75,11 +82,13 @@ def _emit_find(module: ir.Module) -> None:
                 hashed.set(hashed.get() * HASH_FACTOR + source.byte(index))
 
             def slot() -> Array:
-                return slots.array_of(INT) + (hashed.get() & slot_mask) * 4
+                return slots.array_of(INT) + (hashed.get() & slot_mask) * 3
 
             with code.repeat_while(lambda: slot()[0] >= 0):
                 key = slot()
-                with code.when(key[2].equals(key_end - key_start) & ((end > start) | key[3].differs(0))):
+                with code.when(
+                    key[2].equals(key_end - key_start) & ((end > start) | map_tag.equals(SECOND_FIELD))
+                ):
                     differences = counter(code)
                     with code.loop(0, key[2]) as index:
                         difference = source.byte(key_start + index) - wanted.byte(key[1] + index)

@@ -1,6 +1,8 @@
-"""The ops ParseExampleV2 and ParseSequenceExampleV2."""
+"""The ops ParseExampleV2 and ParseSequenceExampleV2.
 
-import functools
+Their kernels arrange results with `layouts`, or with `row_layouts` when that is given as `form`.
+"""
+
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +15,7 @@ from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.parsing import layouts
-from everflow._src.ops.parsing.wire import FIRST_FIELD, SECOND_FIELD, Features, Key, Records
+from everflow._src.ops.parsing.wire import FIRST_FIELD, SECOND_FIELD, Features, Records
 
 ParseExampleV2 = Op(
     "ParseExampleV2",
@@ -52,57 +54,55 @@ def _by_argument(results: Sequence[Sequence[Any]]) -> list[Any]:
     return list(itertools.chain.from_iterable(zip(*results, strict=True)))
 
 
-@functools.lru_cache(256)
-def _wanted(
-    sparse: tuple[bytes, ...], dense: tuple[bytes, ...], ragged: tuple[bytes, ...], map_tag: int
-) -> Any:
-    dense_keys = [Key(name, takes_empty=map_tag == SECOND_FIELD) for name in dense]
-    return (*map(Key, sparse), *dense_keys, *map(Key, ragged))
-
-
 def _find(records: Records, map_tag: int, keys: Sequence[np.ndarray]) -> list[list[Features]]:
     """The sparse, the dense and the ragged features."""
     sparse, dense, ragged = [tuple(group.ravel().tolist()) for group in keys]
-    found = records.features(map_tag, _wanted(sparse, dense, ragged, map_tag))
+    found = records.features(map_tag, sparse + dense + ragged)
     dense_end = len(sparse) + len(dense)
     return [found[: len(sparse)], found[len(sparse) : dense_end], found[dense_end:]]
 
 
 def _parse_features(
-    records: Records, keys: Sequence[np.ndarray], defaults: Sequence[Any], types: Sequence[Any]
+    records: Records, keys: Sequence[np.ndarray], defaults: Sequence[Any], types: Sequence[Any], form: Any
 ) -> list[Any]:
     sparse_types, dense_shapes, value_types, split_types = types
     sparse, dense, ragged = _find(records, FIRST_FIELD, keys)
-    outputs = _by_argument([layouts.sparse(*pair) for pair in zip(sparse, sparse_types, strict=True)])
+    outputs = _by_argument([form.sparse(*pair) for pair in zip(sparse, sparse_types, strict=True)])
     for features, shape, default in zip(dense, dense_shapes, defaults, strict=True):
         dims = shape._dims
         if dims and dims[0] is None:
-            outputs.append(layouts.padded(features, dims[1:], np.asarray(default)))
+            outputs.append(form.padded(features, dims[1:], np.asarray(default)))
         else:
-            outputs.append(layouts.fixed(features, dims, np.asarray(default)))
+            outputs.append(form.fixed(features, dims, np.asarray(default)))
     triples = zip(ragged, value_types, split_types, strict=True)
-    return outputs + _by_argument([layouts.ragged(*triple) for triple in triples])
+    return outputs + _by_argument([form.ragged(*triple) for triple in triples])
 
 
 @ParseExampleV2.rule("numpy")
-def _parse_example(serialized: np.ndarray, names: np.ndarray, *inputs: Any, **attrs: Any) -> list[Any]:
+def _parse_example(
+    serialized: np.ndarray, names: np.ndarray, *inputs: Any, form: Any = layouts, **attrs: Any
+) -> list[Any]:
     types = [attrs[name] for name in _TYPE_ATTRS]
-    return _parse_features(Records(serialized, names), inputs[:3], inputs[3:], types)
+    return _parse_features(Records(serialized, names), inputs[:3], inputs[3:], types, form)
 
 
 @ParseSequenceExampleV2.rule("numpy")
-def _parse_sequence(serialized: np.ndarray, names: np.ndarray, *inputs: Any, **attrs: Any) -> list[Any]:
+def _parse_sequence(
+    serialized: np.ndarray, names: np.ndarray, *inputs: Any, form: Any = layouts, **attrs: Any
+) -> list[Any]:
     records = Records(serialized, names)
-    outputs = _parse_features(records, inputs[:3], inputs[7:], [attrs[f"context_{n}"] for n in _TYPE_ATTRS])
+    outputs = _parse_features(
+        records, inputs[:3], inputs[7:], [attrs[f"context_{n}"] for n in _TYPE_ATTRS], form
+    )
     sparse_types, dense_shapes, value_types, split_types = [attrs[f"feature_list_{n}"] for n in _TYPE_ATTRS]
     sparse, dense, ragged = _find(records, SECOND_FIELD, inputs[3:6])
     shapes = [shape._dims for shape in dense_shapes]
     dense_arguments = zip(dense, shapes, attrs["feature_list_dense_types"], inputs[6], strict=True)
     sparse_arguments = zip(map(Features.steps, sparse), sparse_types, strict=True)
     ragged_arguments = zip(map(Features.steps, ragged), value_types, split_types, strict=True)
-    outputs += _by_argument([layouts.sparse(*arguments) for arguments in sparse_arguments])
-    outputs += _by_argument([layouts.padded_steps(*arguments) for arguments in dense_arguments])
-    return outputs + _by_argument([layouts.ragged(*arguments) for arguments in ragged_arguments])
+    outputs += _by_argument([form.sparse(*arguments) for arguments in sparse_arguments])
+    outputs += _by_argument([form.padded_steps(*arguments) for arguments in dense_arguments])
+    return outputs + _by_argument([form.ragged(*arguments) for arguments in ragged_arguments])
 
 
 def _sparse_shapes(serialized: Tensor, depth: int, count: int) -> list[TensorShape]:

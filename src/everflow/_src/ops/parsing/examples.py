@@ -114,7 +114,7 @@ class _Request:
         }
 
     def results(self, outputs: Iterator[Tensor], serialized: Tensor, depth: int = 1) -> list[dict[str, Any]]:
-        """Takes its outputs from an op's. Gives the features, and at depth 2 the lengths of the dense ones."""
+        """Takes its share of an op's outputs. Gives the features, and at depth 2 the dense lengths too."""
 
         def taken(group: Mapping[str, Any], parts: int) -> dict[str, list[Any]]:
             flat = list(itertools.islice(outputs, len(group) * parts))

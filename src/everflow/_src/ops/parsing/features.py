@@ -82,7 +82,7 @@ class RaggedFeature(_RaggedFields):
             raise ValueError(f"`row_splits_dtype` must be int32 or int64, but got {row_splits_dtype.name}.")
         if not isinstance(partitions, list | tuple) or not all(type(p) in _PARTITIONS for p in partitions):
             raise TypeError(
-                f"`partitions` must be a list of objects like `RaggedFeature.RowSplits`, but got {partitions!r}."
+                f"`partitions` must be a list of `RaggedFeature.RowSplits` and the like, not {partitions!r}."
             )
         if not isinstance(validate, bool):
             raise TypeError(f"`validate` must be a bool, but got {validate!r}.")

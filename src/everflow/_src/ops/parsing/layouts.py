@@ -68,14 +68,14 @@ def fixed(features: Features, shape: Shape, default: np.ndarray) -> np.ndarray:
 def _padded(values: np.ndarray, counts: np.ndarray, shape: Shape, steps: int, padding: object) -> np.ndarray:
     width = steps * math.prod(shape)
     if len(values) != len(counts) * width:
-        result = np.full((len(counts), width), padding, values.dtype)
+        result = np.full((len(counts), width), np.array(padding, values.dtype))
         result[np.arange(width) < counts[:, None]] = values
         values = result
     return values.reshape(len(counts), steps, *shape)
 
 
-def padded(features: Features, shape: Shape, padding: np.ndarray) -> np.ndarray:
-    """Any number of tensors of `shape` for each record, padded to the most in the batch."""
+def whole_tensors(features: Features, shape: Shape, padding: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values and their counts, each of which must make a whole number of tensors of `shape`."""
     if padding.size != 1:
         raise ValueError(f"The padding of {text_of(features.key)} must be one value, not {padding.size}.")
     kind, size = padding.dtype.kind, math.prod(shape)
@@ -87,13 +87,20 @@ def padded(features: Features, shape: Shape, padding: np.ndarray) -> np.ndarray:
             f"Number of {TYPE_NAMES[kind]} values is not a multiple of stride length. "
             f"Saw {counts[index]} values but output shape is: {[None, *shape]}",
         )
+    return values, counts
+
+
+def padded(features: Features, shape: Shape, padding: np.ndarray) -> np.ndarray:
+    """Any number of tensors of `shape` for each record, padded to the most in the batch."""
+    values, counts = whole_tensors(features, shape, padding)
+    size = max(math.prod(shape), 1)
     if not features.records.is_batch:
-        return values.reshape(len(values) // max(size, 1), *shape)
-    return _padded(values, counts, shape, int(counts.max(initial=0)) // max(size, 1), padding.item())
+        return values.reshape(len(values) // size, *shape)
+    return _padded(values, counts, shape, int(counts.max(initial=0)) // size, padding.item())
 
 
-def padded_steps(features: Features, shape: Shape, dtype: DType, may_be_missing: bool) -> list[np.ndarray]:
-    """The steps of a feature list, padded to the most in the batch, and their numbers."""
+def whole_steps(features: Features, shape: Shape, dtype: DType, may_be_missing: bool) -> list[np.ndarray]:
+    """The values of feature lists whose steps all have `shape`, and each list's number of steps."""
     if not may_be_missing and (missing := features.spans[:, 0] < 0).any():
         raise features.error(
             int(missing.argmax()),
@@ -104,9 +111,15 @@ def padded_steps(features: Features, shape: Shape, dtype: DType, may_be_missing:
     values, counts = steps.values(kind)
     if (wrong := counts != size).any():
         raise _wrong_count(steps, int(wrong.argmax()), kind, counts[wrong.argmax()], shape)
-    lengths = steps.step_counts
-    assert lengths is not None
-    result = _padded(values, lengths * size, shape, int(lengths.max(initial=0)), b"" if kind == "O" else 0)
+    assert steps.step_counts is not None
+    return [values, steps.step_counts]
+
+
+def padded_steps(features: Features, shape: Shape, dtype: DType, may_be_missing: bool) -> list[np.ndarray]:
+    """The steps of feature lists, padded to the most in the batch, and their numbers."""
+    values, lengths = whole_steps(features, shape, dtype, may_be_missing)
+    padding = b"" if values.dtype == object else 0
+    result = _padded(values, lengths * math.prod(shape), shape, int(lengths.max(initial=0)), padding)
     return [_unbatched(features, result), _unbatched(features, lengths)]
 
 

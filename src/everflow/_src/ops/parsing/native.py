@@ -31,20 +31,10 @@ _NEW_BYTES = ctypes.cast(ctypes.pythonapi.PyBytes_FromStringAndSize, ctypes.c_vo
 @functools.cache
 def scanners() -> types.SimpleNamespace:
     """The scanners by name. They are too quick to be worth releasing the GIL, and `cut_bytes` needs it."""
-    from llvmlite import binding
-
     with native.loading:
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(jit=True)
-        code = _object_code(machine)
-        engine = binding.create_mcjit_compiler(binding.parse_assembly("", binding.create_context()), machine)
-        engine.add_object_file(binding.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        addresses = {name: engine.get_function_address(name) for name in _SIGNATURES}
-        # Background threads may enter the code while Python shuts down, so it is never freed.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-        engine.detach()
+        machine = native.target_machine()
+        with native.linked(_object_code(machine), machine) as engine:
+            addresses = {name: engine.get_function_address(name) for name in _SIGNATURES}
     kinds = {"p": ctypes.c_void_p, "i": ctypes.c_int64}
     return types.SimpleNamespace(
         **{
@@ -55,9 +45,7 @@ def scanners() -> types.SimpleNamespace:
 
 
 def _object_code(machine: Any) -> bytes:
-    import llvmlite
-
-    digest = hashlib.sha256(repr((machine.triple, llvmlite.__version__, host.source_version())).encode())
+    digest = hashlib.sha256(repr(host.cache_key_parts()).encode())
     for file in sorted(resources.files(__package__).iterdir(), key=lambda file: file.name):
         if file.name.endswith(".py"):
             digest.update(file.read_bytes())

@@ -1,4 +1,4 @@
-"""Tensors and sparse tensors to and from strings, and Examples from JSON."""
+"""Tensors and sparse tensors to and from strings."""
 
 import dataclasses
 import itertools
@@ -15,7 +15,6 @@ from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
-from everflow._src.ops.strings import each, string_op
 
 _PARTS = 3  # of a sparse tensor: indices, values and dense shape
 _OUT_TYPES = {"out_type": (dtypes.string, dtypes.variant)}
@@ -25,7 +24,8 @@ _STORABLE = frozenset(dtypes.BY_NUMPY.values())
 def _serialized(value: Any) -> bytes:
     from everflow._src.protos import tensors
 
-    return tensors.serialize(np.asarray(value))
+    array = np.asarray(value)
+    return bytes(tensors.to_proto(array, typed=array.dtype == object).SerializeToString())
 
 
 def _parsed(data: bytes, dtype: DType) -> np.ndarray:
@@ -194,24 +194,6 @@ def _deserialize_many(serialized: np.ndarray, dtype: DType) -> list[np.ndarray]:
     return [np.hstack([places, np.concatenate(indices)]), np.concatenate(values), dense_shape]
 
 
-DecodeJSONExample = string_op("DecodeJSONExample", "json_examples: string -> binary_examples: string")
-
-
-@DecodeJSONExample.rule("numpy")
-def _decode_json(texts: np.ndarray) -> np.ndarray:
-    from google.protobuf import json_format
-
-    from everflow._src.protos import messages
-
-    def decoded(text: bytes) -> Any:
-        try:
-            return json_format.Parse(text, messages.Example()).SerializeToString(deterministic=True)
-        except json_format.ParseError as error:
-            raise ValueError(f"Error while parsing JSON: {str(error)[:300]}") from None
-
-    return each(decoded, texts)
-
-
 @export("io.serialize_tensor")
 def serialize_tensor(tensor: Any, name: str | None = None) -> Tensor:
     """The tensor as a serialized TensorProto, in a scalar string tensor."""
@@ -251,9 +233,3 @@ def deserialize_many_sparse(
     indices.set_shape([None, rank])
     shape.set_shape([rank])
     return tf.SparseTensor(indices, values, shape)
-
-
-@export("io.decode_json_example")
-def decode_json_example(json_examples: Any, name: str | None = None) -> Tensor:
-    """Serialized Examples from their JSON form."""
-    return DecodeJSONExample(json_examples, name=name)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from everflow._src.ops.parsing import native
 from everflow._src.ops.parsing.native import address
 
 FIRST_FIELD, SECOND_FIELD = 0x0A, 0x12  # the tags of length-delimited fields
+ONE_INT64, ONE_FLOAT = 0x08, 0x0D  # the tags of numbers that are not packed
 LIST_TAGS = {"O": 0x0A, "f": 0x12, "i": 0x1A}  # a Feature's lists, by NumPy kind
 HASH_FACTOR = 31
 TYPE_NAMES = {"O": "string", "f": "float", "i": "int64"}
@@ -18,26 +18,19 @@ _FIRST_CAPACITY = 1 << 20
 _SHOWN_BYTES = 60
 
 
-class Key(NamedTuple):
-    """A wanted feature. Unless `takes_empty`, a Feature with no list does not replace an earlier one."""
-
-    name: bytes
-    takes_empty: bool = True
-
-
 @functools.lru_cache(256)
-def _key_table(keys: tuple[Key, ...]) -> tuple[bytes, int, bytes]:
+def _key_table(keys: tuple[bytes, ...]) -> tuple[bytes, int, bytes]:
     """The slots, the mask of a slot's number, and the names, as `find_features` takes them."""
     mask = (1 << (4 * len(keys)).bit_length()) - 1
-    slots = np.full((mask + 1, 4), -1, np.int64)
+    slots = np.full((mask + 1, 3), -1, np.int64)
     start = 0
     for number, key in enumerate(keys):
-        slot = functools.reduce(lambda hashed, byte: (hashed * HASH_FACTOR + byte) & mask, key.name, 0)
+        slot = functools.reduce(lambda hashed, byte: (hashed * HASH_FACTOR + byte) & mask, key, 0)
         while slots[slot, 0] >= 0:
             slot = (slot + 1) & mask
-        slots[slot] = number, start, len(key.name), key.takes_empty
-        start += len(key.name)
-    return slots.tobytes(), mask, b"".join(key.name for key in keys)
+        slots[slot] = number, start, len(key)
+        start += len(key)
+    return slots.tobytes(), mask, b"".join(keys)
 
 
 class Records:
@@ -59,7 +52,7 @@ class Records:
     def name(self, index: int) -> str:
         return text_of(self._names.flat[index]) if self._names.size else "<unknown>"
 
-    def features(self, map_tag: int, keys: tuple[Key, ...]) -> list["Features"]:
+    def features(self, map_tag: int, keys: tuple[bytes, ...]) -> list["Features"]:
         """For each key, its value in each record's map. Where there is none, the span is (-1, -1)."""
         found = np.empty((len(keys), self.count, 2), np.int64)
         found.fill(-1)
@@ -72,7 +65,7 @@ class Records:
                 f"Could not parse example input, value: {self._texts[index][:_SHOWN_BYTES]!r} "
                 f"(Name: {self.name(index)}, Index: {index}). Is it a serialized Example, and whole?"
             )
-        return [Features(self, key.name, found[number]) for number, key in enumerate(keys)]
+        return [Features(self, key, found[number]) for number, key in enumerate(keys)]
 
 
 class Features:
