@@ -55,6 +55,17 @@ def test_one_trace_serves_every_value_of_a_spec():
     assert total.experimental_get_tracing_count() == 1
 
 
+def test_autograph_loops_over_rows():
+    @tf.function(input_signature=[tf.RaggedTensorSpec([None, None], tf.int32)])
+    def weighted(x):
+        total = 0
+        for i, row in enumerate(x):
+            total += i * tf.reduce_sum(row)
+        return total
+
+    assert int(weighted(tf.ragged.constant([[9], [], [1, 2]]))) == 6
+
+
 def test_gradients_are_ragged_like_their_sources():
     x, padding = tf.ragged.constant([[1.0, 2.0], [], [3.0]]), tf.constant(5.0)
     with tf.GradientTape() as tape:

@@ -161,7 +161,8 @@ def assert_shapes(
 @export("debugging.assert_type")
 def assert_type(tensor: Any, tf_type: Any, message: Any = None, name: str | None = None) -> None:
     """Raises TypeError unless the tensor has the dtype `tf_type`."""
-    wanted, dtype = dtypes.as_dtype(tf_type), convert_to_tensor(tensor).dtype
+    wanted = dtypes.as_dtype(tf_type)
+    dtype = (tensor if tf.is_tensor(tensor) else convert_to_tensor(tensor)).dtype
     if dtype is not wanted:
         raise TypeError(f"{_prefix(message)}The tensor must be of type {wanted!r}; got {dtype!r}")
 

@@ -89,12 +89,12 @@ def _broadcast_level(level: Sequence[Partition], sources: Sequence[Any], axis: i
         result = rows.from_lengths(
             next(n for n, each in zip(lengths, level, strict=True) if each.uniform is None)
         )
-    wanted = result.lengths()
+    splits, wanted = result.splits, result.lengths()
     for own, stretch in zip(lengths, stretches, strict=True):
-        wanted = checked(wanted, stretch | tf.equal(own, wanted), _MISFIT.format(axis))
-    positions = rows.ranges(0, wanted)[1]
+        splits = checked(splits, stretch | tf.equal(own, wanted), _MISFIT.format(axis))
+    rowids, positions = rows.Places(splits)
     return result, [
-        tf.repeat(tf.gather(each.splits, source), wanted) + positions * tf.cast(~stretch, each.dtype)
+        tf.gather(tf.gather(each.splits, source), rowids) + positions * tf.cast(~stretch, each.dtype)
         for each, source, stretch in zip(level, sources, stretches, strict=True)
     ]
 

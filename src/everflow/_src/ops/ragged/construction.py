@@ -12,6 +12,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor, from_array
 from everflow._src.core.exports import export
 from everflow._src.core.tensor import Tensor
+from everflow._src.ops.families import INDEX
 from everflow._src.ops.ragged import partition as rows
 
 _MAX_DEPTH = 64  # as for dense tensors; it also stops a list that contains itself
@@ -24,7 +25,8 @@ def _is_row(item: Any) -> bool:
 
 def _levels(pylist: Any) -> tuple[list[list[int]], list[Any]]:
     """The lengths of the rows at each depth, and the scalars beneath them."""
-    items, levels = [pylist], []
+    items = [pylist]
+    levels: list[list[int]] = []
     while any(map(_is_row, items)):
         if not all(map(_is_row, items)):
             raise ValueError("all scalar values must have the same nesting depth")
@@ -66,9 +68,11 @@ def constant(
     if found != (inner_shape if scalars else inner_shape[: len(found)]):
         raise ValueError(f"inner values have shape {found}, but `inner_shape` is {inner_shape}.")
     values = tf.reshape(tf.constant(scalars, dtype), [sum(levels[ragged_rank]), *inner_shape])
+    if dtypes.as_dtype(row_splits_dtype) not in INDEX:
+        raise ValueError(f"`row_splits_dtype` must be int32 or int64, got {row_splits_dtype!r}.")
     kind = dtypes.as_dtype(row_splits_dtype).numpy
     splits = [from_array(rows.splits_array(lengths, kind)) for lengths in levels[1 : ragged_rank + 1]]
-    return rows.nested(values, [rows.Partition(rows.as_indices(each, "row_splits")) for each in splits])
+    return rows.nested(values, list(map(rows.Partition, splits)))
 
 
 @export("ragged.range")

@@ -25,7 +25,7 @@ from everflow._src.ops.sparse.tensor import as_sparse
 
 def _levels(tensors: Sequence[Any], kinds: Sequence[str]) -> list[np.ndarray]:
     """The row splits of each level, from the op's description of them."""
-    levels = []
+    levels: list[np.ndarray] = []
     nrows = None
     for tensor, kind in zip(tensors, kinds, strict=True):
         if kind == "FIRST_DIM_SIZE":
@@ -66,7 +66,7 @@ def _to_tensor(shape: Any, values: Any, default: Any, *tensors: Any, row_partiti
     inside = np.logical_and.reduce([place < size for place, size in zip(places, dims, strict=False)])
     if not inside.all():
         places, values = [place[inside] for place in places], values[inside]
-    inner = [slice(min(pair)) for pair in zip(dims[len(places) :], values.shape[1:], strict=True)]
+    inner: list[Any] = [slice(min(pair)) for pair in zip(dims[len(places) :], values.shape[1:], strict=True)]
     result[*places, *inner] = values[:, *inner]
     return result
 

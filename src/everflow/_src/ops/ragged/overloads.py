@@ -65,6 +65,8 @@ def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: Name = N
 
 
 def join(inputs: Any, separator: str = "", name: Name = None) -> Any:
+    if not isinstance(inputs, list | tuple):
+        raise TypeError(f"Ragged `inputs` must be given in a list, got {type(inputs).__name__}.")
     return map_elements(lambda *parts: tf.strings.join(parts, separator), *inputs)
 
 

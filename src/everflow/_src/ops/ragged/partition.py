@@ -74,6 +74,22 @@ RaggedRange = Op(
 )
 
 
+def _places(splits: np.ndarray) -> Any:
+    rowids = np.repeat(np.arange(len(splits) - 1, dtype=splits.dtype), np.diff(splits))
+    return rowids, np.arange(len(rowids), dtype=splits.dtype) - splits[rowids]
+
+
+# `tf.repeat` and `RaggedRange` can give the same, at many times the cost for a small batch.
+Places = Op(
+    "_RaggedPlaces",
+    "splits: T -> rowids: T, positions: T",
+    types={"T": INDEX},
+    numpy=_places,
+    shape=lambda splits: [TensorShape([None])] * 2,
+    grad=no_gradient,
+)
+
+
 class Partition(NamedTuple):
     """Row `i` holds the values from `splits[i]` up to `splits[i + 1]`."""
 
@@ -100,11 +116,11 @@ class Partition(NamedTuple):
         return self.splits[1:] - self.splits[:-1]
 
     def rowids(self) -> Any:
-        return tf.repeat(tf.range(self.nrows()), self.lengths())
+        return Places(self.splits)[0]
 
     def positions(self) -> Any:
         """The place of each value within its row."""
-        return ranges(0, self.lengths())[1]
+        return Places(self.splits)[1]
 
     def longest(self) -> Any:
         return tf.maximum(tf.reduce_max(self.lengths()), 0) if self.uniform is None else self.uniform

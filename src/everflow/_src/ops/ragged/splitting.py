@@ -90,7 +90,9 @@ def _split_with(op: Op, strings: Any, separator: Any, **attrs: Any) -> Any:
         indices, values, _ = op(vector, separator, **attrs)
         return rows.nested(values, [rows.from_rowids(indices[:, 0], rows.length_of(vector, dtypes.int64))])
 
-    return row_for_each(strings, tokens)
+    strings = rows.as_tensor(strings, dtypes.string)
+    # Strings of unknown rank are taken to be a vector, which the op checks.
+    return tokens(strings) if strings.shape.rank is None else row_for_each(strings, tokens)
 
 
 @export("strings.split")

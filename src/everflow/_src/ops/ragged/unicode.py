@@ -87,9 +87,8 @@ def _encode(codes: Any, splits: Any, output_encoding: str, errors: str, replacem
     if output_encoding not in _OUTPUT_ENCODINGS:
         raise ValueError(f"The output encoding must be one of {_OUTPUT_ENCODINGS}, got {output_encoding!r}.")
     split_rows(codes, splits)
-    outside = (codes < 0) | (codes > _LAST_CODE)
-    surrogate = (codes >= 0xD800) & (codes <= 0xDFFF)
-    bad = outside | surrogate
+    is_surrogate = (codes >= 0xD800) & (codes <= 0xDFFF)
+    bad = (codes < 0) | (codes > _LAST_CODE) | is_surrogate
     if errors == "strict" and bad.any():
         raise ValueError(f"Code point {codes[bad][0]} is out of range for Unicode, or a surrogate.")
     if errors == "ignore":

@@ -40,15 +40,21 @@ def is_iterator(value: Any) -> bool:
     return hasattr(type(value), "get_next_as_optional")
 
 
+def _is_ragged(value: Any) -> bool:
+    return hasattr(type(value), "nested_row_splits")
+
+
 def is_staged_iterable(value: Any) -> bool:
     return state.graph is not None and (
-        isinstance(value, Operand | Combined) or is_dataset(value) or is_iterator(value)
+        isinstance(value, Operand | Combined) or is_dataset(value) or is_iterator(value) or _is_ragged(value)
     )
 
 
 def source_of(iterable: Any) -> Source:
     if isinstance(iterable, Combined):
         return iterable.source()
+    if _is_ragged(iterable):
+        return Source(iterable.nrows(tf.int32), lambda index: (None, lambda: iterable[index]))
     if not isinstance(iterable, Operand):
         return _stream(iterable if is_iterator(iterable) else iter(iterable))
     tensor = convert_to_tensor(iterable)
