@@ -1,4 +1,4 @@
-"""The kinds of stored things that `inspect` and `verify` know. A new kind is a class and a line in `KINDS`."""
+"""The kinds of stored things that `inspect` and `verify` know. A new one is a class listed in `KINDS`."""
 
 from __future__ import annotations
 

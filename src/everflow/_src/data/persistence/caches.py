@@ -9,7 +9,7 @@ import functools
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from everflow._src.data.persistence.writing import RunWriter
 from everflow._src.data.stage import Context, Cursor, Feed, Stage, Transform, invalid
 from everflow._src.data.stages.caching import MemoryCache
 from everflow._src.saving import structures
-from everflow._src.storage import bundle, file_use, files
+from everflow._src.storage import bundle, file_use, files, table
 from everflow._src.storage.file_use import FileUse
 from everflow._src.storage.filesystem import Closing
 
@@ -54,12 +54,26 @@ def read_notes(prefix: str) -> dict[str, Any] | None:
     return None
 
 
+def _lists_nothing(index_path: str) -> bool:
+    with suppress(errors.OpError), files.open_read(index_path) as file:
+        return [key for key, _ in table.read_table(file, index_path)] == [b""]
+    return False
+
+
 class CacheReader(Closing):
     """Reads the stored tensors of any element. A later commit does not affect it."""
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
-        self._bundle = bundle.BundleReader(prefix)
+        self.dtypes: list[DType] = []
+        self.count = 0
+        self._files = ExitStack()
+        try:
+            self._bundle = self._files.enter_context(bundle.BundleReader(prefix))
+        except errors.DataLossError:
+            if not _lists_nothing(f"{prefix}.index"):  # TensorFlow's empty cache has no data file.
+                raise
+            return
         keys = self._bundle.keys()
         if not all(map(_KEY.fullmatch, keys)):
             self.close()
@@ -81,7 +95,7 @@ class CacheReader(Closing):
         return values
 
     def close(self) -> None:
-        self._bundle.close()
+        self._files.close()
 
 
 class CachedElements(Stage):
@@ -106,7 +120,7 @@ class _CachedCursor(Cursor):
         reader = self._reader = CacheReader(self.stage.prefix)
         if reader.count and reader.dtypes != self._layout.dtypes:
             raise invalid(
-                f"The cache at {reader.prefix} holds elements of the dtypes {[k.name for k in reader.dtypes]}, "
+                f"The cache at {reader.prefix} holds the dtypes {[k.name for k in reader.dtypes]}, "
                 f"which do not fit {self.stage.structure}. Delete its files, or give another filename."
             )
         if self.count not in (None, reader.count):
@@ -160,8 +174,7 @@ class _FileCacheCursor(recording.RecordingCursor):
     def open_stored(self) -> Feed | None:
         if not bundle.exists(self._prefix):
             return None
-        self._tidy(sweep=True)
-        self._finish_killed_commit()
+        self._clean_up_after_others()
         if not vars(self.stage).get("_is_checked"):
             vars(self.stage)["_is_checked"] = True
             self._warn_if_stale()
@@ -181,13 +194,18 @@ class _FileCacheCursor(recording.RecordingCursor):
                 )
                 get_logger().warning(message, self._prefix, changes)
 
-    def _finish_killed_commit(self) -> None:
-        """It is complete as it is, but TensorFlow would not find it."""
+    def _clean_up_after_others(self) -> None:
+        """A commit that was cut short is complete as it is, but TensorFlow would not find it."""
+        lock_path = f"{self._prefix}.commit-lock"
         with suppress(errors.OpError):
-            if files.exists(path := f"{self._prefix}.commit-lock") and (lock := files.try_lock(path)):
+            is_cut = files.exists(lock_path) or files.exists(f"{self._prefix}.index.pending")
+            if is_cut and (lock := files.try_lock(lock_path)):
                 with lock:
                     bundle._finish_commit(self._prefix)
-                    files.remove(path)
+                    files.remove(lock_path)
+            if files.isdir(self._partial):
+                files.open_atomic(_notes_path(self._prefix)).abort()  # Takes over a staged file.
+        self._tidy(sweep=True)
 
     def new_writer(self, earlier: Any) -> RunWriter:
         files.makedirs(files.parent(self._partial))
