@@ -320,3 +320,8 @@ def test_vectorized_map_broadcasts_loops_and_refuses():
 def test_vectorized_map_draws_afresh_for_each_row():
     rows = tf.vectorized_map(lambda row: tf.random.uniform([4]), tf.range(3)).numpy()
     assert len(np.unique(rows)) == 12
+
+
+def test_vectorized_map_converts_python_control_flow():
+    got = tf.vectorized_map(lambda row: row * 2 if row[0] > 0.5 else row, X)
+    np.testing.assert_array_equal(got, X * np.float32([[1], [2]]))

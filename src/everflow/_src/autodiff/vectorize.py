@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import everflow as tf
-from everflow._src.core import dtypes, nest
-from everflow._src.core.conversion import convert_to_tensor
-from everflow._src.core.exports import export
+from everflow._src.core import dtypes
 from everflow._src.core.graph import Graph, Node
 from everflow._src.core.lowering import Unmapped
 from everflow._src.core.replay import apply_node, replay, trace
@@ -183,32 +181,3 @@ def vectorize_function(
         return replay(graph, [*(tf.gather(batch, index) for batch in batches), *graph.captured])
 
     return restore(map_indices(one, size, graph.outputs))
-
-
-@export("vectorized_map")
-def vectorized_map(
-    fn: Callable[[Any], Any], elems: Any, fallback_to_while_loop: bool = True, warn: bool = True
-) -> Any:
-    """`fn` on each row of `elems`, stacked, with each of its ops applied to all rows at once."""
-    batches = [convert_to_tensor(value) for value in nest.flatten(elems)]
-    if not batches or any(batch.shape.rank == 0 for batch in batches):
-        raise ValueError("`vectorized_map` needs `elems` of rank 1 or more, to map over their first axis.")
-    sizes = [leading_size(batch) for batch in batches]
-    if all(isinstance(size, int) for size in sizes):
-        size = next((size for size in sizes if size != 1), 1)
-        if set(sizes) - {1, size}:
-            raise ValueError(f"The first dimensions of `elems` must be equal or 1, got {sizes}.")
-    else:
-        size = sizes[0] if len(sizes) == 1 else tf.reduce_max(sizes)
-    for i, batch in enumerate(batches):
-        if sizes[i] is not size and not (isinstance(size, int) and sizes[i] == size):
-            batches[i] = tf.broadcast_to(batch, tf.concat([[size], tf.shape(batch)[1:]], 0))
-    structures = []
-
-    def flat_function(*rows: Tensor) -> list[Any]:
-        result = fn(nest.pack_sequence_as(elems, rows))
-        structures.append(result)
-        return [None if isinstance(leaf, Node) else leaf for leaf in nest.flatten(result)]
-
-    results = vectorize_function(flat_function, batches, size, fallback_to_while_loop)
-    return nest.pack_sequence_as(structures[0], results)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import enum
 import functools
@@ -79,8 +80,12 @@ def variable_creator_scope(variable_creator: Callable[..., Any]) -> Iterator[Non
         _creators.stack = outer
 
 
-class VariableType(type):
+class VariableType(abc.ABCMeta):
     """Passes `tf.Variable(...)` through the creators in scope. Subclasses are made as usual."""
+
+    # Subclasses may be abstract, but nothing is registered, so the quick checks are right.
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         if cls is not Variable or not _creators.stack:
