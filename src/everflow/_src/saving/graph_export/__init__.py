@@ -1,0 +1,1 @@
+"""Graphs as GraphDefs and FunctionDefs that TensorFlow imports and runs."""
