@@ -68,6 +68,8 @@ def test_files_from_spreadsheets_read_as_the_clean_one(content, encoding, saved)
         ("Report\na,b\n1,2\n", {}, "line 2.*Remove any title"),
         ("a,b\n1,2\n".encode("utf-16-le"), {}, "looks like UTF-16"),
         ("é,b\n1,2\n".encode("cp1252"), {}, "Pass the file's `encoding`"),
+        ("Report,,\na,b,c\n1,2,3\n", {}, "several columns have no name"),
+        ("a,b\n1,2\n  \n", {}, "line 3: the line holds only spaces"),
         ("a,a\n1,2\n", {}, "duplicate"),
         ("", {}, "empty file"),
     ],
@@ -102,6 +104,17 @@ def test_any_number_of_bad_rows_can_be_ignored(saved):
 def test_an_empty_row_is_kept_with_a_warning_where_every_column_has_a_default(saved, caplog):
     assert outcomes(CsvDataset(saved("1,2\n,\n\n"), [7, 8])) == [(1, 2), (7, 8)]
     assert "line 2 has only empty fields" in caplog.text
+
+
+def test_numbers_that_are_read_as_strings_draw_a_warning(saved, caplog):
+    path = saved('a,b\n1,"1,234"\nn/a,5\n3,6\n')
+    assert inferred(path) == {"a": [b"1", b"n/a", b"3"], "b": [b"1,234", b"5", b"6"]}
+    assert "because of 'n/a'" in caplog.text and "such as '1,234'" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8-sig"])
+def test_the_header_is_read_in_the_given_encoding(encoding, saved):
+    assert inferred(saved("é,b\n1,2\n", encoding), encoding=encoding) == {"é": [1], "b": [2]}
 
 
 def test_a_row_has_a_limit_of_fields(saved, monkeypatch):

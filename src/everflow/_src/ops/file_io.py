@@ -87,6 +87,7 @@ WriteFile = Op(
     shape=_write_shapes,
     grad=no_gradient,
     stateful=True,
+    writes_files=True,
 )
 MatchingFiles = Op(
     "MatchingFiles",

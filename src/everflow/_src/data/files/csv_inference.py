@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
@@ -32,6 +33,45 @@ def _narrowest(text: bytes) -> int:
     return 2 if number < _FLOAT32_OVERFLOW else 3
 
 
+@dataclasses.dataclass
+class _Column:
+    """What has been seen of a column. With no values at all, it holds strings."""
+
+    name: str
+    width: int = -1
+    numbers: int = 0
+    words: int = 0
+    first_word: bytes = b""
+    first_with_comma: bytes = b""
+
+    def add(self, text: bytes) -> None:
+        width = _narrowest(text)
+        self.width = max(self.width, width)
+        if _WIDENING[width] is not dtypes.string:
+            self.numbers += 1
+        elif NUMBER_WITH_COMMA.fullmatch(text):
+            self.first_with_comma = self.first_with_comma or text
+        else:
+            self.words += 1
+            self.first_word = self.first_word or text
+
+    def report_doubts(self, has_decimal_commas: bool) -> None:
+        """Says so if the column is about to be read as strings, but looks like numbers."""
+        if self.first_with_comma and not self.words:
+            message = (
+                f"Column {self.name!r} holds numbers with commas, such as {shown(self.first_with_comma)}. "
+                "Save them with a decimal point and no commas, or pass `column_defaults` to get strings."
+            )
+            if has_decimal_commas:
+                raise ValueError(message)
+            log.get_logger().warning(f"{message} It is read as strings.")
+        elif 0 < self.words < self.numbers:
+            log.get_logger().warning(
+                f"Column {self.name!r} holds mostly numbers, but is read as strings because of "
+                f"{shown(self.first_word)}. Correct that value, or pass it as `na_value`."
+            )
+
+
 @dataclasses.dataclass(frozen=True)
 class CsvFiles:
     """Files and their syntax. What is wrong with them is a ValueError."""
@@ -60,7 +100,12 @@ class CsvFiles:
         line = self.delimiter.join(header)
         if (len(header) == 1 or 0 in line) and (advice := separator_advice(line, self.delimiter)):
             raise ValueError(f"{path}: the header is {shown(line)}.{advice} Or else pass `column_names`.")
-        is_transcoded = len("a".encode(encoding)) > 1 and "a".encode(encoding)[-1:] != b"a"
+        if header.count(b"") > 1:
+            raise ValueError(
+                f"{path}: several columns have no name in the header {shown(line)}. Remove any title above "
+                "the header and any empty columns, or pass `column_names`."
+            )
+        is_transcoded = codecs.lookup(encoding).name.startswith(("utf-16", "utf-32"))
         try:
             return [name.decode("utf-8" if is_transcoded else encoding) for name in header]
         except UnicodeDecodeError:
@@ -102,6 +147,8 @@ class CsvFiles:
 
     def _misfit(self, chunk: Chunk, row: int, count: int) -> str:
         text = chunk.rows.text(row)
+        if text.isspace():
+            return "the line holds only spaces. Remove it, or pass `ignore_errors=True`."
         advice = separator_advice(text, self.delimiter) or (
             " Remove any title above the header and any notes below the data, and quote fields that hold "
             f"{shown(self.delimiter)}."
@@ -119,26 +166,11 @@ class CsvFiles:
         skips_bad: bool,
     ) -> list[DType]:
         """The narrowest type that holds the first values of each of the columns with those numbers."""
-        widths = dict.fromkeys(numbers, -1)
-        with_commas: dict[int, bytes] = {}
-        with_words: set[int] = set()
+        columns = {number: _Column(names[number]) for number in numbers}
         for fields in itertools.islice(self._rows(len(names), skips_bad), most_rows):
-            for number in numbers:
-                text = fields[number]
-                if text in (b"", na_value) or number in with_words:
-                    continue
-                width = _narrowest(text)
-                widths[number] = max(widths[number], width)
-                if NUMBER_WITH_COMMA.fullmatch(text):
-                    with_commas.setdefault(number, text)
-                elif _WIDENING[width] is dtypes.string:
-                    with_words.add(number)
-        for number in sorted(with_commas.keys() - with_words):
-            message = (
-                f"Column {names[number]!r} holds numbers with commas, such as {shown(with_commas[number])}. "
-                "Save them with a decimal point and no commas, or pass `column_defaults` to get strings."
-            )
-            if self.delimiter == b";":
-                raise ValueError(message)
-            log.get_logger().warning(f"{message} It is read as strings.")
-        return [_WIDENING[widths[number]] for number in numbers]
+            for number, column in columns.items():
+                if fields[number] not in (b"", na_value):
+                    column.add(fields[number])
+        for column in columns.values():
+            column.report_doubts(has_decimal_commas=self.delimiter == b";")
+        return [_WIDENING[column.width] for column in columns.values()]

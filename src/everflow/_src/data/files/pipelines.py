@@ -58,9 +58,7 @@ def _column_number(column: Any, names: Sequence[str], argument: str) -> int:
 
 def _require_distinct(items: Sequence[Any], what: str) -> None:
     if repeated := [item for item, count in collections.Counter(items).items() if count > 1]:
-        raise ValueError(
-            f"{what} contains duplicate columns: {repeated}. Give each column a name of its own."
-        )
+        raise ValueError(f"{what} contains duplicate columns: {repeated}.")
 
 
 @export("data.experimental.make_csv_dataset")
