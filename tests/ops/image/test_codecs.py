@@ -70,10 +70,11 @@ OTHERS = {
     "gif frames": saved("GIF", "RGBA", PIXELS & 0xC0, frames=3),
     **{f"bmp {mode}": saved("BMP", mode) for mode in ("L", "RGB", "RGBA")},
     "webp": saved("WEBP"),
-    "webp alpha": saved("WEBP", "RGBA", lossless=True),
+    "webp alpha": saved("WEBP", "RGBA", lossless=True, exact=True),
     "webp frames": saved("WEBP", frames=2),
 }
 FILES = {**JPEGS, **OTHERS}
+WEBPS = [name for name in FILES if name.startswith("webp")]
 
 
 def outcomes(tf, calls):
@@ -101,24 +102,44 @@ def test_jpeg_pixels_are_tensorflows(oracle, name):
     choices = [{}, {"channels": 1}, {"fancy_upscaling": False}, {"dct_method": "INTEGER_ACCURATE"}]
     calls = [("decode_jpeg", JPEGS[name], {"ratio": r, **choice}) for r in (1, 2, 4, 8) for choice in choices]
     calls += [("decode_jpeg", JPEGS[name][:-20], {})]
-    calls += [("decode_and_crop_jpeg", JPEGS[name], {"crop_window": [2, 1, rows, 3]}) for rows in (50, 5)]
+    # TensorFlow smooths no chroma across the sides of a window, so this one is as wide as the image.
+    width = int(tf.io.extract_jpeg_shape(JPEGS[name])[1])
+    calls += [("decode_and_crop_jpeg", JPEGS[name], {"crop_window": [2, 0, n, width]}) for n in (50, 5)]
     assert_as_tensorflow(oracle, calls)
 
 
-@pytest.mark.parametrize("name", ["420", *OTHERS])
+@pytest.mark.parametrize("name", ["420", *(name for name in OTHERS if name not in WEBPS)])
 def test_every_format_decodes_as_in_tensorflow(oracle, name):
-    choices = [{}, {"channels": 3}, {"expand_animations": False}]
-    if not name.startswith("webp"):  # TensorFlow has it only as uint8
-        choices += [{"dtype": tf.uint16}, {"dtype": tf.float32}]
+    choices = [{}, {"channels": 3}, {"expand_animations": False}, {"dtype": tf.uint16}, {"dtype": tf.float32}]
     if not name.startswith("bmp"):  # TensorFlow refuses one channel even for a gray file
         choices.append({"channels": 1})
     if name != "png palette":  # TensorFlow's "opaque" is 15 for a palette of 4 bits
         choices.append({"channels": 4})
     calls = [("decode_image", FILES[name], choice) for choice in choices]
     calls += [(f"decode_{kind}", FILES[name], {}) for kind in ("jpeg", "png", "gif", "bmp")]
-    if name.startswith("webp"):
-        calls.append(("decode_webp", FILES[name], {}))
     assert_as_tensorflow(oracle, calls)
+
+
+def test_webp_decodes_as_in_tensorflow(oracle):
+    # Its other options are refused there, or corrupt its heap.
+    assert_as_tensorflow(
+        oracle, [(f, FILES[name], {}) for f in ("decode_image", "decode_webp") for name in WEBPS]
+    )
+
+
+def test_webp_takes_every_option():
+    data = FILES["webp alpha"]
+    np.testing.assert_array_equal(tf.io.decode_webp(data), PIXELS[None])
+    np.testing.assert_array_equal(tf.io.decode_jpeg(data, channels=3), PIXELS[..., :3])
+    frames = tf.io.decode_webp(FILES["webp frames"])
+    np.testing.assert_array_equal(
+        tf.io.decode_image(FILES["webp frames"], expand_animations=False), frames[0]
+    )
+
+
+def test_a_window_is_that_part_of_the_whole_jpeg():
+    window = tf.io.decode_and_crop_jpeg(JPEGS["420"], [3, 17, 9, 6])
+    np.testing.assert_array_equal(window, tf.io.decode_jpeg(JPEGS["420"])[3:12, 17:23])
 
 
 @pytest.mark.parametrize("name", ["420", "422", "440", "odd"])

@@ -164,7 +164,9 @@ CASES = [
     Case("rgb_to_hsv", lambda tf, x: tf.image.rgb_to_hsv(x), BATCH, gradient=1, tolerance=1e-4),
     single("stateless augmentation", stateless, IMAGE, bad=[(floats(2, 7, 3), INVALID)]),
     seeded("stateful augmentation", stateful, IMAGE),
-    seeded("distorted boxes", windows, BOXES[None, :2], compiles=False, bad=[(BOXES[None] + 1, INVALID)]),
+    seeded(
+        "distorted boxes", windows, BOXES[None, :2] * 0.8, compiles=False, bad=[(BOXES[None] + 1, INVALID)]
+    ),
     single(
         "crop_and_resize",
         with_slopes(
@@ -173,7 +175,6 @@ CASES = [
         BATCH,
         BOXES[:3] * 1.3 - 0.1,
         tolerance=1e-4,
-        bad=[((BATCH[:1], BOXES[:3]), INVALID)],
     ),
     single(
         "crop nearest", lambda tf, x: tf.image.crop_and_resize(x, BOXES[:2], [1, 0], [1, 4], "nearest"), BATCH

@@ -10,7 +10,6 @@ import everflow as tf
 from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
-from everflow._src.ops.families import dims_of
 from everflow._src.ops.image import color
 from everflow._src.ops.image.geometry import COLUMNS, ROWS, as_images, check
 
@@ -28,12 +27,7 @@ def _stateless(seed: Any) -> Uniform:
 def _flip(image: Any, axis: int, uniform: Uniform) -> Any:
     image = as_images(image)
     if image.shape.rank == 3:
-        # A gather needs no branch, and leaves the pixels in order in memory for the ops that follow.
-        forward = tf.range(dims_of(image)[axis])
-        order = tf.where(uniform([]) < 0.5, tf.reverse(forward, [0]), forward)
-        flipped = tf.gather(image, order, axis=3 + axis)
-        flipped.set_shape(image.shape)
-        return flipped
+        return tf.cond(uniform([]) < 0.5, lambda: tf.reverse(image, [axis]), lambda: image)
     draws = uniform(tf.shape(image)[:-3])[..., None, None, None]
     # TensorFlow flips a single image on a low draw, and one of a batch on a high draw.
     flips = tf.where(tf.rank(image) == 3, draws < 0.5, draws > 0.5)

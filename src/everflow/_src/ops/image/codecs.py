@@ -21,7 +21,7 @@ from everflow._src.ops.families import INDEX, scalar_shape
 from everflow._src.ops.image import formats, jpeg, png
 
 _ANY_FORMAT = ("JPEG", "PNG", "GIF", "BMP", "WebP")
-_INTERCHANGEABLE = ("JPEG", "PNG", "GIF")
+_INTERCHANGEABLE = ("JPEG", "PNG", "GIF", "WebP")
 _PNG_TYPES = frozenset({dtypes.uint8, dtypes.uint16})
 _DECODED_TYPES = _PNG_TYPES | {dtypes.float32}
 
@@ -85,7 +85,7 @@ def _decode(
 def _decode_still(contents: Any, **attrs: Any) -> np.ndarray:
     pixels = _decode(_INTERCHANGEABLE, contents, **attrs)
     if pixels.ndim == 4 and len(pixels) > 1:
-        raise ValueError(f"got a GIF of {len(pixels)} frames. Use `decode_gif` or `decode_image` for it.")
+        raise ValueError(f"got an animation of {len(pixels)} frames. Use `decode_image` for it.")
     return pixels.reshape(pixels.shape[-3:])
 
 
@@ -210,7 +210,7 @@ def decode_jpeg(
     dct_method: str = "",
     name: str | None = None,
 ) -> Any:
-    """A JPEG as [height, width, channels] of uint8, scaled down by `ratio`. Also takes PNG and still GIF."""
+    """A JPEG as [height, width, channels] of uint8, scaled down by `ratio`. Also takes PNG, GIF and WebP."""
     return DecodeJpeg(
         contents,
         channels=channels or 0,
@@ -263,7 +263,7 @@ def is_jpeg(contents: Any, name: str | None = None) -> Any:
 
 @export("io.decode_png", "image.decode_png")
 def decode_png(contents: Any, channels: int = 0, dtype: Any = dtypes.uint8, name: str | None = None) -> Any:
-    """A PNG as [height, width, channels] of uint8 or uint16. Also takes JPEG and still GIF."""
+    """A PNG as [height, width, channels] of uint8 or uint16. Also takes JPEG, GIF and WebP."""
     return DecodePng(contents, channels=channels or 0, dtype=dtypes.as_dtype(dtype), name=name)
 
 
