@@ -10,7 +10,7 @@ def main(arguments: list[str]) -> int:
         prog="everflow inspect",
         description="Shows the kind, spec, count, size and first elements of stored data.",
     )
-    parser.add_argument("path", help="a TFRecord file, saved dataset, snapshot or cache")
+    parser.add_argument("path", help="a TFRecord file, saved dataset, snapshot, cache or checkpoint")
     parser.add_argument(
         "-n", "--elements", type=int, default=3, help="how many elements to show (default: 3)"
     )

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import abc
 import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from everflow._src.cli import inspect_values
+from everflow._src.cli.inspect_checkpoints import CheckpointFiles
+from everflow._src.cli.stored import Advance, Report, Stored
 from everflow._src.core import errors
 from everflow._src.data.blocks import Block
 from everflow._src.data.persistence import caches, folders, manifests, runs
@@ -17,38 +17,12 @@ from everflow._src.data.persistence.layout import Layout, structure_from_bytes, 
 from everflow._src.data.persistence.shards import ShardReader, Tally
 from everflow._src.storage import bundle, files, patterns, records
 
-Report = dict[str, Any]
-Advance = Callable[[int], None]
-
 _SAMPLED_RECORDS = 1000
 _CACHE_SUFFIX = re.compile(r"\.(index|data-\d{5}-of-\d{5})$")
 
 
 def problem_of(error: Exception) -> str:
     return error.message if isinstance(error, errors.OpError) else str(error)
-
-
-class Stored(abc.ABC):
-    """Something on disk. Whatever damage keeps it from being described is raised."""
-
-    kind: str
-    path: str
-
-    @classmethod
-    @abc.abstractmethod
-    def find(cls, path: str) -> list[Callable[[], Stored]]:
-        """A way to open each thing of this kind that `path` stands for."""
-
-    @abc.abstractmethod
-    def describe(self, shown: int) -> Report:
-        """Plain data, with the first `shown` items."""
-
-    @abc.abstractmethod
-    def verify(self, advance: Advance) -> Report:
-        """Reads everything, telling `advance` of the items read. The report has a list of `problems`."""
-
-    def expected_count(self) -> int | None:
-        return None
 
 
 class RecordFile(Stored):
@@ -213,7 +187,7 @@ class CacheFiles(Stored):
         return {"count": self._reader.count, "problems": []}
 
 
-KINDS: list[type[Stored]] = [CacheFiles, SavedDataset, RecordFile]
+KINDS: list[type[Stored]] = [CheckpointFiles, CacheFiles, SavedDataset, RecordFile]
 
 
 def reports(path: str, examine: Callable[[Stored], Report]) -> Report:

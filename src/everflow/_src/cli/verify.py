@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from everflow._src.cli import inspect_kinds, inspect_output
-from everflow._src.cli.inspect_kinds import Report, Stored
+from everflow._src.cli.stored import Report, Stored
 
 
 def _verify(stored: Stored) -> Report:
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="everflow verify", description="Checks every checksum and count. Exits with 1 on damage."
     )
-    parser.add_argument("path", help="a TFRecord file, saved dataset, snapshot or cache")
+    parser.add_argument("path", help="a TFRecord file, saved dataset, snapshot, cache or checkpoint")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args(arguments)
     return inspect_output.show("verify", inspect_kinds.reports(options.path, _verify), options.json)

@@ -16,6 +16,7 @@ from everflow._src.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from everflow._src.core.state import state
 from everflow._src.core.static import static_items
 from everflow._src.core.tensor import EagerTensor, Tensor
+from everflow._src.core.trackable import Trackable
 from everflow._src.data import arguments, compositions, passes, stage
 from everflow._src.data.building import build, scalar
 from everflow._src.data.functions import Function, require_scalar, tuple_of
@@ -47,7 +48,7 @@ _INT64 = Structure(TensorSpec([], dtypes.int64))
 
 
 @export("data.Dataset")
-class Dataset(CompositeTensor, abc.ABC):
+class Dataset(CompositeTensor, Trackable, abc.ABC):
     """A description of a sequence of elements. Its methods give new datasets; iterating runs it."""
 
     def __init__(self, variant_tensor: Tensor) -> None:

@@ -6,7 +6,7 @@ import codecs
 
 import numpy as np
 
-from everflow._src.core import dtypes
+from everflow._src.core import dtypes, errors
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.kernels import number_text
@@ -31,7 +31,9 @@ class Vocabulary:
         self._path = as_path(filename)
         file_use.note_file(self._path)
         text = files.read_bytes(self._path).removeprefix(codecs.BOM_UTF8).replace(b"\r", b"")
-        lines = text.removesuffix(b"\n").split(b"\n") if text else []
+        if not text:
+            raise errors.fail(errors.OutOfRangeError, f"The vocabulary file {self._path} is empty.")
+        lines = text.removesuffix(b"\n").split(b"\n")
         if len(lines) < size:
             raise ValueError(f"Invalid vocab_size in {self._path}: expected {size} but got {len(lines)}.")
         self._lines = lines if size < 0 else lines[:size]
@@ -42,7 +44,7 @@ class Vocabulary:
         return ValueError(f"Invalid content in {self._path} at line {line + 1}: {problem}.")
 
     def column(self, index: int, dtype: DType, delimiter: bytes, offset: int) -> np.ndarray:
-        """One item from each line. `offset` is added to integers."""
+        """One item from each line. `offset` is added to line numbers."""
         if index == TextFileIndex.LINE_NUMBER:
             if dtype is not dtypes.int64:
                 raise ValueError(f"line numbers are int64, but the table wants {dtype.name}.")
@@ -55,13 +57,13 @@ class Vocabulary:
             limits = range(dtype.min, dtype.max + 1)
             numbers = [number_text.parse_integer(field, limits) for field in fields]
         elif dtype.is_floating:
-            numbers, offset = list(map(number_text.parse_double, fields)), 0
+            numbers = list(map(number_text.parse_double, fields))
         else:
             raise ValueError(f"a text file cannot give values of type {dtype.name}.")
         if None in numbers:
             line = numbers.index(None)
             raise self._invalid(line, f"{fields[line]!r} is not a valid {dtype.name}")
-        return np.array(numbers, dtype.numpy) + offset
+        return np.array(numbers, dtype.numpy)
 
     def _fields(self, index: int, delimiter: bytes) -> list[bytes]:
         fields = []

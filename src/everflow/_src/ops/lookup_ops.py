@@ -92,7 +92,7 @@ def _find_batched(batch: Batch, table: Tensor, keys: Tensor, default: Tensor) ->
     return LookupTableFindV2(table, keys, default)
 
 
-def _export(table: Table, Tkeys: DType, Tvalues: DType) -> Any:  # noqa: N803
+def _export(table: Table, Tkeys: DType, Tvalues: DType) -> Any:
     if (Tkeys, Tvalues) != (table.key_dtype, table.value_dtype):
         raise ValueError(f"the table maps {table.key_dtype.name} to {table.value_dtype.name}.")
     return table.export()

@@ -206,12 +206,12 @@ class _Shard:
     def __init__(self, path: str, file: Reader) -> None:
         self.path = path
         self._file = file
-        self._size = file.size()
+        self.size = file.size()
         self._window = (0, b"")
 
     def read(self, offset: int, size: int) -> bytes:
-        if offset < 0 or size < 0 or offset + size > self._size:
-            raise ValueError(f"it needs bytes {offset} to {offset + size}, but the file has {self._size}")
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise ValueError(f"it needs bytes {offset} to {offset + size}, but the file has {self.size}")
         if size >= _WINDOW_BYTES:
             return self._file.read_at(offset, size)
         start, window = self._window
@@ -263,6 +263,10 @@ class BundleReader(Closing):
     def keys(self) -> KeysView[bytes]:
         """The keys of the tensors, in sorted order."""
         return self._names.keys()
+
+    def data_bytes(self) -> int:
+        """The size of the data files together."""
+        return sum(shard.size for shard in self._shards)
 
     def __contains__(self, key: str | bytes) -> bool:
         return _as_key(key) in self._entries

@@ -8,8 +8,7 @@ import os
 import shutil
 import stat
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from everflow._src.core import errors
 from everflow._src.storage import limits
@@ -41,12 +40,18 @@ def _translated(error: OSError, path: str) -> errors.OpError:
     return errors.fail(error_class, f"{path}; {error.strerror or error}")
 
 
-@contextmanager
-def _os_errors(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise _translated(error, path) from None
+class _os_errors:
+    """Translates errors. As a generator it would leave a cycle that keeps every caller's frame alive."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, OSError):
+            raise _translated(error, self._path) from None
 
 
 def _native(path: str) -> str:

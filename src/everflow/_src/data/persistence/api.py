@@ -119,7 +119,7 @@ def save(
 ) -> None:
     if checkpoint_args:
         raise NotImplementedError(
-            "`checkpoint_args` is not supported: it needs `tf.train.CheckpointManager`."
+            "`checkpoint_args` is not supported: a save that is interrupted starts again."
         )
     structure = dataset._structure
     _check_storable(structure)

@@ -29,7 +29,7 @@ from everflow._src.storage import bundle, file_use, files, table
 from everflow._src.storage.file_use import FileUse
 from everflow._src.storage.filesystem import Closing
 
-_KEY = re.compile(rb" *\d+_ *\d+")
+KEY = re.compile(rb" *\d+_ *\d+")
 
 
 def _key(element: int, component: int, width: int) -> bytes:
@@ -75,7 +75,7 @@ class CacheReader(Closing):
                 raise
             return
         keys = self._bundle.keys()
-        if not all(map(_KEY.fullmatch, keys)):
+        if not all(map(KEY.fullmatch, keys)):
             self.close()
             raise invalid(f"{prefix}.index is not that of a dataset cache. Is it a checkpoint?")
         first = [key for key in keys if key.startswith(b"      0_")]

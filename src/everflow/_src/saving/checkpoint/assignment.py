@@ -53,5 +53,5 @@ def _check(reader: BundleReader, present: Mapping[str, Any], keys: Keys) -> None
         if stored is not tensor.dtype:
             raise errors.fail(
                 errors.InvalidArgumentError,
-                f"{keys[name]!r} is {stored.name} in the checkpoint, but its object holds {tensor.dtype.name}.",
+                f"{keys[name]!r} is stored as {stored.name}, but its object holds {tensor.dtype.name}.",
             )

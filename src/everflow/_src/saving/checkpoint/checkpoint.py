@@ -90,6 +90,8 @@ class Checkpoint(AutoTrackable):
 
     def write(self, file_prefix: Any, options: CheckpointOptions | None = None) -> Any:
         """Writes to exactly this prefix, and gives it back. It neither counts nor records the checkpoint."""
+        if getattr(state.graph, "is_dataflow", False):
+            raise NotImplementedError("In a `tf.Graph`, save with `tf.compat.v1.train.Saver`.")
         prefix = convert_to_tensor(
             file_prefix if isinstance(file_prefix, Operand) else as_path(file_prefix), dtypes.string
         )
@@ -106,7 +108,7 @@ class Checkpoint(AutoTrackable):
         return path
 
     def read(self, save_path: PathLike | None, options: CheckpointOptions | None = None) -> Any:
-        """Restores what `write` wrote, and gives a status. Objects that are made later get their values then."""
+        """Restores what `write` wrote, and gives a status. Objects made later are restored then."""
         _check_eager("read", "Restore before the call; variables that the function makes get their values.")
         return restoring.restore(self._top(), save_path, options, children=self._children)
 

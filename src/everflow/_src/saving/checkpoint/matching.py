@@ -48,6 +48,16 @@ def parent_links(proto: Any) -> dict[int, tuple[int, str]]:
     return links
 
 
+def stored_keys(node: Any, reader: BundleReader) -> Keys:
+    keys = {}
+    for attribute in node.attributes:
+        name, key = attribute.name, attribute.checkpoint_key
+        suffixes = [""] if key in reader else [end for end in _KEY_SUFFIXES if key + end in reader]
+        if name != _KERAS_CONFIG:
+            keys.update({name + suffix: key + suffix for suffix in suffixes or [""]})
+    return keys
+
+
 @dataclasses.dataclass(frozen=True)
 class Position:
     """One node of a checkpoint that is being restored. Optimizers are handed these for their slots."""
@@ -112,7 +122,9 @@ class Restoration:
         for trackable, _ in targets:
             trackable._deferred_dependencies.restore_uid = self.restore_uid
         self.objects.update(found)
-        self.used.update(node_id for node_id in found if holds_tensors(found[node_id]))
+        self.used.update(
+            node_id for node_id in found if holds_tensors(found[node_id]) and self.keys_of(node_id)
+        )
         for owner, name, node_id in waiting:
             wait_on(owner, name, Position(self, node_id))
         for node_id in found.keys() - self.used:
@@ -167,15 +179,7 @@ class Restoration:
                 yield slot_id, variable
 
     def keys_of(self, node_id: int) -> Keys:
-        keys = {}
-        for attribute in self.proto.nodes[node_id].attributes:
-            name, key = attribute.name, attribute.checkpoint_key
-            suffixes = (
-                [""] if key in self.reader else [end for end in _KEY_SUFFIXES if key + end in self.reader]
-            )
-            if name != _KERAS_CONFIG:
-                keys.update({name + suffix: key + suffix for suffix in suffixes or [""]})
-        return keys
+        return stored_keys(self.proto.nodes[node_id], self.reader)
 
     def _explain_unused(self, node_id: int) -> None:
         if any(attribute.name in _TENSORFLOW_ITERATOR for attribute in self.proto.nodes[node_id].attributes):

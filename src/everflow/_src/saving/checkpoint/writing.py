@@ -31,6 +31,11 @@ def holds_tensors(trackable: Any) -> bool:
 def own_tensors(trackable: Any) -> dict[str, Any]:
     """An object's state, by the names of its attributes in a checkpoint."""
     if not holds_tensors(trackable):
+        if hasattr(type(trackable), "_gather_saveables_for_checkpoint"):
+            raise NotImplementedError(
+                f"{type(trackable).__name__} gives its state through `_gather_saveables_for_checkpoint`, "
+                "which is not supported. Define `_serialize_to_tensors` and `_restore_from_tensors`."
+            )
         return {}
     tensors = trackable._serialize_to_tensors()
     return {_name_prefix(trackable) + name: convert_to_tensor(value) for name, value in tensors.items()}
