@@ -74,7 +74,7 @@ OTHERS = {
     "webp frames": saved("WEBP", frames=2),
 }
 FILES = {**JPEGS, **OTHERS}
-WEBPS = [name for name in FILES if name.startswith("webp")]
+WEBPS = ["webp", "webp alpha"]
 
 
 def outcomes(tf, calls):
@@ -108,7 +108,7 @@ def test_jpeg_pixels_are_tensorflows(oracle, name):
     assert_as_tensorflow(oracle, calls)
 
 
-@pytest.mark.parametrize("name", ["420", *(name for name in OTHERS if name not in WEBPS)])
+@pytest.mark.parametrize("name", ["420", *(name for name in OTHERS if not name.startswith("webp"))])
 def test_every_format_decodes_as_in_tensorflow(oracle, name):
     choices = [{}, {"channels": 3}, {"expand_animations": False}, {"dtype": tf.uint16}, {"dtype": tf.float32}]
     if not name.startswith("bmp"):  # TensorFlow refuses one channel even for a gray file
@@ -121,7 +121,7 @@ def test_every_format_decodes_as_in_tensorflow(oracle, name):
 
 
 def test_webp_decodes_as_in_tensorflow(oracle):
-    # Its other options are refused there, or corrupt its heap.
+    # TensorFlow refuses the other options, and corrupts its heap on our animation.
     assert_as_tensorflow(
         oracle, [(f, FILES[name], {}) for f in ("decode_image", "decode_webp") for name in WEBPS]
     )

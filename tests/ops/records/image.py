@@ -180,6 +180,14 @@ CASES = [
         "crop nearest", lambda tf, x: tf.image.crop_and_resize(x, BOXES[:2], [1, 0], [1, 4], "nearest"), BATCH
     ),
     single(
+        "draw_bounding_boxes",
+        lambda tf, x, boxes: [tf.image.draw_bounding_boxes(x, boxes, c) for c in (None, BOXES[:2])],
+        BATCH,
+        np.stack([BOXES * 2 - 0.5, BOXES[:, ::-1]]),
+        compiles=False,
+        vectorizes=False,
+    ),
+    single(
         "extract_patches",
         lambda tf, x: [
             tf.image.extract_patches(x, [1, 3, 2, 1], [1, 2, 1, 1], [1, 1, 3, 1], padding)

@@ -78,7 +78,7 @@ def rot90(image: Any, k: Any = 1, name: str | None = None) -> Any:
         lambda: flip_left_right(transpose(image)),
     ]
     known = static_value(k)
-    return tf.switch_case(k % 4, turns, name=name) if known is None else turns[int(known) % 4]()
+    return tf.switch_case(k % 4, turns, name=name or "rot90") if known is None else turns[int(known) % 4]()
 
 
 def _window(image: Any, top: Any, left: Any, height: Any, width: Any) -> Any:

@@ -19,7 +19,7 @@ from everflow._src.ops.random_stateless import unsigned_parts
 
 _INPUTS = "image_size: T, bounding_boxes: float32, min_object_covered: float32"
 _OUTPUTS = "begin: T, size: T, bboxes: float32"
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "aspect_ratio_range": (0.75, 1.33),
     "area_range": (0.05, 1.0),
     "max_attempts": 100,
