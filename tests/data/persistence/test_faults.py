@@ -49,7 +49,7 @@ class Save:
         D.range(6).save(root, "GZIP")
 
     def write(self):
-        D.range(100, 109, output_type=tf.int32).save(self.root, shard_func=lambda x: x % 3)
+        D.range(100, 109, output_type=tf.int32).save(self.root, shard_func=lambda x: x % 6)
 
     def read(self):
         return sorted(numbers(D.load(self.root)))
@@ -73,7 +73,7 @@ class Snapshot:
 
     def write(self):
         rows = tf.data.TextLineDataset(str(self.source)).map(lambda s: tf.strings.to_number(s, tf.int64))
-        assert len(list(rows.snapshot(self.root, shard_func=lambda x: x % 3))) in (len(OLD), len(NEW))
+        assert len(list(rows.snapshot(self.root, shard_func=lambda x: x % 6))) in (len(OLD), len(NEW))
 
     read = Save.read
 

@@ -212,3 +212,12 @@ def test_damage_to_other_writers_files_gives_clear_errors(tmp_path, form):
             except (tf.errors.DataLossError, tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
                 continue
         path.write_bytes(data)
+
+
+def test_damage_among_many_records_of_one_shape_is_found(tmp_path):
+    write_foreign_save(tmp_path, SCALAR, [range(300)])
+    (path,) = shard_files(tmp_path)
+    for changed in mutations(path.read_bytes(), 60):
+        path.write_bytes(changed)
+        with pytest.raises(tf.errors.DataLossError, match=r"00000000\.snapshot"):
+            list(D.load(tmp_path).batch(300))

@@ -152,7 +152,8 @@ def load(path: Any, element_spec: Any, compression: Any, reader_func: UserFuncti
         if path.known is None:
             raise ValueError("A `path` that is computed needs an `element_spec`, and cannot be waited for.")
         run = _open(os.fsdecode(path.known), wait)
-    structure = run and run.structure if element_spec is None else Structure(element_spec)
+    stored = None if run is None else run.structure
+    structure = stored if element_spec is None else Structure(element_spec)
     if structure is None:
         assert run is not None
         raise errors.fail(

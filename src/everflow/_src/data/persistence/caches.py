@@ -42,7 +42,7 @@ def _notes_path(prefix: str) -> str:
 
 def _index_version(prefix: str) -> str | None:
     found = files.find(f"{prefix}.index")
-    return found and found.etag
+    return None if found is None else found.etag
 
 
 def read_notes(prefix: str) -> dict[str, Any] | None:
@@ -134,7 +134,8 @@ class _CachedCursor(Cursor):
             return None
         self.failed = True
         reader = self._reader or self._open()
-        rows, size = [], 0
+        rows: list[list[np.ndarray]] = []
+        size = 0
         while len(rows) < limit and size < BLOCK_BYTES and self.index < reader.count:
             rows.append(reader.element(self.index))
             size += byte_size(rows[-1])

@@ -169,4 +169,4 @@ class _LoadCursor(Cursor):
         if not self.started:
             self.started = True
             self.feed = open_feed(self.stage, self.stage.run, self.context)
-        return self.feed and self.feed.read(limit)
+        return None if self.feed is None else self.feed.read(limit)

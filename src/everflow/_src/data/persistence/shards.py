@@ -11,13 +11,14 @@ import numpy as np
 
 from everflow._src.core import errors
 from everflow._src.core.dtypes import DType
-from everflow._src.data.blocks import BLOCK_BYTES, BLOCK_ROWS, Block
+from everflow._src.data.blocks import BLOCK_ROWS, Block
 from everflow._src.data.persistence import codec
 from everflow._src.data.persistence.manifests import damaged
+from everflow._src.data.persistence.periodic import PeriodicReader
 from everflow._src.data.persistence.runs import Run, ShardInfo
 from everflow._src.storage import snapshot_v1
 from everflow._src.storage.filesystem import Closing
-from everflow._src.storage.records import RecordBlock, RecordReader
+from everflow._src.storage.records import RecordBlock
 
 
 @dataclasses.dataclass
@@ -90,7 +91,7 @@ class ShardReader(Closing):
     def _open(self) -> Any:
         if self._version == 1:
             return snapshot_v1.ElementReader(self.path, self._compression, self._dtypes, self.position.offset)
-        return RecordReader(self.path, self._compression, self.position.offset, BLOCK_BYTES)
+        return PeriodicReader(self.path, self._compression, self.position.offset, len(self._dtypes))
 
     def _read_version_1(self) -> list[Block] | None:
         element = next(self._reader, None)
