@@ -116,7 +116,7 @@ class TextFileInitializer(TableInitializerBase):
             filename = lifted(filename, dtypes.string)
         self._is_symbolic = isinstance(filename, SymbolicTensor)
         self._filename = self._track_trackable(Asset(filename), "_filename")
-        self._attrs = {
+        self._attrs: dict[str, Any] = {
             "key_index": key_index,
             "value_index": value_index,
             "vocab_size": -1 if vocab_size is None else int(vocab_size),
@@ -177,7 +177,7 @@ class LookupInterface(_Typed, TrackableResource):
 
 def _map_values(find: Callable[[Any], Any], keys: Any) -> Any:
     """Looks up a dense tensor, or the values of a sparse or ragged one."""
-    if isinstance(keys, CompositeTensor):
+    if hasattr(keys, "with_values"):
         return keys.with_values(_map_values(find, keys.values))
     return find(keys)
 

@@ -120,10 +120,11 @@ class StaticTable(Table):
             raise errors.fail(errors.FailedPreconditionError, "Table not initialized. Run its initializer.")
         return super().find(keys, default)
 
-    def insert(self, *arguments: Any) -> None:
+    def insert(self, keys: Any, values: Any = None) -> None:
         raise errors.fail(errors.UnimplementedError, "A static table cannot change. Use a MutableHashTable.")
 
-    remove = insert
+    def remove(self, keys: Any) -> None:
+        self.insert(keys)
 
     def load(self, keys: Any, values: Any) -> None:
         entries: dict[Any, Any] = {}

@@ -39,7 +39,7 @@ def restore(
             status = NameBasedSaverStatus(by_name, root, children)
         else:
             restoration = Restoration(reader, proto, prefix, skip_slots)
-            starts = {node_id: known[node_id] for node_id in known or () if node_id < len(proto.nodes)}
+            starts = {key: value for key, value in (known or {}).items() if key < len(proto.nodes)}
             restoration.match({0: root} | starts, children)
             restoration.is_partial = False
             status = CheckpointLoadStatus(restoration, root, children, skip_slots)
