@@ -14,6 +14,7 @@ from everflow._src.autodiff.gradients import DIFFERENTIABLE, zero_gradient
 from everflow._src.autodiff.tape import Tape
 from everflow._src.core import dtypes, nest
 from everflow._src.core.conversion import convert_to_tensor
+from everflow._src.core.dtypes import as_dtype
 from everflow._src.core.exports import export
 from everflow._src.core.log import get_logger
 from everflow._src.core.specs import CompositeTensor
@@ -102,7 +103,7 @@ class GradientTape:
             self._tape = Tape(self._watch_accessed_variables)
         for value in nest.flatten(tensor):
             traced = traced_tensor(value, "watch")
-            if traced.dtype in DIFFERENTIABLE and value.dtype in DIFFERENTIABLE:
+            if traced.dtype in DIFFERENTIABLE and as_dtype(value.dtype) in DIFFERENTIABLE:
                 self._tape.watch(traced)
             else:
                 get_logger().warning(

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from everflow._src.core import dtypes, nest
+from everflow._src.core import dtypes, nest, recognition
 from everflow._src.core.conversion import convert_to_tensor, to_array
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
@@ -238,4 +238,4 @@ def type_spec_from_value(value: Any) -> TypeSpec:
 @export("is_tensor")
 def is_tensor(x: Any) -> bool:
     """Whether `x` is a tensor, a variable or a composite tensor, and so needs no conversion."""
-    return isinstance(x, Operand | CompositeTensor) or bool(getattr(x, "is_tensor_like", False))
+    return isinstance(x, recognition.Tensor | CompositeTensor) or bool(getattr(x, "is_tensor_like", False))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from everflow._src.core import dtypes, errors
+from everflow._src.core import dtypes, errors, recognition
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.handles import Opaque
@@ -41,7 +41,7 @@ class Reference:
         return f"<Reference wrapping {self._target!r}>"
 
 
-class Operand:
+class Operand(recognition.Tensor):
     """What tensors and variables share. `ops/operators.py` attaches the arithmetic."""
 
     __slots__ = ()
@@ -234,6 +234,9 @@ class EagerTensor(Tensor):
 
     name = op = graph = value_index = property(_graph_only)
 
+    def eval(self, feed_dict: Any = None, session: Any = None) -> NoReturn:
+        raise NotImplementedError("eval is not supported when eager execution is enabled. Use `.numpy()`.")
+
 
 class DeviceTensor(EagerTensor):
     """An eager tensor whose value is a jax array. The host view is made when it is first read."""
@@ -298,6 +301,14 @@ class SymbolicTensor(Tensor):
     @property
     def device(self) -> str:
         return self.op.device
+
+    def consumers(self) -> list[Node]:
+        """The operations that take this tensor, once for each use."""
+        return [node for node in self.graph.nodes for tensor in node.inputs if tensor is self]
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """The value that `session`, or else the default one, computes for it."""
+        return self.graph._run_in(session, self, feed_dict)
 
     def set_shape(self, shape: Any) -> None:
         super().set_shape(shape)

@@ -17,7 +17,7 @@ from typing import Any
 
 from everflow._src.core.trackable import SaveType, Trackable, TrackableFunction
 
-_WRAPPED_TYPES = (list, dict, collections.OrderedDict)
+_WRAPPED_TYPES = (dict, collections.OrderedDict)
 
 
 class NoDependency:
@@ -30,7 +30,7 @@ class NoDependency:
 
 
 def _needs_tracking(value: Any) -> bool:
-    if type(value) in _WRAPPED_TYPES or isinstance(value, Trackable | NoDependency):
+    if type(value) in _WRAPPED_TYPES or isinstance(value, list | Trackable | NoDependency):
         return True
     return isinstance(value, tuple) and any(map(_needs_tracking, value))
 
@@ -43,7 +43,7 @@ def wrap_or_unwrap(value: Any) -> Any:
         return value
     if isinstance(value, tuple):
         return _TupleWrapper(value)
-    return ListWrapper(value) if type(value) is list else _DictWrapper(value)
+    return ListWrapper(value) if isinstance(value, list) else _DictWrapper(value)
 
 
 def _stored_form(value: Any) -> Any:
@@ -158,8 +158,11 @@ class ListWrapper(TrackableDataStructure, list[Any]):
     """A list whose items are children named by their positions."""
 
     def __init__(self, wrapped_list: Iterable[Any] = ()) -> None:
-        self.__wrapped__ = wrapped_list if type(wrapped_list) is list else list(wrapped_list)
-        self.__wrapped__[:] = [self._adopt(str(index), item) for index, item in enumerate(self.__wrapped__)]
+        # A subclass of list is kept too: those of Keras note what is added to them.
+        is_kept = isinstance(wrapped_list, list) and not isinstance(wrapped_list, ListWrapper)
+        self.__wrapped__ = wrapped_list if is_kept else list(wrapped_list)
+        items = [self._adopt(str(index), item) for index, item in enumerate(self.__wrapped__)]
+        list.__setitem__(self.__wrapped__, slice(None), items)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -11,6 +11,7 @@ import everflow as tf
 from everflow._src.core import dtypes, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
+from everflow._src.core.recognition import DatasetV2
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from everflow._src.core.state import state
@@ -48,7 +49,7 @@ _INT64 = Structure(TensorSpec([], dtypes.int64))
 
 
 @export("data.Dataset")
-class Dataset(CompositeTensor, Trackable, abc.ABC):
+class Dataset(CompositeTensor, Trackable, DatasetV2, abc.ABC):
     """A description of a sequence of elements. Its methods give new datasets; iterating runs it."""
 
     def __init__(self, variant_tensor: Tensor) -> None:

@@ -65,10 +65,9 @@ class Module(AutoTrackable):
         return tuple(self._flatten(predicate=lambda leaf: isinstance(leaf, Module)))
 
     def _variables_where(self, test: Callable[[Variable], bool]) -> tuple[Any, ...]:
-        def predicate(leaf: Any) -> bool:
-            return isinstance(leaf, Variable) and test(leaf)
-
-        return tuple(self._flatten(predicate=predicate, expand_composites=True))
+        leaves = self._flatten(expand_composites=True)
+        found = {id(variable): variable for leaf in leaves for variable in _variables_in(leaf)}
+        return tuple(filter(test, found.values()))
 
     def _flatten(
         self,
@@ -106,6 +105,14 @@ class Module(AutoTrackable):
                 return method(self, *args, **kwargs)
 
         return scoped
+
+
+def _variables_in(leaf: Any) -> list[Any]:
+    """The leaf if it is a variable or a weight of Keras 3, and the weights of a layer, which is no Module."""
+    if isinstance(leaf, Variable) or hasattr(type(leaf), "_should_act_as_resource_variable"):
+        return [leaf]
+    is_layer = isinstance(leaf, AutoTrackable) and hasattr(type(leaf), "trainable_weights")
+    return list(leaf.variables) if is_layer and not isinstance(leaf, Module) else []
 
 
 def _attribute_leaves(module: Module, order: Any, expand_composites: bool) -> Iterator[tuple[Path, Any]]:

@@ -88,7 +88,8 @@ class VariableType(abc.ABCMeta):
     __subclasscheck__ = type.__subclasscheck__
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if cls is not Variable or not _creators.stack:
+        maker = None if state.graph is None else state.graph.root.make_variable
+        if cls is not Variable or not (_creators.stack or maker):
             return super().__call__(*args, **kwargs)
         parameters = inspect.signature(Variable.__init__).parameters
         call = inspect.signature(Variable.__init__).bind_partial(None, *args)
@@ -97,7 +98,10 @@ class VariableType(abc.ABCMeta):
 
         def create(**options: Any) -> Any:
             # Creators may pass each other options of their own.
-            return type.__call__(Variable, **{name: options[name] for name in options if name in parameters})
+            known = {name: options[name] for name in options if name in parameters}
+            if maker is not None:
+                return maker(options.get("collections"), **known)
+            return type.__call__(Variable, **known)
 
         for creator in _creators.stack:
             create = functools.partial(creator, create)
@@ -166,6 +170,15 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
     @property
     def handle(self) -> Tensor:
         return self._handle
+
+    @property
+    def _shared_name(self) -> str:
+        return self._name.partition(":")[0]
+
+    @property
+    def _unique_id(self) -> str:
+        """The key under which the optimisers of Keras keep a variable's slots."""
+        return f"{self._shared_name}_{self._serial}"
 
     @property
     def dtype(self) -> DType:
@@ -275,6 +288,8 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
         """What an update returns: the variable under the name that TensorFlow shows, or the operation."""
         if not read_value:
             return None if state.graph is None else state.graph.nodes[-1]
+        if state.graph is not None and state.graph.is_dataflow:
+            return state.graph.root.after_update(self)
         result = self._with_handle(self._handle)
         result._name = "UnreadVariable"
         # The handle refers to its variable weakly, and tapes need that one to be alive.

@@ -14,6 +14,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.overloads import NotDense
+from everflow._src.core.recognition import COMPOSITES_MODULE
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import CompositeTensor
 from everflow._src.core.tensor import EagerTensor
@@ -28,6 +29,8 @@ from everflow._src.ops.ragged.spec import RaggedTensorSpec
 @export("RaggedTensor")
 class RaggedTensor(Factories, CompositeTensor):
     """A tensor whose rows may differ in length: `values`, divided by `row_splits`."""
+
+    __module__ = COMPOSITES_MODULE
 
     __array_priority__ = 100
 

@@ -11,6 +11,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.overloads import NotDense
+from everflow._src.core.recognition import COMPOSITES_MODULE
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from everflow._src.core.state import state
@@ -35,6 +36,8 @@ _OVERLOADS: dict[str, Callable[..., Any]] = {
 @export("SparseTensor", "sparse.SparseTensor")
 class SparseTensor(CompositeTensor):
     """A tensor of shape `dense_shape` that is zero except for `values[i]` at the place `indices[i]`."""
+
+    __module__ = COMPOSITES_MODULE
 
     __array_priority__ = 100
 

@@ -19,6 +19,8 @@ _LIBRARIES = frozenset(
     }
 )
 OPT_OUT = "_everflow_do_not_convert"
+# Marks a method of ours whose first argument, `fn`, is converted if the method's caller is.
+CALLS_BACK = "_everflow_calls_back"
 
 
 def convert(target: Any, runtime: Any) -> Any:
@@ -44,6 +46,8 @@ def _convert_function(function: types.FunctionType, runtime: Any) -> types.Funct
     code = function.__code__
     if RUNTIME in code.co_freevars or OPT_OUT in vars(function):
         return function
+    if CALLS_BACK in vars(function):
+        return lambda owner, fn, *args, **kwargs: function(owner, convert(fn, runtime), *args, **kwargs)  # type: ignore[return-value]
     if _is_library(code, function.__globals__):
         return _convert_wrapped(function, runtime)
     is_new = not compiler.is_cached(code)

@@ -1,0 +1,1 @@
+from everflow._src.core.recognition import DatasetV2 as DatasetV2

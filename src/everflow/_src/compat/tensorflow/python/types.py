@@ -1,0 +1,1 @@
+from everflow._src.core.recognition import Tensor as Tensor

@@ -1,0 +1,21 @@
+"""The classes and module names by which libraries know TensorFlow's types without importing it.
+
+Keras looks through a value's classes for a given name whose module has "tensorflow.python." in it.
+"""
+
+# A real module, so that pickle finds the classes that claim to be from it.
+COMPOSITES_MODULE = "everflow._src.compat.tensorflow.python.composites"
+
+
+class Tensor:
+    """The base of whatever stands for a dense tensor: tensors, variables and the weights of Keras."""
+
+    __module__ = "everflow._src.compat.tensorflow.python.types"
+    __slots__ = ()
+
+
+class DatasetV2:
+    """A base of `tf.data.Dataset`."""
+
+    __module__ = "everflow._src.compat.tensorflow.python.data"
+    __slots__ = ()

@@ -1,0 +1,5 @@
+"""Makes `import everflow.keras.layers` and the like give the modules of Keras."""
+
+from everflow._src.compat.keras import become_keras
+
+become_keras(__name__)
