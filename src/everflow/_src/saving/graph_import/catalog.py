@@ -32,17 +32,32 @@ HINTS = frozenset(
 # The attributes of kernels that take `**attrs`, beyond their defaults.
 _WINDOW_ATTRS = ("ksize", "strides", "padding")
 _UNLISTED = {
-    "Einsum": ("equation",),
     "ParseExampleV2": ("dense_shapes",),
     "ParseSequenceExampleV2": ("context_dense_shapes", "feature_list_dense_shapes"),
     "DecodePng": ("channels",),
     **dict.fromkeys(
         ("DecodeJpeg", "DecodeAndCropJpeg"),
-        ("channels", "ratio", "fancy_upscaling", "try_recover_truncated", "acceptable_fraction", "dct_method"),
+        (
+            "channels",
+            "ratio",
+            "fancy_upscaling",
+            "try_recover_truncated",
+            "acceptable_fraction",
+            "dct_method",
+        ),
     ),
 }
 
-_COMPOSITIONS = ("control", "variables", "tensor_arrays", "renamed", "composed", "networks", "optimizers")
+_COMPOSITIONS = (
+    "control",
+    "variables",
+    "tensor_arrays",
+    "renamed",
+    "composed",
+    "sparse",
+    "networks",
+    "optimizers",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +69,8 @@ class Entry:
     op: Op | None = None  # if it is one of our own ops
     implied: frozenset[str] = frozenset()  # attributes that only describe the inputs
     outputs: Sequence[str] = ()  # the names of a composition's outputs, if it has several
+    # If all its outputs but the last are lists: the attribute that is their length, or is as long.
+    list_length: str = ""
     references: int = 0  # how many leading inputs are reference variables, which are passed unread
     takes_site: bool = False  # whether `apply` takes the `Site` first
     has_effects: bool = False
@@ -61,7 +78,8 @@ class Entry:
     def offset(self, argument: str, attrs: Mapping[str, Any]) -> int:
         """Where the output argument of this name starts among the flat outputs."""
         if self.op is None:
-            spans = [(name, 1) for name in self.outputs]
+            stated = attrs[self.list_length] if self.list_length else 1
+            spans = [(name, stated if isinstance(stated, int) else len(stated)) for name in self.outputs]
         else:
             known = {**self.op.defaults, **attrs}
             spans = [(output.name, output.stated_length(known) or 0) for output in self.op.outputs]
@@ -93,16 +111,34 @@ def _describes_inputs(name: str, value: Any) -> bool:
 _entries: dict[str, Entry] = {}
 
 
-def _keyword_parameters(function: Callable[..., Any]) -> frozenset[str]:
+def keyword_parameters(function: Callable[..., Any]) -> frozenset[str]:
     parameters = inspect.signature(function).parameters.values()
     return frozenset(parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY)
 
 
-def composition(names: str, outputs: str = "", **traits: Any) -> Callable[[Function], Function]:
-    """Defines op types by a function of their inputs, whose keyword-only parameters are the attributes."""
+def add(name: str, entry: Entry) -> None:
+    _entries[name] = entry
+
+
+def own(name: str) -> Op:
+    """One of our ops, for a composition to build on."""
+    if name not in registry:
+        _import_ops(nested=True)
+    return registry[name]
+
+
+def composition(
+    names: str, outputs: str = "", unused: str = "", **traits: Any
+) -> Callable[[Function], Function]:
+    """Defines op types by a function of their inputs, whose keyword-only parameters are the attributes.
+
+    `unused` names those that cannot change the result.
+    """
 
     def define(function: Function) -> Function:
-        entry = Entry(function, _keyword_parameters(function), outputs=outputs.split(), **traits)
+        entry = Entry(
+            function, keyword_parameters(function), None, frozenset(unused.split()), outputs.split(), **traits
+        )
         _entries.update(dict.fromkeys(names.split(), entry))
         return function
 
@@ -165,14 +201,14 @@ def _import_ops(nested: bool) -> None:
 
 def find(name: str) -> Entry | None:
     """The entry of an op type, or None if a stored graph cannot use it."""
+    _import_ops(nested=False)
     if name in _entries:
         return _entries[name]
-    _import_ops(nested=False)
     if name in _aliases:
         newer, defaults = _aliases[name]
         entry = find(newer)
         return entry and dataclasses.replace(entry, apply=functools.partial(entry.apply, **defaults))
-    if name not in _entries and not name.startswith("_") and name not in RUNS_PYTHON:
+    if not name.startswith("_") and name not in RUNS_PYTHON:
         if name not in registry:
             _import_ops(nested=True)
         op = registry.get(name)

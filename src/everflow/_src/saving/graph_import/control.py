@@ -79,7 +79,9 @@ def _if(
 
 
 @composition("Case StatelessCase", takes_site=True)
-def _case(site: Site, index: Tensor, *inputs: Tensor, branches: Sequence[str], output_shapes: Any = ()) -> Any:
+def _case(
+    site: Site, index: Tensor, *inputs: Tensor, branches: Sequence[str], output_shapes: Any = ()
+) -> Any:
     calls = [functools.partial(site.importer.call, name, inputs) for name in branches]
     return branch(control_ops.Case, index, calls)
 
@@ -89,7 +91,9 @@ def _while(site: Site, *inputs: Tensor, cond: str, body: str, output_shapes: Any
     importer = site.importer
     function = importer.library.function(body)
     # What the body only hands on is captured, so that all that is known of it stays known.
-    varying = [i for i, x in enumerate(inputs) if x.dtype is not dtypes.resource and not function.passes_on(i)]
+    varying = [
+        i for i, x in enumerate(inputs) if x.dtype is not dtypes.resource and not function.passes_on(i)
+    ]
     stated = list(output_shapes) or [tensor.shape for tensor in inputs]
     shapes = [stated[i] if stated[i].is_compatible_with(inputs[i].shape) else UNKNOWN_SHAPE for i in varying]
 

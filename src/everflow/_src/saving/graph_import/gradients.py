@@ -29,7 +29,7 @@ def with_custom_gradient(frame: Frame, step: Step, inputs: list[Any]) -> Sequenc
     importer = frame.importer
     kind = step.proto.attr["_gradient_op_type"].s.decode()
     function = importer.library.gradients.get(kind, "")
-    gradient = importer.saved_gradients.get(function)
+    gradient = importer.saved_gradients[function]() if function in importer.saved_gradients else None
     saved = None if gradient is None else [_captured(frame, capture) for capture in gradient.captures]
     if gradient is None or saved is None or any(value is None for value in saved):
 

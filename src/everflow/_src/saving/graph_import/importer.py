@@ -31,6 +31,7 @@ class Site(NamedTuple):
 
     importer: Importer
     name: str
+    function: str  # empty outside the library
 
 
 class Importer:
@@ -50,7 +51,7 @@ class Importer:
         self.producer: int = graph_def.versions.producer
         self.variables: dict[str, Any] = {}
         self.tables: dict[str, Any] = {}
-        self.saved_gradients: dict[str, gradients.SavedGradient] = {}  # by the name of the function
+        self.saved_gradients: dict[str, Callable[[], gradients.SavedGradient]] = {}  # by function name
 
     @functools.cached_property
     def body(self) -> Body:
@@ -101,7 +102,9 @@ class Importer:
 class Frame:
     """The values of one body while its nodes are applied."""
 
-    def __init__(self, importer: Importer, body: Body, feeds: Mapping[Source, Any], function: str = "") -> None:
+    def __init__(
+        self, importer: Importer, body: Body, feeds: Mapping[Source, Any], function: str = ""
+    ) -> None:
         self.importer = importer
         self.body = body
         self.feeds = feeds
@@ -179,7 +182,7 @@ class Frame:
             result = entry.apply(*inputs, name=step.name, **attrs)
             return (result,) if entry.op.single_output else result or ()
         with _inside(step.name):
-            site = (Site(importer, step.name),) if entry.takes_site else ()
+            site = (Site(importer, step.name, self.function),) if entry.takes_site else ()
             result = entry.apply(*site, *inputs, **attrs)
         outputs = () if result is None else result if type(result) in (list, tuple) else (result,)
         return outputs if self.function else _named(outputs, step.name)

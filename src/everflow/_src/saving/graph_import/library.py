@@ -56,6 +56,10 @@ class StoredFunction:
         return source.node == self.body.arguments[position]
 
 
+class UnsupportedOpsError(errors.NotFoundError):
+    """A graph needs op types that we do not have."""
+
+
 @dataclasses.dataclass
 class Needs:
     """What some nodes and the functions that they call ask for."""
@@ -74,7 +78,7 @@ class Needs:
         if self.unsupported:
             listed = ", ".join(sorted(self.unsupported))
             message = f"Cannot run {subject}: it needs op types that everflow does not have: {listed}."
-            raise errors.fail(errors.NotFoundError, message)
+            raise errors.fail(UnsupportedOpsError, message)
         if self.file_writers and not allow_file_writes:
             raise errors.fail(
                 errors.PermissionDeniedError,

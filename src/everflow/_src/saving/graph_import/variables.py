@@ -17,9 +17,9 @@ from everflow._src.core.op import Op, no_gradient, registry
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.state import init_scope, overridden
 from everflow._src.core.tensor import Tensor, wrap
-from everflow._src.ops import resources
+from everflow._src.ops import lookup_ops, resources
 from everflow._src.ops.variables import Variable
-from everflow._src.saving.graph_import.catalog import UNKNOWN_SHAPE, composition
+from everflow._src.saving.graph_import.catalog import UNKNOWN_SHAPE, alias, composition
 
 if TYPE_CHECKING:
     from everflow._src.saving.graph_import.importer import Site
@@ -56,11 +56,13 @@ class _LateCell(Cell):
 def unset_variable(name: str, dtype: DType, shape: TensorShape, **options: Any) -> Any:
     """A variable that takes no memory, and cannot be read, until it is assigned."""
     if (shape.num_elements() or 0) > MAX_ELEMENTS:
-        raise ValueError(f"The shape {shape} of the variable {name!r} is over the limit of {MAX_ELEMENTS} items.")
+        raise ValueError(
+            f"The shape {shape} of the variable {name!r} is over the limit of {MAX_ELEMENTS} items."
+        )
     blank = np.array(b"" if dtype is dtypes.string else 0, dtype.numpy)
     stand_in = wrap(np.broadcast_to(blank, [size or 0 for size in shape._dims or ()]), dtype)
     with init_scope(), overridden(name_scope=""):
-        variable = Variable(stand_in, name=name, shape=shape, **options)
+        variable = Variable(stand_in, name=name, shape=shape, validate_shape=False, **options)
     variable._handle = wrap(_LateCell(name, Handle(dtype, shape, weakref.ref(variable))), dtypes.resource)
     return variable
 
@@ -171,9 +173,8 @@ def _table(op_type: str) -> Callable[..., Any]:
         initial_num_buckets: int | None = None,
         max_load_factor: float | None = None,
     ) -> Any:
-        from everflow._src.ops import lookup_ops
-
-        slot = site.importer.tables.setdefault(shared_name or site.name, lookup_ops.TableSlot())
+        key = shared_name or f"{site.function}/{site.name}".lstrip("/")
+        slot = site.importer.tables.setdefault(key, lookup_ops.TableSlot())
         sizes = {"value_shape": value_shape, "initial_num_buckets": initial_num_buckets}
         given = {k: v for k, v in {**sizes, "max_load_factor": max_load_factor}.items() if v is not None}
         return registry[op_type](*inputs, key_dtype=key_dtype, value_dtype=value_dtype, _slot=slot, **given)
@@ -182,4 +183,5 @@ def _table(op_type: str) -> Callable[..., Any]:
 
 
 for _name in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable"):
+    alias(f"Anonymous{_name}", f"{_name}V2")
     composition(f"{_name} {_name}V2", takes_site=True)(_table(f"{_name}V2"))

@@ -1,0 +1,120 @@
+"""Op types on the parts of sparse tensors, through our `tf.sparse` functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import everflow as tf
+from everflow._src.core import dtypes
+from everflow._src.core.tensor import Tensor
+from everflow._src.saving.graph_import.catalog import composition
+
+_PARTS = "output_indices output_values output_shape"
+
+
+def _parts(sparse: Any) -> list[Any]:
+    return [sparse.indices, sparse.values, sparse.dense_shape]
+
+
+def _dense_at(indices: Any, shape: Tensor, dense: Tensor) -> Any:
+    """The elements of `dense`, broadcast to `shape`, at `indices`."""
+    sizes = tf.shape(dense, dtypes.int64)
+    sizes = tf.concat([tf.ones([tf.size(shape) - tf.size(sizes)], dtypes.int64), sizes], 0)
+    return tf.gather_nd(tf.reshape(dense, sizes), indices * tf.cast(sizes != 1, dtypes.int64))
+
+
+composition("SparseDenseCwiseAdd")(lambda i, values, shape, dense: values + _dense_at(i, shape, dense))
+composition("SparseDenseCwiseMul")(lambda i, values, shape, dense: values * _dense_at(i, shape, dense))
+composition("SparseDenseCwiseDiv")(lambda i, values, shape, dense: values / _dense_at(i, shape, dense))
+composition("SparseTensorDenseAdd")(
+    lambda i, values, shape, dense: tf.tensor_scatter_nd_add(dense, i, values)
+)
+composition("SparseSoftmax")(lambda *parts: tf.sparse.softmax(tf.SparseTensor(*parts)).values)
+composition("SparseReorder", _PARTS)(lambda *parts: _parts(tf.sparse.reorder(tf.SparseTensor(*parts)))[:2])
+
+
+@composition("SparseSlice", _PARTS)
+def _slice(indices: Tensor, values: Tensor, shape: Tensor, start: Tensor, size: Tensor) -> Any:
+    return _parts(tf.sparse.slice(tf.SparseTensor(indices, values, shape), start, size))
+
+
+@composition("SparseConcat", _PARTS)
+def _concat(*inputs: Tensor, concat_dim: int) -> Any:
+    count = len(inputs) // 3
+    return _parts(tf.sparse.concat(concat_dim, [tf.SparseTensor(*inputs[i::count]) for i in range(count)]))
+
+
+@composition("SparseAdd", "sum_indices sum_values sum_shape")
+def _add(*inputs: Tensor) -> Any:
+    return _parts(tf.sparse.add(tf.SparseTensor(*inputs[:3]), tf.SparseTensor(*inputs[3:6]), inputs[6]))
+
+
+@composition("SparseAddGrad", "a_val_grad b_val_grad")
+def _add_grad(g: Any, a_indices: Any, b_indices: Any, sum_indices: Any) -> Any:
+    every = tf.concat([sum_indices, a_indices, b_indices], 0)
+    strides = tf.math.cumprod(tf.maximum(tf.reduce_max(every, 0), 0) + 1, exclusive=True, reverse=True)
+    # The sum's entries are numbered first, so a larger number is an entry that was dropped from it.
+    _, numbers = tf.unique(tf.reduce_sum(every * strides, 1))
+    count = tf.size(g)
+    found = tf.gather(tf.pad(g, [[0, 1]]), tf.minimum(numbers[count:], count))
+    return [found[: tf.shape(a_indices)[0]], found[tf.shape(a_indices)[0] :]]
+
+
+@composition("SparseReduceSum")
+def _reduce_sum(
+    indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor, *, keep_dims: bool = False
+) -> Any:
+    return tf.sparse.reduce_sum(tf.SparseTensor(indices, values, shape), _known(axes), keep_dims)
+
+
+@composition("SparseReduceMax")
+def _reduce_max(
+    indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor, *, keep_dims: bool = False
+) -> Any:
+    return tf.sparse.reduce_max(tf.SparseTensor(indices, values, shape), _known(axes), keep_dims)
+
+
+def _known(tensor: Tensor) -> Any:
+    value = tf.get_static_value(tensor)
+    return tensor if value is None else value.tolist()
+
+
+@composition("SparseTensorDenseMatMul")
+def _matmul(
+    indices: Tensor,
+    values: Tensor,
+    shape: Tensor,
+    b: Tensor,
+    *,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+) -> Any:
+    a = tf.SparseTensor(tf.cast(indices, dtypes.int64), values, shape)
+    return tf.sparse.sparse_dense_matmul(a, b, adjoint_a, adjoint_b)
+
+
+@composition("SparseFillEmptyRowsGrad", "d_values d_default_value")
+def _fill_grad(places: Tensor, g: Any) -> Any:
+    rest = tf.tensor_scatter_nd_update(g, tf.expand_dims(places, 1), tf.zeros_like(places, g.dtype))
+    return [tf.gather(g, places), tf.reduce_sum(rest)]
+
+
+def _define_segment_ops(kind: str, power: float) -> None:
+    def scaled(rows: Any, segments: Tensor) -> Any:
+        if not power:
+            return rows
+        counts = tf.gather(tf.math.segment_sum(tf.ones_like(segments, rows.dtype), segments), segments)
+        shape = tf.concat([tf.shape(segments), tf.ones([tf.rank(rows) - 1], dtypes.int32)], 0)
+        return rows / tf.reshape(counts**power, shape)
+
+    @composition(f"SparseSegment{kind}Grad")
+    def gradient(g: Tensor, indices: Tensor, segments: Tensor, count: Tensor) -> Any:
+        return tf.math.unsorted_segment_sum(scaled(tf.gather(g, segments), segments), indices, count)
+
+    @composition(f"SparseSegment{kind}WithNumSegments", unused="sparse_gradient")
+    def counted(data: Tensor, indices: Tensor, segments: Tensor, count: Tensor) -> Any:
+        return tf.math.unsorted_segment_sum(scaled(tf.gather(data, indices), segments), segments, count)
+
+
+for _kind, _power in {"Sum": 0.0, "Mean": 1.0, "SqrtN": 0.5}.items():
+    _define_segment_ops(_kind, _power)

@@ -1,0 +1,1 @@
+"""SavedModels, both ways."""

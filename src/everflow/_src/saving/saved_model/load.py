@@ -1,0 +1,55 @@
+"""`tf.saved_model.load`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from everflow._src.core.exports import export
+from everflow._src.core.state import init_scope
+from everflow._src.saving.graph_import.importer import Importer
+from everflow._src.saving.saved_model import load_files
+from everflow._src.saving.saved_model.load_graph import GraphLoader
+from everflow._src.saving.saved_model.load_object_graph import ObjectGraphLoader
+from everflow._src.storage.filesystem import PathLike, as_path
+
+
+@export("saved_model.LoadOptions")
+@dataclasses.dataclass
+class LoadOptions:
+    """How to load a model. With `allow_file_writes`, its functions may create and change files."""
+
+    allow_partial_checkpoint: bool = False
+    # These two choose devices to read files and to keep variables on, and one process has no such choice.
+    experimental_io_device: str | None = None
+    experimental_skip_checkpoint: bool = False
+    experimental_variable_policy: Any = None
+    experimental_load_function_aliases: bool = False
+    allow_file_writes: bool = dataclasses.field(default=False, kw_only=True)
+
+
+@export("saved_model.load")
+def load(
+    export_dir: PathLike, tags: str | Iterable[str] | None = None, options: LoadOptions | None = None
+) -> Any:
+    """The saved object, with its variables, functions and `signatures`. No code from the files is run.
+
+    `tags` choose among the graphs of a model that has several.
+    """
+    folder, options = as_path(export_dir), options or LoadOptions()
+    meta_graph = load_files.read_meta_graph(folder, tags)
+    kind = ObjectGraphLoader if meta_graph.HasField("object_graph_def") else GraphLoader
+    try:
+        with init_scope():
+            loader = kind(folder, meta_graph, Importer(meta_graph.graph_def, options.allow_file_writes))
+            root = loader.load(options)
+            info = meta_graph.meta_info_def
+            vars(root).update(
+                tensorflow_version=info.tensorflow_version, tensorflow_git_version=info.tensorflow_git_version
+            )
+            if options.experimental_load_function_aliases and isinstance(loader, ObjectGraphLoader):
+                vars(root)["function_aliases"] = loader.aliases()
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise ValueError(f"The SavedModel at {folder} cannot be loaded: {error}") from error
+    return root

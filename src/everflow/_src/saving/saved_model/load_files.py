@@ -1,0 +1,110 @@
+"""The files of a SavedModel: its graph, and where its assets and variables are."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from everflow._src.core import errors
+from everflow._src.core.exports import export
+from everflow._src.saving.saved_model import load_constants as constants
+from everflow._src.storage import files
+from everflow._src.storage.filesystem import PathLike, as_path
+
+MAX_GRAPH_BYTES = 1 << 31  # protobuf's own limit
+
+_GRAPH_FILES = (constants.SAVED_MODEL_FILENAME_PB, constants.SAVED_MODEL_FILENAME_PBTXT)
+
+
+@export("saved_model.contains_saved_model")
+def contains_saved_model(export_dir: PathLike) -> bool:
+    """Whether the folder has a SavedModel's graph file. The file is not read."""
+    return any(files.exists(files.join(as_path(export_dir), name)) for name in _GRAPH_FILES)
+
+
+def read_saved_model(folder: str) -> Any:
+    from google.protobuf import text_format
+
+    from everflow._src.protos import messages
+
+    path = next(filter(files.exists, (files.join(folder, name) for name in _GRAPH_FILES)), None)
+    if path is None:
+        raise OSError(f"SavedModel file does not exist at: {folder}/{{{'|'.join(_GRAPH_FILES)}}}")
+    if files.stat(path).length > MAX_GRAPH_BYTES:
+        raise OSError(f"Cannot parse file {path}: it is over the limit of {MAX_GRAPH_BYTES} bytes.")
+    data = files.read_bytes(path)
+    try:
+        if path.endswith(".pb"):
+            return messages.parse(messages.SavedModel, data, "it")
+        # Our schema leaves out fields that hold only debugging notes.
+        return text_format.Parse(data.decode(), messages.SavedModel(), allow_unknown_field=True)
+    except (errors.DataLossError, text_format.ParseError, ValueError, RecursionError) as error:
+        raise OSError(f"Cannot parse file {path}: {error}.") from None
+
+
+def read_meta_graph(folder: str, tags: str | Iterable[str] | None) -> Any:
+    """The MetaGraphDef with exactly these tags, or the only one if `tags` is None."""
+    graphs = read_saved_model(folder).meta_graphs
+    available = [list(graph.meta_info_def.tags) for graph in graphs]
+    if tags is None:
+        if len(graphs) != 1:
+            raise ValueError(
+                f"The SavedModel at {folder} has {len(graphs)} MetaGraphs, with the tag sets {available}. "
+                "Pass the `tags` of one."
+            )
+        return graphs[0]
+    wanted = {tags} if isinstance(tags, str) else set(tags)
+    for graph, own in zip(graphs, available, strict=True):
+        if set(own) == wanted:
+            return graph
+    error = ValueError if len(graphs) == 1 and graphs[0].HasField("object_graph_def") else RuntimeError
+    raise error(
+        f"A MetaGraph with the tags {sorted(wanted)} could not be found in the SavedModel at {folder}. "
+        f"Its tag sets are {available}."
+    )
+
+
+def variables_prefix(folder: str) -> str:
+    return files.join(files.join(folder, constants.VARIABLES_DIRECTORY), constants.VARIABLES_FILENAME)
+
+
+def asset_path(folder: str, filename: str) -> str:
+    """Where an asset is. Raises PermissionDeniedError if that is outside the model's folder."""
+    path = files.join(files.join(folder, constants.ASSETS_DIRECTORY), filename)
+    parts = filename.replace("\\", "/").split("/")
+    is_inside = bool(parts[0]) and ".." not in parts and "://" not in filename and "\0" not in filename
+    if is_inside and "://" not in folder.removeprefix("file://"):
+        root, target = (os.path.realpath(each.removeprefix("file://")) for each in (folder, path))
+        is_inside = os.path.commonpath([root, target]) == root
+        path = os.path.abspath(path.removeprefix("file://"))
+    if not is_inside:
+        message = f"The asset {filename!r} leads outside the folder of the model at {folder}."
+        raise errors.fail(errors.PermissionDeniedError, message)
+    return path
+
+
+def asset_files(meta_graph: Any) -> list[Any]:
+    """The AssetFileDefs, which old models keep in a collection."""
+    from everflow._src.protos import messages
+
+    if meta_graph.asset_file_def or constants.ASSETS_KEY not in meta_graph.collection_def:
+        return list(meta_graph.asset_file_def)
+    packed = meta_graph.collection_def[constants.ASSETS_KEY].any_list.value
+    return [messages.parse(messages.AssetFileDef, item.value, "An asset's entry") for item in packed]
+
+
+def asset_feeds(folder: str, meta_graph: Any) -> dict[str, str]:
+    """The path to feed to each tensor that names an asset."""
+    return {asset.tensor_info.name: asset_path(folder, asset.filename) for asset in asset_files(meta_graph)}
+
+
+def init_op_name(meta_graph: Any) -> str | None:
+    """The node to run once the variables are restored."""
+    key = constants.INIT_OP_SIGNATURE_KEY
+    if key in meta_graph.signature_def and key in meta_graph.signature_def[key].outputs:
+        return str(meta_graph.signature_def[key].outputs[key].name)
+    for key in (constants.MAIN_OP_KEY, constants.LEGACY_INIT_OP_KEY):
+        if key in meta_graph.collection_def and (names := meta_graph.collection_def[key].node_list.value):
+            return str(names[0])
+    return None
