@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from everflow._src.core import dtypes
 from everflow._src.core.dtypes import DType
+from everflow._src.core.exports import export
+from everflow._src.core.graph_access import GraphAccess, NodeAccess
 from everflow._src.core.op import Op, out_of_scope
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.state import overridden, state
@@ -36,6 +38,10 @@ class Origin(NamedTuple):
     function: str
 
 
+def is_library(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_LIBRARY)
+
+
 def user_origin() -> Origin | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(_LIBRARY):
@@ -43,7 +49,8 @@ def user_origin() -> Origin | None:
     return None if frame is None else Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
-class Node:
+@export("Operation")
+class Node(NodeAccess):
     """One application of an op in a graph."""
 
     __slots__ = (
@@ -56,6 +63,7 @@ class Node:
         "name",
         "origin",
         "outputs",
+        "waits_for",
     )
 
     def __init__(
@@ -69,6 +77,7 @@ class Node:
         self.device = state.device
         self.origin = state.origin or user_origin()
         self.outputs: tuple[SymbolicTensor, ...] = ()
+        self.waits_for: tuple[Node, ...] = ()
 
     @property
     def type(self) -> str:
@@ -93,7 +102,7 @@ class Node:
         return f"<tf.Operation '{self.name}' type={self.type}>"
 
 
-class Graph:
+class Graph(GraphAccess):
     """A traced function. It takes `arguments`, then one input for each of its `captures`."""
 
     def __init__(self, name: str, outer: Graph | None = None) -> None:
@@ -132,7 +141,7 @@ class Graph:
             yield graph
             graph = graph.outer
 
-    def as_default(self) -> contextlib.AbstractContextManager[None]:
+    def as_default(self) -> contextlib.AbstractContextManager[Any]:
         """Within this block ops are added to the graph, unseen by the tapes outside it."""
         eager_context = (state.handler, state.recorders) if state.graph is None else state.eager_context
         return overridden(graph=self, handler=self, recorders=(), name_scope="", eager_context=eager_context)
@@ -174,7 +183,7 @@ class Graph:
             raise out_of_scope(tensor)
         is_small = (tensor.shape.num_elements() or 0) <= FOLD_LIMIT
         # Only what a gradient could flow to, or what is large or has state, needs to stay an input.
-        if isinstance(tensor, EagerTensor) and is_small and _is_inert(tensor.dtype):
+        if isinstance(tensor, EagerTensor) and is_small and _is_inert(tensor):
             self._embedded[id(tensor)] = (tensor, self.constant(tensor))
             return self._embedded[id(tensor)][1]
         inside = self._placeholder(tensor.dtype, tensor.shape, handle_of(tensor), "capture")
@@ -208,8 +217,10 @@ class Graph:
         return f"FuncGraph(name={self.name}, id={id(self)})"
 
 
-def _is_inert(dtype: DType) -> bool:
-    return dtype.is_integer or dtype.is_bool or dtype is dtypes.string
+def _is_inert(tensor: Tensor) -> bool:
+    if tensor.dtype is dtypes.string:
+        return not hasattr(tensor, "_is_asset_path")  # a SavedModel gives that another value
+    return tensor.dtype.is_integer or tensor.dtype.is_bool
 
 
 def _output_shapes(op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any], count: int) -> list[Any]:

@@ -22,6 +22,7 @@ class Asset(Trackable):
         with init_scope():
             path = os.fspath(path) if isinstance(path, os.PathLike) else path
             self._path = convert_to_tensor(path, dtypes.string)
+        vars(self._path)["_is_asset_path"] = True
 
     @property
     def asset_path(self) -> Any:
