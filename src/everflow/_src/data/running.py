@@ -12,7 +12,7 @@ import numpy as np
 
 from everflow._src.autodiff import vectorize
 from everflow._src.core import dtypes, errors
-from everflow._src.core.graph import Const, Graph, Node
+from everflow._src.core.graph import Const, Graph, Node, Placeholder
 from everflow._src.core.replay import apply_node, live_nodes, replay
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.state import overridden
@@ -60,7 +60,7 @@ class Plan:
         )
         self.mapped_count = len(graph.arguments) + len(self.draws)
         self.graph = _without_draws(graph, self.draws) if self.draws else graph
-        nodes = [node for node in nested_nodes(self.graph) if node.definition is not Const]
+        nodes = [node for node in nested_nodes(self.graph) if node.definition not in (Const, Placeholder)]
         tensors = [*self.graph.arguments[: self.mapped_count], *(t for node in nodes for t in node.outputs)]
         self.has_static_shapes = all(tensor.shape.is_fully_defined() for tensor in tensors)
         self.row_bytes = max(map(_static_bytes, tensors), default=1)
@@ -86,6 +86,9 @@ class Plan:
 
     @functools.cached_property
     def run_element(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
+        # What is decoded differs in size from file to file, and XLA would compile for each size.
+        if any(node.type.startswith("Decode") for node in nested_nodes(self.graph)):
+            return NumpyProgram(self.graph).run_values
         return executable_of(self.graph).run_values
 
     @functools.cached_property
