@@ -18,6 +18,7 @@ from everflow._src.kernels import distributions, philox
 from everflow._src.ops.random_seed import OpStream
 
 _FEWEST_IN_BULK = 8
+_RUNS_AHEAD = 64
 _BULK_OPS = frozenset({"RandomUniform", "RandomStandardNormal", "RandomUniformInt"})
 
 
@@ -35,12 +36,40 @@ def can_draw_apart(node: Node) -> bool:
 def draw(node: Node, stream: OpStream, count: int) -> Column:
     """What `count` runs of the node would give."""
     inputs = [static_value(tensor) for tensor in node.inputs]
-    output = node.outputs[0]
-    is_single = output.dtype.size == 4 and output.shape.num_elements()
-    if count >= _FEWEST_IN_BULK and node.type in _BULK_OPS and is_single:
-        return quiet_context().run(_in_bulk, node.type, stream, count, output.shape.as_list(), inputs[1:])
+    if count >= _FEWEST_IN_BULK and _bulk_size(node):
+        shape = node.outputs[0].shape.as_list()
+        return quiet_context().run(_in_bulk, node.type, stream, count, shape, inputs[1:])
     kernel = functools.partial(node.definition.host_kernel, *inputs, **{**node.attrs, "_stream": stream})
     return quiet_context().run(lambda: [kernel() for _ in range(count)])
+
+
+def _bulk_size(node: Node) -> int:
+    """How many values one run gives, or 0 if runs cannot be drawn together."""
+    output = node.outputs[0]
+    return (output.shape.num_elements() or 0) if node.type in _BULK_OPS and output.dtype.size == 4 else 0
+
+
+class Drawer:
+    """Draws for one node. A few values at a time come from a table that was worked out ahead."""
+
+    def __init__(self, node: Node, stream: OpStream) -> None:
+        self._node = node
+        self._stream = stream
+        self._size = _bulk_size(node)
+        self._ahead: Column = []
+        self._position: Any = None  # where the stream stood when the table was last in step with it
+
+    def __call__(self, count: int) -> Column:
+        if count >= _FEWEST_IN_BULK or not 0 < self._size <= _RUNS_AHEAD:
+            return draw(self._node, self._stream, count)
+        if self._stream.value is not self._position or len(self._ahead) < count:
+            scout = OpStream(*self._stream.seeds)
+            scout.value = self._stream.value
+            self._ahead = draw(self._node, scout, _RUNS_AHEAD)
+        values, self._ahead = self._ahead[:count], self._ahead[count:]
+        self._stream.reserve(np, count * self._size * philox.BLOCKS_PER_VALUE)
+        self._position = self._stream.value
+        return values
 
 
 def _in_bulk(kind: str, stream: OpStream, count: int, shape: list[int], bounds: list[Any]) -> np.ndarray:

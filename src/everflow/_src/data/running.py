@@ -20,7 +20,7 @@ from everflow._src.core.static import static_value
 from everflow._src.core.tensor import SymbolicTensor, handle_of
 from everflow._src.data import blocks
 from everflow._src.data.blocks import Block, Row
-from everflow._src.data.draws import can_draw_apart, draw
+from everflow._src.data.draws import Drawer, can_draw_apart
 from everflow._src.data.functions import Call, Function, is_random, nested_nodes
 from everflow._src.data.parsed_apart import ParsedApart
 from everflow._src.data.stage import Context, Effects, invalid
@@ -197,6 +197,7 @@ class Runner:
         self._captured = call.captured
         self._workers = context.workers
         self._streams = streams_of(call.function, context)
+        self._drawers = list(map(Drawer, plan.draws, self._streams))
         has_strings = dtypes.string in call.function.result.dtypes
         self._measures = plan.effects is not Effects.WRITES and (has_strings or not plan.has_static_shapes)
         self._row_bytes: float | None = None if self._measures else plan.row_bytes
@@ -251,9 +252,7 @@ class Runner:
         return [*results, Block.of_rows(rows)] if rows else results
 
     def _drawn(self, count: int) -> list[Any]:
-        return [
-            draw(node, stream, count) for node, stream in zip(self.plan.draws, self._streams, strict=False)
-        ]
+        return [drawer(count) for drawer in self._drawers]
 
     def _run(self, row: Row, run_element: Callable[[Sequence[Any]], Sequence[Any]]) -> Sequence[Any]:
         try:

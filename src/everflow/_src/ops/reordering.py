@@ -40,7 +40,13 @@ def _reverse(xp: Any, value: Any, axis: Any) -> Any:
         return value
     if axis.ndim != 1:
         raise ValueError(f"`axis` must be a vector, got a tensor of shape {axis.shape}.")
-    return xp.flip(value, _distinct_axes(axis.tolist(), value.ndim))
+    axes = _distinct_axes(axis.tolist(), value.ndim)
+    is_pixels = xp is np and value.ndim > 2 and 1 < value.shape[-1] <= 4 and value.dtype != object
+    if is_pixels and value.ndim - 1 not in axes and value.strides[-1] == value.itemsize:
+        # Every later op would crawl over a view with so short an inner loop, so whole pixels are moved now.
+        pixels = value.view(f"V{value.shape[-1] * value.itemsize}")
+        return np.ascontiguousarray(np.flip(pixels, axes)).view(value.dtype)
+    return xp.flip(value, axes)
 
 
 @ReverseV2.rule("shape")
