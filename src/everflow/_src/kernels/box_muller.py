@@ -2,7 +2,8 @@
 
 TensorFlow takes its float32 logarithm, sine and cosine from the C library, and NumPy's and XLA's
 differ from those in the last bit. So they are evaluated here, in float64, from the approximations
-that glibc uses. That gives TensorFlow's bits on Linux, and the same bits in every engine.
+that glibc uses, whose coefficients Arm published with its Optimized Routines. That gives
+TensorFlow's bits on Linux, and the same bits in every engine.
 """
 
 from __future__ import annotations
