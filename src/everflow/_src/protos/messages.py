@@ -112,3 +112,8 @@ SavedObject: Any = _message("SavedObject")
 SavedConcreteFunction: Any = _message("SavedConcreteFunction")
 FunctionSpec: Any = _message("FunctionSpec")
 FingerprintDef: Any = _message("FingerprintDef")
+
+Event: Any = export("compat.v1.Event", "compat.v1.summary.Event")(_message("Event"))
+Summary: Any = export("compat.v1.Summary", "compat.v1.summary.Summary")(_message("Summary"))
+SummaryMetadata: Any = export("compat.v1.SummaryMetadata")(_message("SummaryMetadata"))
+HistogramProto: Any = export("compat.v1.HistogramProto")(_message("HistogramProto"))

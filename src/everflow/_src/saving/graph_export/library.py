@@ -15,7 +15,7 @@ from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import SymbolicTensor, handle_of
 from everflow._src.protos import messages
 from everflow._src.saving.graph_import import attributes
-from everflow._src.saving.graph_export import special_forms  # noqa: F401  (registers them)
+from everflow._src.saving.graph_export import dilations, special_forms  # noqa: F401  (they register rules)
 from everflow._src.saving.graph_export.nodes import NodeWriter
 from everflow._src.tracing.subgraphs import derived
 

@@ -66,6 +66,11 @@ def _barrier(*inputs: Any) -> Any:
     return inputs
 
 
+@rewrites("Fill", when=lambda node: node.inputs[0].shape.rank == 0)
+def _fill(size: Any, value: Any, **attrs: Any) -> Any:
+    return tf.fill(tf.reshape(size, [1]), value)
+
+
 @rewrites("_CropEach")
 def _crop_each(value: Any, corners: Any, size: Any) -> Any:
     for axis in range(size.shape[0]):
@@ -108,6 +113,13 @@ def _splits_of(lengths: Any) -> Any:
     return tf.pad(tf.cumsum(lengths), [[1, 0]])
 
 
+@rewrites("_RaggedPlaces")
+def _ragged_places(splits: Any) -> Any:
+    places = tf.range(splits[-1])
+    rowids = tf.searchsorted(splits[1:], places, side="right", out_type=splits.dtype)
+    return rowids, places - tf.gather(splits, rowids)
+
+
 @rewrites("_GroupRows")
 def _group_rows(item_splits: Any, length: int, key: str) -> Any:
     message = f"Feature {key}: its values do not divide into rows of length {length}."
@@ -117,6 +129,7 @@ def _group_rows(item_splits: Any, length: int, key: str) -> Any:
 @rewrites("_PartitionRows")
 def _partition_rows(item_splits: Any, partition: Any, partition_splits: Any, kind: str, key: str) -> Any:
     items, bounds = tf.cast(item_splits, dtypes.int64), tf.cast(partition_splits, dtypes.int64)
+    items, bounds, partition = (tf.reshape(vector, [-1]) for vector in (items, bounds, partition))
     rows = bounds[1:] - bounds[:-1]
     example = tf.repeat(tf.range(tf.size(rows)), rows)
     offsets = partition + tf.gather(items, example)

@@ -95,6 +95,12 @@ def _custom_gradient(writer: NodeWriter, node: Node, name: str, after: list[str]
     writer.bind(node.outputs, [writer.reference(name, "output", i) for i in range(count)])
 
 
+@_writes("_IsSet")
+def _is_set(writer: NodeWriter, node: Node, name: str, after: list[str]) -> None:
+    writer.add(name, "VarIsInitializedOp", writer.references_of(node.inputs), after=after)
+    writer.bind(node.outputs, [writer.reference(name, "is_initialized")])
+
+
 @_writes("_ReserveRandomBlocks")
 def _reserve_blocks(writer: NodeWriter, node: Node, name: str, after: list[str]) -> None:
     writer.add(name, "NoOp", after=after)  # TensorFlow's sampler draws for itself
