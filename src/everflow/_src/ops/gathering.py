@@ -35,6 +35,7 @@ GatherV2 = Op(
     kernel=lambda xp, params, indices, axis, batch_dims: take(xp, params, indices, axis.item(), batch_dims),
     static=["axis"],
     moves=["params"],
+    flops=lambda node: node.outputs[0].shape.num_elements() or 0,  # the rest of `params` is not touched
 )
 
 

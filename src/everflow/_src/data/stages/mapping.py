@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 from typing import Any, ClassVar
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from everflow._src.data import blocks
 from everflow._src.data.blocks import BLOCK_ROWS, Block
+from everflow._src.data.constant_inputs import with_constants_captured
 from everflow._src.data.functions import Call
 from everflow._src.data.running import Plan, Runner
 from everflow._src.data.stage import Context, Cursor, Effects, InputCursor, QueueCursor, Transform, invalid
@@ -34,7 +36,14 @@ class Map(Transform):
     def cardinality(self) -> int:
         return self.input.cardinality()
 
+    @functools.cached_property
+    def _simplified(self) -> Map | None:
+        found = with_constants_captured(self.input, self.function)
+        return found and dataclasses.replace(self, input=found[0], function=found[1])
+
     def open(self, context: Context) -> Cursor:
+        if self._simplified is not None:
+            return self._simplified.open(context)
         if self.parallelism is not None:
             plan = Plan.of(self.function.function)
             # Light functions would only fight over the GIL, and random ops inside must draw in order.
