@@ -237,5 +237,7 @@ def type_spec_from_value(value: Any) -> TypeSpec:
 
 @export("is_tensor")
 def is_tensor(x: Any) -> bool:
-    """Whether `x` is a tensor, a variable or a composite tensor, and so needs no conversion."""
-    return isinstance(x, recognition.Tensor | CompositeTensor) or bool(getattr(x, "is_tensor_like", False))
+    """Whether `x` is a tensor, dense or not, or a variable. Datasets and iterators are not."""
+    if isinstance(x, CompositeTensor) and hasattr(x, "dtype"):
+        return True
+    return isinstance(x, recognition.Tensor) or bool(getattr(x, "is_tensor_like", False))

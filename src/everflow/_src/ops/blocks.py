@@ -178,3 +178,16 @@ def batch_to_space(input: Any, block_shape: Any, crops: Any, name: str | None = 
     if isinstance(block_shape, int):
         block_shape = [block_shape, block_shape]
     return BatchToSpaceND(input, block_shape, crops, name=name)
+
+
+@export("required_space_to_batch_paddings")
+def required_space_to_batch_paddings(
+    input_shape: Any, block_shape: Any, base_paddings: Any = None, name: str | None = None
+) -> tuple[Any, Any]:
+    """`base_paddings`, with enough added at the ends for whole blocks, and the crops that undo that addition."""
+    sizes, blocks = tf.convert_to_tensor(input_shape, tf.int32), tf.convert_to_tensor(block_shape, tf.int32)
+    sizes.shape.with_rank(1).assert_is_compatible_with(blocks.shape)
+    base = tf.convert_to_tensor([[0, 0]] if base_paddings is None else base_paddings, tf.int32)
+    extra = -(sizes + tf.reduce_sum(base, 1)) % blocks
+    crops = tf.stack([tf.zeros_like(extra), extra], 1)
+    return tf.add(base, crops, name), crops

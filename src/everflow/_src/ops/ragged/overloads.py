@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import everflow as tf
-from everflow._src.ops.ragged import indexing, joining, reductions
+from everflow._src.ops.ragged import dynamic_shape, indexing, joining, reductions
 from everflow._src.ops.ragged import partition as rows
 from everflow._src.ops.ragged.broadcasting import map_elements
 from everflow._src.ops.ragged.joining import Name
@@ -88,7 +88,7 @@ ON_LISTS = _by_name(joining.concat, joining.stack, join, add_n)
 
 ON_TENSORS = {
     **_by_name(size, rank, reshape, where, boolean_mask, one_hot, embedding_lookup, dropout),
-    **_by_name(indexing.gather, indexing.gather_nd),
+    **_by_name(dynamic_shape.shape, indexing.gather, indexing.gather_nd),
     **_by_name(joining.tile, joining.expand_dims, joining.squeeze, joining.reverse),
     **_by_name(reductions.reduce_mean, reductions.reduce_variance, reductions.reduce_std),
     **_by_name(reductions.reduce_any, reductions.reduce_all, reductions.reduce_join, reductions.softmax),
