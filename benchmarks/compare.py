@@ -119,7 +119,24 @@ def memory(args):
     print(f"{'streaming peak memory':32} 100 MB of records {small:.0f} MB   1 GB {large:.0f} MB")
 
 
+def saved_model(args, name):
+    """A model that TensorFlow exports: a process up to its first prediction, then the steady latency."""
+    with tempfile.TemporaryDirectory() as folder:
+        call_in_child(args.tensorflow, "tensorflow", "models.export", name, folder)
+        sides = ((sys.executable, "everflow"), (args.tensorflow, "tensorflow"))
+        rounds = [
+            [call_in_child(*side, "models.first_prediction", folder) for side in sides]
+            for _ in range(args.rounds + 1)
+        ]
+        ours, theirs = map(min, zip(*rounds[1:], strict=True))
+        report(f"{name} first prediction", ours[0], theirs[0])
+        report(f"{name} peak memory", ours[1], theirs[1], "MB", 1)
+        compare_steps(args, f"{name} latency", "models.latency", folder)
+
+
 ROWS = {
+    "resnet50": lambda args: saved_model(args, "ResNet50"),
+    "mobilenet_v2": lambda args: saved_model(args, "MobileNetV2"),
     "imports": imports,
     "mnist": mnist,
     "memory": memory,

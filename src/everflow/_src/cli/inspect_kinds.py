@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 from everflow._src.cli import inspect_values
 from everflow._src.cli.inspect_checkpoints import CheckpointFiles
+from everflow._src.cli.inspect_models import SavedModelFiles
 from everflow._src.cli.stored import Advance, Report, Stored
 from everflow._src.core import errors
 from everflow._src.data.blocks import Block
@@ -187,7 +188,7 @@ class CacheFiles(Stored):
         return {"count": self._reader.count, "problems": []}
 
 
-KINDS: list[type[Stored]] = [CheckpointFiles, CacheFiles, SavedDataset, RecordFile]
+KINDS: list[type[Stored]] = [SavedModelFiles, CheckpointFiles, CacheFiles, SavedDataset, RecordFile]
 
 
 def reports(path: str, examine: Callable[[Stored], Report]) -> Report:

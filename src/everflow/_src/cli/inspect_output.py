@@ -38,7 +38,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
                 yield from ("", *_lines(member))
         elif name in ("features", "feature_lists"):
             yield from (label, *(f"  {key}: {_feature(summary)}" for key, summary in value.items()))
-        elif name == "tensors":
+        elif name in ("tensors", "signatures", "variables"):
             yield from (label, *(f"  {key}: {summary}" for key, summary in value.items()))
         elif name == "elements":
             yield from ("first elements:", *(f"  {json.dumps(item, ensure_ascii=False)}" for item in value))

@@ -54,30 +54,31 @@ ReciprocalGrad = elementwise(
 )
 
 
-def _is_integer_division(xp: Any, y: Any) -> bool:
+def _is_integer_division(xp: Any, x: Any, y: Any) -> bool:
     """Whether the divisor is of integers, none of which may then be zero."""
     if y.dtype.kind not in "iu":
         return False
-    require(xp, y != 0, lambda: "Integer division by zero")
+    if x.size:
+        require(xp, y != 0, lambda: "Integer division by zero")
     return True
 
 
 def _floor_div(xp: Any, x: Any, y: Any) -> Any:
     # The floor of the rounded quotient, so 1 // 0.1 is 10 where Python says 9.
-    return xp.floor_divide(x, y) if _is_integer_division(xp, y) else xp.floor(x / y)
+    return xp.floor_divide(x, y) if _is_integer_division(xp, x, y) else xp.floor(x / y)
 
 
 def _floor_mod(xp: Any, x: Any, y: Any) -> Any:
-    _is_integer_division(xp, y)
+    _is_integer_division(xp, x, y)
     return xp.remainder(x, y)
 
 
 def _truncate_div(xp: Any, x: Any, y: Any) -> Any:
-    return xp.floor_divide(x - xp.fmod(x, y), y) if _is_integer_division(xp, y) else xp.trunc(x / y)
+    return xp.floor_divide(x - xp.fmod(x, y), y) if _is_integer_division(xp, x, y) else xp.trunc(x / y)
 
 
 def _truncate_mod(xp: Any, x: Any, y: Any) -> Any:
-    _is_integer_division(xp, y)
+    _is_integer_division(xp, x, y)
     return xp.fmod(x, y)
 
 

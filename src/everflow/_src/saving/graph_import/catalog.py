@@ -35,6 +35,11 @@ _UNLISTED = {
     "ParseExampleV2": ("dense_shapes",),
     "ParseSequenceExampleV2": ("context_dense_shapes", "feature_list_dense_shapes"),
     "DecodePng": ("channels",),
+    **{
+        f"Anonymous{kind}": ("key_dtype", "value_dtype")
+        for kind in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
+    },
+    "InitializeTableFromTextFileV2": ("key_index", "value_index"),
     **dict.fromkeys(
         ("DecodeJpeg", "DecodeAndCropJpeg"),
         (

@@ -211,7 +211,8 @@ class _Structure:
 
         def before(step: Step) -> list[Step]:
             skipped = tests if self._is_loop_switch(step) else ()
-            return [other for other in self._before(step) if other in inside and other not in skipped]
+            others = frame.body.before(step, frame.feeds)  # with the back edges of inner loops
+            return [other for other in others if other in inside and other not in skipped]
 
         def values_of(wanted: Sequence[Source], values: Sequence[Tensor]) -> list[Any]:
             frame.outputs.update((merge.name, [value]) for merge, value in zip(merges, values, strict=True))

@@ -7,6 +7,7 @@ from typing import Any
 import everflow as tf
 from everflow._src.core import dtypes
 from everflow._src.core.tensor import Tensor
+from everflow._src.ops.checks import checked
 from everflow._src.saving.graph_import.catalog import composition
 
 _PARTS = "output_indices output_values output_shape"
@@ -118,3 +119,34 @@ def _define_segment_ops(kind: str, power: float) -> None:
 
 for _kind, _power in {"Sum": 0.0, "Mean": 1.0, "SqrtN": 0.5}.items():
     _define_segment_ops(_kind, _power)
+
+
+def _row_counts(rows: Any, values: Any, size: Any, weights: Any, row_count: Any, is_binary: bool) -> Any:
+    """For each row, the total weight of each value below `size`. No weights count as ones."""
+    values = checked(values, tf.reduce_all(values >= 0), "Input arr must be non-negative!")
+    values, size = tf.cast(values, dtypes.int64), tf.cast(size, dtypes.int64)
+    weights = tf.concat([tf.reshape(weights, [-1]), tf.ones_like(values, weights.dtype)], 0)[
+        : tf.size(values)
+    ]
+    places = tf.where(values < size, rows * size + values, tf.constant(-1, dtypes.int64))
+    totals = tf.math.unsorted_segment_sum(
+        tf.ones_like(weights) if is_binary else weights, places, row_count * size
+    )
+    return tf.reshape(tf.sign(totals) if is_binary else totals, tf.stack([row_count, size]))
+
+
+@composition("RaggedBincount")
+def _ragged_counts(splits: Any, values: Any, size: Any, weights: Any, *, binary_output: bool = False) -> Any:
+    row_count = tf.size(splits, dtypes.int64) - 1
+    rows = tf.repeat(tf.range(row_count), splits[1:] - splits[:-1])
+    return _row_counts(rows, tf.reshape(values, [-1]), size, weights, row_count, binary_output)
+
+
+@composition("SparseBincount")
+def _sparse_counts(
+    indices: Any, values: Any, shape: Any, size: Any, weights: Any, *, binary_output: bool = False
+) -> Any:
+    has_rows = tf.cast(tf.size(shape) > 1, dtypes.int64)
+    row_count = has_rows * (shape[0] - 1) + 1
+    counts = _row_counts(indices[:, 0] * has_rows, values, size, weights, row_count, binary_output)
+    return tf.reshape(counts, tf.shape(counts)[2 - tf.size(shape) :])

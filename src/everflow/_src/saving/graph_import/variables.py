@@ -19,7 +19,7 @@ from everflow._src.core.state import init_scope, overridden
 from everflow._src.core.tensor import Tensor, wrap
 from everflow._src.ops import lookup_ops, resources
 from everflow._src.ops.variables import Variable
-from everflow._src.saving.graph_import.catalog import UNKNOWN_SHAPE, alias, composition
+from everflow._src.saving.graph_import.catalog import UNKNOWN_SHAPE, composition
 
 if TYPE_CHECKING:
     from everflow._src.saving.graph_import.importer import Site
@@ -152,7 +152,7 @@ def _through_handle(resource_op: str) -> Callable[..., Reference]:
     return update
 
 
-_SCATTERS = "Update Add Sub Mul Div Min Max NdUpdate NdAdd NdSub NdMin NdMax".split()
+_SCATTERS = ["Update", "Add", "Sub", "Mul", "Div", "Min", "Max", "NdUpdate", "NdAdd", "NdSub", "NdMin", "NdMax"]
 for _name, _resource_op in {
     "AssignAdd": "AssignAddVariableOp",
     "AssignSub": "AssignSubVariableOp",
@@ -183,5 +183,4 @@ def _table(op_type: str) -> Callable[..., Any]:
 
 
 for _name in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable"):
-    alias(f"Anonymous{_name}", f"{_name}V2")
     composition(f"{_name} {_name}V2", takes_site=True)(_table(f"{_name}V2"))

@@ -99,6 +99,8 @@ class GraphLoader:
     def _input_specs(self, key: str, info: Any) -> list[tuple[str, TensorSpec]]:
         """A keyword and a spec for each tensor of an input."""
         spec = spec_of(info, key)
+        if spec is None:
+            raise ValueError(f"The input {key!r} of a signature has no dtype.")
         if isinstance(spec, TensorSpec):
             is_old = self._importer.producer < _FIRST_WITH_SCALAR_PLACEHOLDERS
             return [(key, TensorSpec(None, spec.dtype, key) if is_old and not spec.shape.rank else spec)]
