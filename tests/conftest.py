@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -15,6 +16,8 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="everflow-test-cache-", ignore_cleanup_errors=True)
     config.add_cleanup(cache.cleanup)
     os.environ["EVERFLOW_CACHE_DIR"] = cache.name
+    # A shell's background jobs ignore Ctrl-C, and so would the children that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m oracle` is applied.

@@ -8,7 +8,7 @@ import pytest
 
 import everflow as tf
 from support.compare import arrays, assert_close
-from support.modes import every_mode
+from support.modes import MODES, every_mode
 
 X = np.array([[0.3, -0.7, 1.1], [0.9, 0.2, -0.4]], np.float32)
 
@@ -149,8 +149,11 @@ TRANSFORMS = [
 @every_mode
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_every_transform_agrees_in_every_context(mode, function):
+    # Each loop is a compilation of its own, so the compiled mode takes one transform of each kind.
+    transforms = [second, jacobian, forward, gradient_of_a_map] if mode is MODES["compiled"] else TRANSFORMS
+
     def results(function, x):
-        return [transform(tf, function, x) for transform in TRANSFORMS]
+        return [transform(tf, function, x) for transform in transforms]
 
     want = results(FUNCTIONS[function], tf.constant(X))
     assert_close(arrays(tf, mode(lambda x: results(function, x))(tf.constant(X))), arrays(tf, want), 2e-4)
