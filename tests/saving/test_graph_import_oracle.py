@@ -10,6 +10,7 @@ import pytest
 
 import everflow as tf
 from everflow._src.protos import messages
+from everflow._src.saving.graph_import import attributes, catalog
 from everflow._src.saving.graph_import.importer import Importer
 from support.cases import Case, floats, ints, strings
 from support.compare import arrays, assert_close
@@ -143,7 +144,9 @@ def traced(tf, case, with_gradient):
     if concrete.captured_inputs:
         return None
     names = [[tensor.name for tensor in tensors] for tensors in (concrete.inputs, concrete.outputs)]
-    return concrete.graph.as_graph_def().SerializeToString(), *names, results
+    stored = tf.compat.v1.MetaGraphDef(graph_def=concrete.graph.as_graph_def())
+    importlib.import_module("tensorflow.python.framework.meta_graph").strip_graph_default_valued_attrs(stored)
+    return stored.graph_def.SerializeToString(), *names, results
 
 
 @pytest.mark.parametrize("case", RECORDS + OLDER, ids=lambda case: case.name)
@@ -160,3 +163,20 @@ def test_what_tensorflow_traces_runs_here(oracle, case):
             run(*case.inputs)
     else:
         assert_close(arrays(tf, run(*case.inputs)), want, case.tolerance)
+
+
+def op_list(tf):
+    session = importlib.import_module("tensorflow.python.client.pywrap_tf_session")
+    return session.TF_GetBuffer(session.TF_GetAllOpList())
+
+
+def test_every_default_attribute_is_accepted_and_known(oracle):
+    for stored in messages.OpList.FromString(oracle.run(op_list)).op:
+        entry = catalog.find(stored.name)
+        for attr in stored.attr if entry else ():
+            if not attr.HasField("default_value") or "seed" in attr.name or attr.type == "tensor":
+                continue
+            default = attributes.decode(attr.default_value)
+            if attr.name in entry.accepted({attr.name: default}) and entry.op is not None:
+                wanted = pytest.approx(default) if attr.type == "float" else default
+                assert entry.defaults.get(attr.name) == wanted, (stored.name, attr.name)

@@ -158,11 +158,12 @@ def write_objects(tf, path):
         lambda x: (tf.raw_ops.BesselY0(x=x), tf.raw_ops.Spence(x=x)), input_signature=[tf.TensorSpec([])]
     )
     tf.saved_model.save(root, path, {"flow": flow})
-    return use_objects(tf, path)
+    return use_objects(tf, tf.saved_model.load(path), root)
 
 
-def use_objects(tf, path):
-    model, x = tf.saved_model.load(path), tf.constant([0.5, 0.25])
+def use_objects(tf, model, trained):
+    """TensorFlow cannot differentiate the loop once it is loaded, so there `trained` is the original."""
+    x = tf.constant([0.5, 0.25])
     picked = [
         model.pick(x)["y"],
         model.pick([1, 2], "scale")["y"],
@@ -170,18 +171,19 @@ def use_objects(tf, path):
     ]
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(x)
-        flowed, steep = model(3, x), model.steep(x)
-    gradients = [tape.gradient(y, [x, model.w]) for y in (flowed, steep)]
-    signed = model.signatures["flow"](n=tf.constant(2), x=x)["output_0"]
-    state = [model.items[0] + 0, model.items[2]["b"].read_value(), model.pair[0] + 0, model.draw()]
+        flowed, steep = trained.flow(3, x), trained.steep(x)
+    gradients = [tape.gradient(y, [x, trained.w]) for y in (flowed, steep)]
+    counted = trained.items[0] + 0
+    signed = model.signatures["flow"](n=tf.constant(2), x=x)["output_0"], model(1, x)
+    state = [counted, model.items[2]["b"].read_value(), model.pair[0] + 0, model.draw()]
     return picked, flowed, gradients, signed, state
 
 
 def test_objects_functions_and_gradients(oracle, tmp_path):
     want = oracle.run(write_objects, str(tmp_path))
-    close(use_objects(tf, str(tmp_path)), want)
-
     model = tf.saved_model.load(tmp_path)
+    close(use_objects(tf, model, model), want)
+
     assert (model.w.name, model.w.trainable, model.items[0].trainable) == ("w:0", True, False)
     assert model.items[1] is None and model.pair[0] is model.w
     assert model.pick(tf.ones(2))["none"] is None

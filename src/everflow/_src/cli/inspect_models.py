@@ -85,7 +85,7 @@ class SavedModelFiles(Stored):
         }
 
     def verify(self, advance: Advance) -> Report:
-        report = self._variables.verify(advance) if self._variables else {"count": 0, "problems": []}
+        report: Report = self._variables.verify(advance) if self._variables else {"count": 0, "problems": []}
         problems, ops = report["problems"], self._ops()
         if self._variables is None and self._meta_graph.saver_def.restore_op_name:
             problems.append(f"The variables at {self._prefix} are missing.")

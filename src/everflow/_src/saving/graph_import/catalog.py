@@ -15,6 +15,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.op import Op, registry
 from everflow._src.core.shapes import TensorShape
 from everflow._src.ops import random_seed
+from everflow._src.saving.graph_import.defaults import OMITTED
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,6 +29,8 @@ HINTS = frozenset(
     | {"config", "config_proto", "executor_type", "parallel_iterations", "validate_indices", "debug_name"}
     | {"allowed_devices", "a_is_sparse", "b_is_sparse"}
 )
+
+_ONLY_AT_DEFAULT = {"bad_indices_policy": "", "first_n": -1}
 
 # The attributes of kernels that take `**attrs`, beyond their defaults.
 _WINDOW_ATTRS = ("ksize", "strides", "padding")
@@ -80,13 +83,18 @@ class Entry:
     takes_site: bool = False  # whether `apply` takes the `Site` first
     has_effects: bool = False
 
+    @functools.cached_property
+    def defaults(self) -> dict[str, Any]:
+        """Those of one of our own ops. A composition has its defaults in its signature."""
+        return {} if self.op is None else {**OMITTED.get(self.op.name, {}), **self.op.defaults}
+
     def offset(self, argument: str, attrs: Mapping[str, Any]) -> int:
         """Where the output argument of this name starts among the flat outputs."""
         if self.op is None:
             stated = attrs[self.list_length] if self.list_length else 1
             spans = [(name, stated if isinstance(stated, int) else len(stated)) for name in self.outputs]
         else:
-            known = {**self.op.defaults, **attrs}
+            known = {**self.defaults, **attrs}
             spans = [(output.name, output.stated_length(known) or 0) for output in self.op.outputs]
         start = 0
         for name, length in spans:
@@ -102,9 +110,12 @@ class Entry:
         for name, value in attrs.items():
             if name in self.attrs or name in self.implied or name in HINTS:
                 continue
+            if name in _ONLY_AT_DEFAULT and value == _ONLY_AT_DEFAULT[name]:
+                continue
             if self.op is not None or not _describes_inputs(name, value):
                 raise NotImplementedError(f"the attribute {name}={value!r} is not supported")
-        return {name: value for name, value in attrs.items() if name in self.attrs}
+        omitted = {} if self.op is None else OMITTED.get(self.op.name, {})
+        return omitted | {name: value for name, value in attrs.items() if name in self.attrs}
 
 
 def _describes_inputs(name: str, value: Any) -> bool:

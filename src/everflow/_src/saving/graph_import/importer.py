@@ -218,7 +218,7 @@ def _named(outputs: Sequence[Any], name: str) -> Sequence[Any]:
 
 
 def _add_stated_ranks(outputs: Sequence[Any], shapes: Sequence[Any]) -> None:
-    """Some gradient rules need a rank. Stated sizes are left out, since they may hold for other feeds only."""
+    """Some gradient rules need a rank. Stated sizes are left out: they may not hold for these feeds."""
     for output, shape in zip(outputs, shapes, strict=False):
         if isinstance(output, SymbolicTensor) and output.shape.rank is None and not shape.unknown_rank:
             output.set_shape([None] * len(attributes.decode_shape(shape)))

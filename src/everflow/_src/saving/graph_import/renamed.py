@@ -118,7 +118,7 @@ def _max_pool(x: Tensor, ksize: Tensor, strides: Tensor, *, padding: str, data_f
     window = {"ksize": tf.get_static_value(ksize), "strides": tf.get_static_value(strides)}
     if any(value is None for value in window.values()):
         raise NotImplementedError("a window that is known only when the graph runs is not supported")
-    sizes = {name: tuple(value.tolist()) for name, value in window.items()}
+    sizes: dict[str, Any] = {name: tuple(value.tolist()) for name, value in window.items()}
     return own("MaxPool")(x, **sizes, padding=padding, data_format=data_format)
 
 
@@ -138,7 +138,7 @@ def _parse_example(
         return tf.stack(list(tensors)) if tensors else tf.constant([], dtypes.string)
 
     sparse, dense, defaults = rest[:Nsparse], rest[Nsparse : Nsparse + Ndense], rest[Nsparse + Ndense :]
-    types = {"sparse_types": sparse_types, "ragged_value_types": (), "ragged_split_types": ()}
+    types: dict[str, Any] = {"sparse_types": sparse_types, "ragged_value_types": (), "ragged_split_types": ()}
     inputs = (serialized, names, keys(sparse), keys(dense), keys(()), *defaults)
     return own("ParseExampleV2")(*inputs, num_sparse=Nsparse, dense_shapes=dense_shapes, **types)
 
@@ -158,7 +158,7 @@ def _parse_single(
     dense_shapes: Any,
 ) -> Any:
     keys = [tf.constant(key) for key in (*sparse_keys, *dense_keys)]
-    counts = {"Nsparse": num_sparse, "Ndense": len(dense_keys)}
+    counts: dict[str, Any] = {"Nsparse": num_sparse, "Ndense": len(dense_keys)}
     inputs = (serialized, tf.constant([], dtypes.string), *keys, *defaults)
     return _parse_example(*inputs, **counts, sparse_types=sparse_types, dense_shapes=dense_shapes)
 

@@ -152,7 +152,8 @@ def _through_handle(resource_op: str) -> Callable[..., Reference]:
     return update
 
 
-_SCATTERS = ["Update", "Add", "Sub", "Mul", "Div", "Min", "Max", "NdUpdate", "NdAdd", "NdSub", "NdMin", "NdMax"]
+_COMBINERS = ("Update", "Add", "Sub", "Min", "Max")
+_SCATTERS = ["Mul", "Div", *_COMBINERS, *(f"Nd{kind}" for kind in _COMBINERS)]
 for _name, _resource_op in {
     "AssignAdd": "AssignAddVariableOp",
     "AssignSub": "AssignSubVariableOp",
@@ -176,7 +177,9 @@ def _table(op_type: str) -> Callable[..., Any]:
         key = shared_name or f"{site.function}/{site.name}".lstrip("/")
         slot = site.importer.tables.setdefault(key, lookup_ops.TableSlot())
         sizes = {"value_shape": value_shape, "initial_num_buckets": initial_num_buckets}
-        given = {k: v for k, v in {**sizes, "max_load_factor": max_load_factor}.items() if v is not None}
+        given: dict[str, Any] = {
+            k: v for k, v in {**sizes, "max_load_factor": max_load_factor}.items() if v is not None
+        }
         return registry[op_type](*inputs, key_dtype=key_dtype, value_dtype=value_dtype, _slot=slot, **given)
 
     return table

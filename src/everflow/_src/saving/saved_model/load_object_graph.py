@@ -169,7 +169,7 @@ class ObjectGraphLoader:
         }
         if functions and not isinstance(owner, Variable):
             named = objects.NamedState(functions)
-            save, load = functions[""] if list(functions) == [""] else (named.serialize, named.restore)
+            save, load = functions.get(objects.OWN_TENSORS, (named.serialize, named.restore))
             vars(owner).update(_serialize_to_tensors=save, _restore_from_tensors=load)
 
     def _fill_list(self, owner: Any, children: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from everflow._src.core.trackable import SaveType, Trackable
 from everflow._src.core.tracking import AutoTrackable
 from everflow._src.ops.tracked_resources import TrackableResource
 
+OWN_TENSORS = ".TENSORS"  # the key of the pair of functions that covers all of an object's state
 SLOT_CHILD = "_optimizer_slot_"  # then the id of a variable, "_" and a slot's name: how `save` stores slots
 
 
