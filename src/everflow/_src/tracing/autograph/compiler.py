@@ -4,7 +4,9 @@ import __future__
 
 import ast
 import inspect
+import os
 import re
+import threading
 import warnings
 import weakref
 from types import CodeType
@@ -20,12 +22,24 @@ _GENERATED_SCOPE = re.compile(rf"\.<locals>\.{PREFIX}\w+")
 # By identity, because code objects from different files can be equal. A string is a reason for failure.
 _cache: dict[int, CodeType | str] = {}
 
+# CPython 3.11 keeps one recursion count for the syntax trees of all threads, and fails if two overlap.
+_converting = threading.RLock()
+
+
+def _unlock_in_child() -> None:
+    global _converting
+    _converting = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
+
 
 def converted_code(code: CodeType, module_globals: dict[str, Any]) -> CodeType | str:
     """Returns the converted code, or the reason why there is none."""
     if id(code) not in _cache:
         try:
-            _cache[id(code)] = _compile(converted_definition(code, module_globals), code)
+            with _converting:
+                _cache[id(code)] = _compile(converted_definition(code, module_globals), code)
         except NotConvertible as reason:
             _cache[id(code)] = str(reason)
         weakref.finalize(code, _cache.pop, id(code), None).atexit = False
