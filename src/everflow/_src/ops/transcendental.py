@@ -29,15 +29,17 @@ def _function(name: str, array_name: str, grad: Rule) -> Op:
     return unary(name, INEXACT, **array_function(array_name), grad=grad)
 
 
-def _from_output(name: str, formula: Rule, y_grad: Rule) -> Op:
+def _from_output(name: str, formula: Rule, y_grad: Rule, conjugates: bool = True) -> Op:
     """The fused gradient of a function whose slope follows from its output: `formula(xp, y, dy)`."""
     op = elementwise(
         name,
         "y: T, dy: T -> z: T",
         INEXACT,
-        kernel=in_float32(lambda xp, y, dy: formula(xp, xp.conj(y) if y.dtype.kind == "c" else y, dy)),
+        kernel=in_float32(
+            lambda xp, y, dy: formula(xp, xp.conj(y) if conjugates and y.dtype.kind == "c" else y, dy)
+        ),
     )
-    op.grad = {"y": y_grad, "dy": lambda g, y: op(y, g)}
+    op.grad = {"y": y_grad, "dy": lambda g, y: op(conj(y), g)}
     return op
 
 
@@ -61,16 +63,22 @@ RsqrtGrad = _from_output(
     lambda xp, y, dy: xp.where(dy == 0, dy, -0.5 * (dy * y) * (y * y)),
     lambda g, y, dy: -1.5 * dy * conj(g * y * y),
 )
+# Unlike the others, TensorFlow's kernels for these two leave conjugating `y` to the caller.
 TanhGrad = _from_output(
-    "TanhGrad", lambda xp, y, dy: dy * (1 - y * y), lambda g, y, dy: conj(g * y) * dy * -2.0
+    "TanhGrad", lambda xp, y, dy: dy * (1 - y * y), lambda g, y, dy: g * conj(y * dy) * -2.0, conjugates=False
 )
 SigmoidGrad = _from_output(
-    "SigmoidGrad", lambda xp, y, dy: dy * y * (1 - y), lambda g, y, dy: dy * conj(g * (1.0 - 2.0 * y))
+    "SigmoidGrad",
+    lambda xp, y, dy: dy * y * (1 - y),
+    lambda g, y, dy: g * conj(dy * (1.0 - 2.0 * y)),
+    conjugates=False,
 )
 
 Sqrt = _function("Sqrt", "sqrt", lambda g, y: SqrtGrad(y, g))
 Rsqrt = _composed("Rsqrt", lambda xp, x: 1 / xp.sqrt(x), "rsqrt", lambda g, y: RsqrtGrad(y, g))
-Sigmoid = _composed("Sigmoid", lambda xp, x: 1 / (1 + xp.exp(-x)), "logistic", lambda g, y: SigmoidGrad(y, g))
+Sigmoid = _composed(
+    "Sigmoid", lambda xp, x: 1 / (1 + xp.exp(-x)), "logistic", lambda g, y: SigmoidGrad(conj(y), g)
+)
 Exp = _function("Exp", "exp", lambda g, y: g * conj(y))
 Expm1 = _function("Expm1", "expm1", lambda g, x: g * Exp(conj(x)))
 Log = _function("Log", "log", lambda g, x: g / conj(x))
@@ -83,7 +91,7 @@ Acos = _function("Acos", "arccos", lambda g, x: -g * Rsqrt(1.0 - tf.square(conj(
 Atan = _function("Atan", "arctan", lambda g, x: g / (1.0 + tf.square(conj(x))))
 Sinh = _function("Sinh", "sinh", lambda g, x: g * Cosh(conj(x)))
 Cosh = _function("Cosh", "cosh", lambda g, x: g * Sinh(conj(x)))
-Tanh = _function("Tanh", "tanh", lambda g, y: TanhGrad(y, g))
+Tanh = _function("Tanh", "tanh", lambda g, y: TanhGrad(conj(y), g))
 Asinh = _function("Asinh", "arcsinh", lambda g, y: g / Cosh(conj(y)))
 Acosh = _function("Acosh", "arccosh", lambda g, y: g / Sinh(conj(y)))
 Atanh = _function("Atanh", "arctanh", lambda g, x: g / (1.0 - tf.square(conj(x))))
