@@ -81,8 +81,16 @@ def _group_rows(item_splits: np.ndarray, length: int, key: str) -> np.ndarray:
     return item_splits // length
 
 
+def _as_batch(values: Any, outermost: Any, *inner: Any) -> list[Any]:
+    """The parts of one example as a batch of one. TensorFlow's op leaves the outermost splits unset."""
+    count = tf.size(inner[0], outermost.dtype) - 1 if inner else tf.size(values, outermost.dtype)
+    return [values, tf.stack([tf.zeros_like(count), count]), *inner]
+
+
 def partitioned(key: str, feature: RaggedFeature, parsed: dict[str, list[Any]], is_batch: bool) -> Any:
     """The feature's tensor. `parsed` has the values and row splits of each key, outermost first."""
+    if feature.partitions and not is_batch:
+        parsed = {name: _as_batch(*parts) for name, parts in parsed.items()}
     values, *outer, splits = parsed[feature.value_key or key]
     for partition in reversed(feature.partitions):
         if isinstance(partition, RaggedFeature.UniformRowLength):
