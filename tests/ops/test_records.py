@@ -13,6 +13,7 @@ from everflow._src.core.replay import trace
 from everflow._src.engines.analysis import is_compilable
 from everflow._src.engines.executable import Executable
 from everflow._src.engines.specialize import specialize
+from support import exporting
 from support.compare import arrays, assert_close
 from support.oracle import OracleError
 
@@ -195,3 +196,14 @@ def test_signatures_are_tensorflows(oracle):
             importlib.import_module(module.name)
     ours = {name: op.signature.replace(" ", "") for name, op in registry.items() if not name.startswith("_")}
     assert ours == oracle.run(registered_signatures, list(ours))
+
+
+def test_export_runs_on_tensorflow(case, oracle):
+    function = with_gradient(case)
+    want = eager(tf, function, case.inputs)
+    flat = traced(function, case.inputs)
+    called = traced(function, case.inputs, lambda x: [None, *x.shape[1:]] if x.ndim else [])
+    if exporting.holds_python_or_live_resources(flat):
+        pytest.skip("only a SavedModel carries resources, and nothing carries Python code")
+    for exported in (exporting.as_nodes(flat, case.inputs), exporting.as_function(called, case.inputs)):
+        assert_close(oracle.run(exporting.run_in_session, *exported), want, case.tolerance)

@@ -14,9 +14,10 @@ from everflow._src.core.replay import live_nodes
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import SymbolicTensor, handle_of
 from everflow._src.protos import messages
-from everflow._src.saving.graph_import import attributes
 from everflow._src.saving.graph_export import dilations, special_forms  # noqa: F401  (they register rules)
 from everflow._src.saving.graph_export.nodes import NodeWriter
+from everflow._src.saving.graph_export.ordering import EffectOrder
+from everflow._src.saving.graph_import import attributes
 from everflow._src.tracing.subgraphs import derived
 
 PRODUCER = 2474  # the GraphDef version of TensorFlow 2.21
@@ -79,23 +80,27 @@ class Library:
             name = _add_input(proto, writer, tensor.op.name, tensor.dtype, tensor.shape)
             _describe_handle(proto.signature.input_arg[-1], tensor)
             writer.bind([tensor], [name])
-        writer.write_all(live_nodes(graph), in_order=True)
+        order = EffectOrder(graph)
+        writer.write_all(live_nodes(graph), order)
 
         if loop_part == "body":
             one, following = writer.constant("one", 1, dtypes.int32), writer.unique("next_count")
             writer.add(following, "AddV2", [counters[0], one], {"T": dtypes.int32})
             for source in (writer.reference(following, "z"), counters[1]):
                 _add_output(proto, writer, writer.identity("Identity", source, dtypes.int32), dtypes.int32)
+        finished = [writer.unique("NoOp")] if order.writes else []
+        for name in finished:
+            writer.add(name, "NoOp", after=order.last_writes)
         for position, tensor in enumerate(graph.outputs):
             (source,) = writer.references_of([tensor])
             # TensorFlow knows a loop's invariants, and the variables behind them, by their being arguments.
             if not (loop_part == "body" and tensor is graph.arguments[position]):
-                source = writer.identity("Identity", source, tensor.dtype, writer.effects[-1:])
+                source = writer.identity("Identity", source, tensor.dtype, finished)
                 proto.node_def[-1].attr["_output_shapes"].CopyFrom(attributes.encode((tensor.shape,)))
             _describe_handle(_add_output(proto, writer, source, tensor.dtype), tensor)
         proto.signature.is_stateful = writer.is_stateful
-        proto.signature.control_output.extend(writer.effects)
-        proto.control_ret.update({name: name for name in writer.effects})
+        proto.signature.control_output.extend(order.writes)
+        proto.control_ret.update({name: name for name in order.writes})
 
     def shared_name(self, node: Node, name: str, in_function: bool) -> str:
         """The name that makes a table or variable outlive the run that creates it."""
@@ -146,5 +151,7 @@ def graph_def(
     """
     library = Library(is_strict)
     chosen: Sequence[Node] = list(graph.nodes if nodes is None else nodes)
-    library.top_level(add_shapes).write_all(chosen, in_order=not getattr(graph, "is_dataflow", False))
+    library.top_level(add_shapes).write_all(
+        chosen, None if getattr(graph, "is_dataflow", False) else EffectOrder(graph)
+    )
     return library.graph_def

@@ -13,8 +13,9 @@ from everflow._src.core.graph import Const, Graph, Node
 from everflow._src.core.replay import live_nodes
 from everflow._src.core.signature import layout
 from everflow._src.core.tensor import SymbolicTensor
-from everflow._src.saving.graph_import import attributes
+from everflow._src.saving.graph_export.ordering import EffectOrder
 from everflow._src.saving.graph_export.rewrites import replacement
+from everflow._src.saving.graph_import import attributes
 
 if TYPE_CHECKING:
     from everflow._src.saving.graph_export.library import Library
@@ -49,12 +50,10 @@ class NodeWriter:
         self.in_function = in_function
         self.add_shapes = add_shapes
         self.references: dict[int, str] = {}  # by the id of a tensor
-        self.effects: list[str] = []  # the nodes that must run even if no output needs them
         self.is_stateful = False
         self._names: dict[int, str] = {}  # by the id of a node
         self._name_counts: dict[str, int] = {}
         self._replacements: list[Graph] = []  # kept so that the ids above stay unique
-        self._reads: list[str] = []
 
     def unique(self, name: str) -> str:
         name = unique = valid_name(name)
@@ -114,32 +113,22 @@ class NodeWriter:
     def references_of(self, tensors: Iterable[SymbolicTensor]) -> list[str]:
         return [self.references[id(tensor)] for tensor in tensors]
 
-    def write_all(self, nodes: Sequence[Node], in_order: bool, prefix: str = "") -> None:
-        """Writes nodes. With `in_order`, control edges keep the order of their side effects."""
+    def write_all(self, nodes: Sequence[Node], order: EffectOrder | None, prefix: str = "") -> None:
+        """Writes nodes. Without an `order`, only their own control inputs order their side effects."""
         for node in nodes:  # first, so that no added node takes the name of a later one
             self._names[id(node)] = self.unique(prefix + node.name)
         for node in nodes:
             name = self._names[id(node)]
             controls = getattr(node, "control_inputs", ())
             after = [self._names[id(other)] for other in controls if id(other) in self._names]
-            # A random op has a stream of its own, so its place in the order does not matter.
-            is_ordered = in_order and node.stateful and "_stream" not in node.attrs
             self.is_stateful |= node.stateful
-            only_reads = is_ordered and _only_reads(node)
-            if is_ordered:
-                after += self.effects[-1:] if only_reads else self._reads or self.effects[-1:]
-            self._write(node, name, after)
-            if only_reads:
-                self._reads.append(name)
-            elif is_ordered:
-                self.effects.append(name)
-                self._reads = []
+            self._write(node, name, after if order is None else after + order.add(node, name))
 
     def inline(self, graph: Graph, inputs: Sequence[str], prefix: str) -> list[str]:
         """Writes a graph's nodes here, with no order between their side effects, and gives its outputs."""
         self._replacements.append(graph)
         self.bind(graph.inputs, inputs)
-        self.write_all(live_nodes(graph), False, f"{prefix}/")
+        self.write_all(live_nodes(graph), None, f"{prefix}/")
         return self.references_of(graph.outputs)
 
     def _write(self, node: Node, name: str, after: list[str]) -> None:
@@ -213,13 +202,6 @@ def public_attrs(node: Node) -> dict[str, Any]:
             raise refusal(node, f"a constant cannot be a {attrs['dtype'].name}")
         attrs["value"] = np.asarray(attrs["value"], attrs["dtype"].numpy)
     return attrs
-
-
-def _only_reads(node: Node) -> bool:
-    if node.subgraphs:
-        inner = (each for graph in node.subgraphs for each in graph.nodes if each.stateful)
-        return all(map(_only_reads, inner))
-    return node.definition.reads_only
 
 
 SpecialForm = Callable[[NodeWriter, Node, str, list[str]], None]

@@ -10,6 +10,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.graph import Graph, Node
 from everflow._src.core.replay import trace
 from everflow._src.core.state import overridden
+from everflow._src.ops import random_stateless as stateless
 from everflow._src.ops.checks import checked
 from everflow._src.ops.debugging import AssertOp
 
@@ -69,6 +70,22 @@ def _barrier(*inputs: Any) -> Any:
 @rewrites("Fill", when=lambda node: node.inputs[0].shape.rank == 0)
 def _fill(size: Any, value: Any, **attrs: Any) -> Any:
     return tf.fill(tf.reshape(size, [1]), value)
+
+
+@rewrites("_KeyCounterOfEach")
+def _key_counter_of_each(seeds: Any) -> Any:
+    def one(seed: Any) -> Any:
+        return stateless.StatelessRandomGetKeyCounter(seed)
+
+    return tf.map_fn(one, seeds, fn_output_signature=(dtypes.uint64, dtypes.uint64))
+
+
+@rewrites("_DrawEach")
+def _draw_each(shape: Any, keys: Any, counters: Any, kind: str, dtype: Any) -> Any:
+    def one(keyed: Any) -> Any:
+        return getattr(stateless, kind)(shape, *keyed, stateless.Algorithm.PHILOX.value, dtype=dtype)
+
+    return tf.map_fn(one, (keys, counters), fn_output_signature=dtype)
 
 
 @rewrites("_CropEach")
@@ -145,7 +162,7 @@ def _partition_rows(item_splits: Any, partition: Any, partition_splits: Any, kin
         splits = tf.pad(offsets, [[1, 0]])
     else:
         is_limit = tf.range(tf.size(partition, dtypes.int64)) != tf.gather(bounds, example)
-        splits, rows = tf.pad(tf.boolean_mask(offsets, is_limit), [[1, 0]]), tf.maximum(rows - 1, 0)
+        splits, rows = tf.pad(tf.gather(offsets, tf.where(is_limit)[:, 0]), [[1, 0]]), tf.maximum(rows - 1, 0)
     example_splits = _splits_of(rows)
     fits = tf.concat([splits[1:] >= splits[:-1], tf.gather(splits, example_splits) == items], 0)
     splits = checked(splits, fits, f"Feature {key}: its {kind} partition does not fit its values.")

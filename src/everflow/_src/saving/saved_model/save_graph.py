@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -64,6 +65,11 @@ class GraphView:
         for key, function in (objects.signatures or {}).items():  # first, to get their plain names
             arguments = function.graph.arguments
             self._inputs[key] = [self._placeholder(f"{key}_{x.op.name}", x.dtype, x.shape) for x in arguments]
+        # OpenVINO looks a variable up by its name first, so no node gets a name that several variables have.
+        names = [each.name.removesuffix(":0") for each in objects.graph.objects if isinstance(each, Variable)]
+        for name, count in collections.Counter(names).items():
+            if count > 1:
+                writer.unique(name)
         for path, filename in objects.asset_names.items():
             self._add_asset(path, filename)
 

@@ -23,7 +23,7 @@ from everflow._src.saving.checkpoint.python_state import PythonState
 from everflow._src.saving.graph_export.library import CustomGradient, Library
 from everflow._src.saving.graph_import.attributes import encode_shape
 from everflow._src.saving.saved_model import save_functions, save_signatures
-from everflow._src.saving.saved_model.load_objects import SLOT_CHILD, _SignatureMap
+from everflow._src.saving.saved_model.load_objects import OWN_TENSORS, SLOT_CHILD, _SignatureMap
 from everflow._src.saving.saved_model.save_options import SaveOptions, VariablePolicy
 from everflow._src.tracing.concrete import ConcreteFunction, trace_with_specs
 from everflow._src.tracing.function import Function
@@ -152,7 +152,7 @@ class ObjectView:
             node.user_object.identifier = "_generic_user_object" if has_slots else value._object_identifier
             node.user_object.version.producer = node.user_object.version.min_consumer = 1
         if writing.holds_tensors(value) and not isinstance(value, PythonState):
-            self._describe_state(node.saveable_objects[""], value)
+            self._describe_state(node.saveable_objects[OWN_TENSORS], value)
 
     def _describe_variable(self, proto: Any, variable: Variable) -> None:
         proto.dtype = variable.dtype.as_datatype_enum

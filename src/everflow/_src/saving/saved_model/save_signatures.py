@@ -47,7 +47,7 @@ def _named_outputs(outputs: Any, key: str) -> dict[str, Any]:
 
 
 def default_signatures(children: Mapping[str, Any]) -> Any:
-    """What stands for `signatures=None`: the root's one suitable function, or else those it was loaded with."""
+    """For `signatures=None`: the one suitable function of the root, or else those it was loaded with."""
     if isinstance(children.get(_DEFAULT_ATTRIBUTE), Function | ConcreteFunction):
         return children[_DEFAULT_ATTRIBUTE]
     suitable = []

@@ -128,7 +128,7 @@ class _FileWriter(SummaryWriter):
     def _run(self, op: Op) -> None:
         op(self._resource)
         if state.graph is None and state.handler is not None:
-            tf.experimental.async_wait()  # the caller may go on to read the file
+            tf.runtime.current_executor().wait()  # the caller may go on to read the file
 
 
 class _NoopWriter(SummaryWriter):
@@ -240,7 +240,7 @@ def summary_scope(name: str | None, default_name: str = "summary", values: Any =
 def write(tag: Any, tensor: Any, step: Any = None, metadata: Any = None, name: str | None = None) -> Any:
     """Writes any tensor as a summary, and gives a bool tensor that says whether it was written.
 
-    `tensor` may be a callable, which is called only if it is. `metadata` is a `SummaryMetadata`, or its bytes.
+    `tensor` may be a callable, called only when it is needed. `metadata` is a `SummaryMetadata` or bytes.
     """
     writer, step = _settings.writer, _settings.step if step is None else step
     serialized = metadata.SerializeToString() if hasattr(metadata, "SerializeToString") else metadata or b""
