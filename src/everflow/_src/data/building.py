@@ -16,7 +16,7 @@ from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
 from everflow._src.data.functions import Call, Function
-from everflow._src.data.stage import Effects, Stage, effects_in, invalid
+from everflow._src.data.stage import Effects, Stage, effects_in, invalid, make_room_for
 from everflow._src.data.structure import Structure
 
 
@@ -60,7 +60,9 @@ class Recipe:
         return max(self.kind.own_effects, effects_in(self.parameters))
 
     def make(self, values: Iterator[Any]) -> Stage:
-        return self.kind(**{name: _filled(template, values) for name, template in self.parameters})
+        stage = self.kind(**{name: _filled(template, values) for name, template in self.parameters})
+        make_room_for(stage)
+        return stage
 
 
 def _filled(template: Any, values: Iterator[Any]) -> Any:

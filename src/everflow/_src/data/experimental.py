@@ -13,7 +13,8 @@ from everflow._src.core.exports import export
 from everflow._src.core.specs import TensorSpec
 from everflow._src.data import arguments
 from everflow._src.data.building import scalar
-from everflow._src.data.dataset import Dataset, DatasetSpec, Name, UserFunction, staged
+from everflow._src.data.dataset import Dataset
+from everflow._src.data.dataset_base import DatasetSpec, Name, UserFunction, staged
 from everflow._src.data.functions import Function, require_scalar, tuple_of
 from everflow._src.data.iterator import Iterator
 from everflow._src.data.stages import grouping, sequence, sources
@@ -234,6 +235,20 @@ def map_and_batch(
     elif num_parallel_batches is not None:
         raise ValueError("Only one of `num_parallel_batches` and `num_parallel_calls` may be given.")
     return lambda dataset: dataset.map(map_func, num_parallel_calls).batch(batch_size, drop_remainder)
+
+
+@export("data.experimental.parallel_interleave")
+def parallel_interleave(
+    map_func: UserFunction,
+    cycle_length: Any,
+    block_length: Any = 1,
+    sloppy: bool | None = False,
+    buffer_output_elements: Any = None,
+    prefetch_input_elements: Any = None,
+) -> Transformation:
+    """`interleave` on threads, in any order if `sloppy`. The two buffer sizes have no effect."""
+    ordered = None if sloppy is None else not sloppy
+    return lambda dataset: dataset.interleave(map_func, cycle_length, block_length, cycle_length, ordered)
 
 
 @export("data.experimental.prefetch_to_device")

@@ -36,7 +36,8 @@ def _loses_draws(stage: Stage, repeated: bool, cut: bool) -> bool:
         nodes = [node for function in functions for node in nested_nodes(function.graph)]
         return any(is_random(node) and any(node.attrs["_stream"].seeds) for node in nodes)
     cut, repeated = repeated and stage.may_stop_early, repeated or isinstance(stage, Repeat)
-    return any(_loses_draws(source, repeated, cut) for source in stage.inputs)
+    # A list, since recursing through a generator uses the C stack, which is short.
+    return True in [_loses_draws(source, repeated, cut) for source in stage.inputs]
 
 
 @contextlib.contextmanager

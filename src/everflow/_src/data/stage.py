@@ -12,6 +12,7 @@ import dataclasses
 import enum
 import functools
 import secrets
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, dataclass_transform
 
@@ -27,7 +28,13 @@ INFINITE = -1
 UNKNOWN = -2
 AUTOTUNE = -1
 
+MAX_DEPTH = 200  # Python 3.12 allows some 1,500 levels of C calls, and opening a stage takes six
+
 _READ_AHEAD_GROWTH = 4
+# Opening, reading and saving a pipeline recurse through its stages.
+_FRAMES_PER_STAGE = 12
+_DEFAULT_FRAMES = 1000
+_SHALLOW = 40
 
 
 class Effects(enum.IntEnum):
@@ -93,9 +100,28 @@ class Stage(_Described):
         return [item for item in leaves_of(tuple(self.parameters().values())) if isinstance(item, Stage)]
 
     @functools.cached_property
+    def depth(self) -> int:
+        """The number of stages on the longest path from here to a source."""
+        return 1 + max([stage.depth for stage in self.inputs], default=0)
+
+    @functools.cached_property
     def effects(self) -> Effects:
         """The effects of this stage, of its functions and of all that it reads from."""
         return max(self.own_effects, effects_in(self.parameters().values()))
+
+
+def make_room_for(stage: Stage) -> None:
+    """Lets Python recurse as deep as a new stage needs, or refuses the stage."""
+    if stage.depth <= _SHALLOW:
+        return
+    if stage.depth > MAX_DEPTH:
+        raise errors.fail(
+            errors.ResourceExhaustedError,
+            f"A pipeline may be at most {MAX_DEPTH} stages deep. If stages are added in a loop, "
+            "join them: several functions can run in one `map`.",
+        )
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _DEFAULT_FRAMES + _FRAMES_PER_STAGE * stage.depth))
+    _ = stage.effects  # cached from the source up, so that it never recurses far
 
 
 def leaves_of(value: Any) -> Iterator[Any]:

@@ -17,7 +17,8 @@ from everflow._src.core.tensor import Tensor
 from everflow._src.data import passes
 from everflow._src.data.blocks import BLOCK_ROWS
 from everflow._src.data.building import Scalar, build, scalar
-from everflow._src.data.dataset import Dataset, DatasetSpec, staged
+from everflow._src.data.dataset import Dataset
+from everflow._src.data.dataset_base import DatasetSpec, staged
 from everflow._src.data.functions import Call, Function
 from everflow._src.data.persistence import fingerprints, runs
 from everflow._src.data.persistence.caches import FileCache
