@@ -84,13 +84,14 @@ def test_a_forked_child_gets_new_unseeded_streams_and_keeps_seeded_ones():
 
         draws = [tf.function(lambda: tf.random.uniform([4])), lambda: tf.random.uniform([4])]
         draws.append(lambda: tf.random.uniform([4], seed=1))
+        draws.append(lambda: tf.random.get_global_generator().uniform([4]))
         [draw() for draw in draws]
         if child := os.fork():
             os.waitpid(child, 0)
         for draw in draws:
             print(draw().numpy(), flush=True)
     """).splitlines()
-    assert [a == b for a, b in zip(lines[:3], lines[3:], strict=True)] == [False, False, True]
+    assert [a == b for a, b in zip(lines[:4], lines[4:], strict=True)] == [False, False, True, False]
 
 
 def test_determinism_refuses_unseeded_draws(monkeypatch):

@@ -24,6 +24,8 @@ _SINGLE = np.dtype(np.float32)
 _TRUNCATION = 2.0
 # Up to this many comparisons, categorical sampling compares each draw with every class at once.
 _FEW_COMPARISONS = 4096
+# Draws of up to this many values gain from being made for many streams at once.
+_SMALL_DRAW = 4096
 
 
 def _words_per_value(dtype: np.dtype) -> int:
@@ -60,6 +62,13 @@ def _to_normal(xp: Any, words: Any, dtype: np.dtype) -> Any:
     return xp.stack(box_muller(xp, pairs[:, 0], pairs[:, 1]), axis=1).reshape(-1)
 
 
+def _to_integers(words: Any, dtype: np.dtype) -> Any:
+    if dtype.itemsize == 4:
+        return words.view(dtype)
+    pairs = words.reshape(-1, 2).astype(np.uint64)
+    return (pairs[:, 0] | pairs[:, 1] << 32).view(dtype)
+
+
 def uniform(xp: Any, stream: Stream, count: int, dtype: np.dtype) -> Any:
     """Floats in [0, 1)."""
     return _draw(xp, stream, count, dtype, lambda words: _to_unit_interval(words, dtype))
@@ -67,14 +76,7 @@ def uniform(xp: Any, stream: Stream, count: int, dtype: np.dtype) -> Any:
 
 def full_integers(xp: Any, stream: Stream, count: int, dtype: np.dtype) -> Any:
     """Integers of 32 or 64 bits, over the whole range of their type."""
-
-    def convert(words: Any) -> Any:
-        if dtype.itemsize == 4:
-            return words.view(dtype)
-        pairs = words.reshape(-1, 2).astype(np.uint64)
-        return (pairs[:, 0] | pairs[:, 1] << 32).view(dtype)
-
-    return _draw(xp, stream, count, dtype, convert)
+    return _draw(xp, stream, count, dtype, lambda words: _to_integers(words, dtype))
 
 
 def bounded_integers(xp: Any, stream: Stream, count: int, low: Any, high: Any) -> Any:
@@ -132,6 +134,23 @@ def truncated_normal(xp: Any, stream: Stream, count: int, dtype: np.dtype) -> An
             lambda state: xp.any(state[2] < size), lambda state: take_block(*state), (offsets, values, filled)
         )
     return values.T.reshape(-1)[:count].astype(dtype)
+
+
+def from_each_stream(sample: Callable[..., Any], streams: Stream, count: int, dtype: np.dtype) -> np.ndarray:
+    """On NumPy, a row of `count` values from `sample` for each of the streams, whose parts are vectors."""
+    rows = len(streams.key)
+    if sample is truncated_normal or not 0 < count <= _SMALL_DRAW:
+        each = zip(*(part.tolist() for part in streams), strict=True)
+        return np.array([sample(np, Stream(*parts), count, dtype) for parts in each], dtype).reshape(
+            rows, count
+        )
+    even = count + count % 2
+    words = philox.words_of_each(streams, even * _words_per_value(dtype)).reshape(-1)
+    if sample is normal:
+        values = _to_normal(np, words, dtype).astype(dtype)
+    else:
+        values = _to_unit_interval(words, dtype) if sample is uniform else _to_integers(words, dtype)
+    return values.reshape(rows, even)[:, :count]
 
 
 def permutation(xp: Any, stream: Stream, size: int) -> Any:

@@ -115,6 +115,13 @@ def words(xp: Any, stream: Stream, count: int) -> Any:
     return xp.where(lane < 2, xp.where(lane == 0, c0, c1), xp.where(lane == 2, c2, c3))
 
 
+def words_of_each(streams: Stream, count: int) -> np.ndarray:
+    """On NumPy, a row of the first `count` words for each of the streams, whose parts are uint64 vectors."""
+    offsets = np.arange(-(-count // WORDS_PER_BLOCK), dtype=np.uint64)
+    blocks = _block(Stream(*(part[:, None] for part in streams)).skip(offsets))
+    return np.stack(blocks, axis=2).astype(np.uint32).reshape(-1, len(offsets) * WORDS_PER_BLOCK)[:, :count]
+
+
 def blocks_by_word(xp: Any, stream: Stream, count: int) -> tuple[Any, list[Any]]:
     """For XLA: the place of each of the first `count` words in its block, and that block's four words.
 

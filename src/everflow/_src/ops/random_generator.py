@@ -16,7 +16,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.handles import Cell
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.state import init_scope
-from everflow._src.core.tensor import Operand, Tensor
+from everflow._src.core.tensor import Operand, Tensor, wrap
 from everflow._src.core.tracking import AutoTrackable
 from everflow._src.kernels import philox
 from everflow._src.ops import random_sampling as sampling
@@ -227,12 +227,13 @@ class Generator(AutoTrackable):
 
 
 _global_generator: Generator | None = None
+_unseeded: tuple[Generator, Any] | None = None  # the one that the operating system seeded, and its key
 
 
 @export("random.get_global_generator", "random.experimental.get_global_generator")
 def get_global_generator() -> Generator:
     """The process's shared generator. Unless one was set, the operating system seeds it at first use."""
-    global _global_generator
+    global _global_generator, _unseeded
     if _global_generator is None:
         if settings.deterministic_ops:
             raise RuntimeError(
@@ -241,6 +242,7 @@ def get_global_generator() -> Generator:
             )
         with init_scope():
             _global_generator = Generator.from_non_deterministic_state()
+            _unseeded = _global_generator, _global_generator.key
     return _global_generator
 
 
@@ -249,3 +251,19 @@ def set_global_generator(generator: Generator | None) -> None:
     """Replaces the shared generator. Functions that were already traced keep the old one."""
     global _global_generator
     _global_generator = generator
+
+
+def _reseed_in_child() -> None:
+    """Gives a forked child its own numbers, unless the program has chosen a seed since."""
+    global _unseeded
+    if _unseeded is None:
+        return
+    generator, key = _unseeded
+    # The cell is set directly: no op may run here, as the parent's executor threads are gone.
+    cell = generator.state.handle._value
+    if np.asarray(cell.value)[-1] == key._value:
+        cell.value = _entropy(np.array([_STATE_SIZE]), dtypes.int64)
+        _unseeded = generator, wrap(cell.value[-1], dtypes.int64)
+
+
+os.register_at_fork(after_in_child=_reseed_in_child)

@@ -16,7 +16,8 @@ from everflow._src.core.exports import export
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
-from everflow._src.kernels import distributions, philox
+from everflow._src.kernels import philox
+from everflow._src.ops import random_batching as batching
 from everflow._src.ops import random_sampling as sampling
 from everflow._src.ops.array_rules import as_index
 from everflow._src.ops.families import FLOAT, INDEX, same_shape
@@ -84,6 +85,7 @@ StatelessRandomGetKeyCounter = Op(
     "StatelessRandomGetKeyCounter",
     "seed: Tseed -> key: uint64, counter: uint64",
     types={"Tseed": INDEX},
+    batch=lambda batch, seeds: batching.KeyCounterOfEach(seeds),
     grad=no_gradient,
 )
 
@@ -100,7 +102,9 @@ def _key_and_counter_shapes(seed: Tensor) -> list[list[int]]:
     return [[1], [2]]
 
 
-def _filling_op(name: str, sample: sampling.Sampler, allowed: frozenset[DType]) -> Op:
+def _filling_op(name: str, allowed: frozenset[DType]) -> Op:
+    sample = batching.SAMPLERS[name]
+
     def kernel(xp: Any, shape: Any, key: Any, counter: Any, alg: Any, dtype: DType) -> Any:
         values = sample(xp, _stream(xp, key, counter), sampling.requested_count(shape), dtype.numpy)
         return values.reshape(shape.tolist())
@@ -111,17 +115,16 @@ def _filling_op(name: str, sample: sampling.Sampler, allowed: frozenset[DType]) 
         types={"Tshape": INDEX, "dtype": allowed},
         kernel=kernel,
         shape=sampling.requested_shape,
+        batch=batching.filling_rule(name),
         static=["shape"],
         grad=no_gradient,
     )
 
 
-StatelessRandomUniformV2 = _filling_op("StatelessRandomUniformV2", distributions.uniform, FLOAT)
-StatelessRandomNormalV2 = _filling_op("StatelessRandomNormalV2", distributions.normal, FLOAT)
-StatelessTruncatedNormalV2 = _filling_op("StatelessTruncatedNormalV2", distributions.truncated_normal, FLOAT)
-StatelessRandomUniformFullIntV2 = _filling_op(
-    "StatelessRandomUniformFullIntV2", distributions.full_integers, _WIDE_INTEGERS
-)
+StatelessRandomUniformV2 = _filling_op("StatelessRandomUniformV2", FLOAT)
+StatelessRandomNormalV2 = _filling_op("StatelessRandomNormalV2", FLOAT)
+StatelessTruncatedNormalV2 = _filling_op("StatelessTruncatedNormalV2", FLOAT)
+StatelessRandomUniformFullIntV2 = _filling_op("StatelessRandomUniformFullIntV2", _WIDE_INTEGERS)
 
 StatelessRandomUniformIntV2 = Op(
     "StatelessRandomUniformIntV2",
@@ -130,6 +133,7 @@ StatelessRandomUniformIntV2 = Op(
     kernel=lambda xp, shape, key, counter, alg, minval, maxval: sampling.integers_between(
         xp, _stream(xp, key, counter), shape, minval, maxval
     ),
+    batch=batching.bounded_rule,
     static=["shape"],
     grad=no_gradient,
 )
