@@ -15,6 +15,7 @@ from everflow._src.core.overloads import maps_over
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.families import same_shape
 from everflow._src.ops.strings import each
+from everflow._src.ops.strings_regex_plain import for_ascii
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 _MULTIBYTE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
@@ -31,6 +32,11 @@ def _compiled(pattern: bytes) -> Any:
     except re2.error as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
         raise ValueError(f"Invalid pattern: {pattern.decode(errors='replace')}, error: {reason}") from None
+
+
+@functools.lru_cache(maxsize=256)
+def _plain(pattern: bytes) -> re.Pattern[bytes] | None:
+    return for_ascii(pattern, _compiled)
 
 
 def _scalar(name: str, value: np.ndarray) -> bytes:
@@ -52,6 +58,12 @@ def _parsed_rewrite(rewrite: bytes) -> tuple[list[bytes | int], bool]:
     return parts, True
 
 
+def _python_rewrite(parts: list[bytes | int]) -> bytes:
+    return b"".join(
+        rb"\g<%d>" % part if isinstance(part, int) else part.replace(b"\\", rb"\\") for part in parts
+    )
+
+
 def _splits_a_character(text: bytes, position: int) -> bool:
     starts = range(max(position - 3, 0), position)
     return any((found := _MULTIBYTE.match(text, start)) and found.end() > position for start in starts)
@@ -68,7 +80,11 @@ def _replace(
     ):
         return strings
 
+    plain, template = _plain(pattern.item()), _python_rewrite(parts)
+
     def replaced(text: bytes) -> bytes:
+        if plain is not None and text.isascii():
+            return plain.sub(template, text, count=0 if replace_global else 1)
         pieces: list[bytes] = []
         done = 0
         for found in regex.finditer(text):
