@@ -1,6 +1,7 @@
 import copy
 import operator
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -121,3 +122,14 @@ def test_symbolic_tensors_behave_as_tensorflows(oracle):
         return seen
 
     assert_same_outcomes(oracle, use_in_trace, lambda tf: [list(uses), [[], [2], [None, 3], None]])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="Python classes export buffers from 3.12 on")
+def test_a_tensor_is_a_read_only_buffer():
+    view = memoryview(tf.transpose([[1, 2], [3, 4]]))
+    assert view.readonly and view.c_contiguous and view.tolist() == [[1, 3], [2, 4]]
+    assert memoryview(tf.constant(1.5)).tolist() == 1.5
+    for tensor in (tf.constant(["a"]), tf.ones([1], tf.bfloat16)):
+        assert np.asarray(tensor).dtype == tensor.numpy().dtype
+        with pytest.raises(BufferError, match="no buffer"):
+            memoryview(tensor)

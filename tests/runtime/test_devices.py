@@ -111,3 +111,14 @@ except RuntimeError:
     print("refused")
 """
     assert output_of(script).split() == ["1", "{1}", "refused"]
+
+
+def test_placement_is_logged_on_request(capsys):
+    tf.debugging.set_log_device_placement(True)
+    try:
+        assert tf.debugging.get_log_device_placement()
+        tf.add(1, 2)
+    finally:
+        tf.debugging.set_log_device_placement(False)
+    tf.add(1, 2)
+    assert capsys.readouterr().err == f"Executing op AddV2 in device {tf.constant(1).device}\n"

@@ -84,3 +84,9 @@ def test_trace_with_specs():
     concrete = trace_with_specs(lambda item: (item["x"] + 1, None), [{"x": tf.TensorSpec([None])}])
     assert concrete.output_specs == (tf.TensorSpec([None]), None)
     assert concrete.call_flat([tf.ones([1])]) == (2, None)
+
+
+def test_output_shapes_and_dtypes_are_those_of_a_composite_s_components():
+    concrete = tf.function(tf.sparse.from_dense).get_concrete_function(tf.TensorSpec([2, 3]))
+    assert [shape.as_list() for shape in concrete.output_shapes] == [[None, 2], [None], [2]]
+    assert list(concrete.output_dtypes) == [tf.int64, tf.float32, tf.int64]

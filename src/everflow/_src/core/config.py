@@ -15,6 +15,7 @@ class Settings:
     inter_op_threads: int = 0
     deterministic_ops: bool = False
     soft_placement: bool = True
+    log_placement: bool = False
 
 
 settings = Settings()

@@ -173,6 +173,13 @@ class EagerTensor(Tensor):
             array.flags.writeable = False
         return array
 
+    def __buffer__(self, flags: int) -> memoryview:
+        """A read-only view, for `memoryview(tensor)` on Python 3.12 and later."""
+        array = np.asarray(self._array())
+        if array.dtype.kind not in "biufc" or array.dtype.isbuiltin == 2:  # 2 is a type from ml_dtypes
+            raise BufferError(f"A tensor of dtype {self.dtype.name} has no buffer. Use `.numpy()`.")
+        return np.asarray(array, order="C").data.toreadonly()
+
     def __dlpack__(self, **options: Any) -> Any:
         # A consumer may write to what it gets, so it gets a copy.
         if options.pop("copy", None) is False:

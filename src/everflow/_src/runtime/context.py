@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from everflow._src.core import errors
+from everflow._src.core.config import settings
 from everflow._src.core.exports import export
 from everflow._src.core.op import Op, out_of_scope
 from everflow._src.core.state import ThreadState, overridden, state
 from everflow._src.core.tensor import HOST_DEVICE, EagerTensor, SymbolicTensor, Tensor
+from everflow._src.engines.devices import has_cuda_plugin
 from everflow._src.runtime.device_spec import DeviceSpec
 from everflow._src.runtime.executor import Executor, PendingTensor
 from everflow._src.runtime.inventory import LogicalDevice
@@ -37,6 +40,8 @@ class _EagerHandler:
             if isinstance(tensor, SymbolicTensor):
                 raise out_of_scope(tensor)
         device = resolve(state.device)
+        if settings.log_placement:
+            print(f"Executing op {op.name} in device {device}", file=sys.stderr)
         run = functools.partial(execute_on, device, op, inputs, attrs)
         if not _thread.executor.is_async():
             return run()
@@ -65,7 +70,7 @@ def _choose_handler() -> None:
         is_plain = not _thread.executor.is_async() and resolve(state.device) == HOST_DEVICE
     except errors.OpError:
         is_plain = False  # the error belongs to the first op that is placed there
-    handler = None if is_plain else _HANDLER
+    handler = None if is_plain and not settings.log_placement else _HANDLER
     if state.graph is None:
         state.handler = handler
     else:
@@ -101,6 +106,20 @@ def device(device_name: Any) -> contextlib.AbstractContextManager[None]:
     if device_name is None or isinstance(device_name, DeviceSpec):
         return _DeviceScope(device_name)
     raise ValueError(f"Expecting a device name, a LogicalDevice or a DeviceSpec, got {device_name!r}.")
+
+
+@export("debugging.set_log_device_placement")
+def set_log_device_placement(enabled: bool) -> None:
+    """Whether each eager op and function call writes its device to standard error."""
+    settings.log_placement = bool(enabled)
+    ThreadState.handler = _HANDLER if enabled or has_cuda_plugin() else None
+    _choose_handler()
+
+
+@export("debugging.get_log_device_placement")
+def get_log_device_placement() -> bool:
+    """Whether devices are logged, which they are not by default."""
+    return settings.log_placement
 
 
 @export("runtime.current_executor")

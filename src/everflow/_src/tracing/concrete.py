@@ -11,6 +11,7 @@ from everflow._src.core import errors, nest
 from everflow._src.core.exports import export
 from everflow._src.core.graph import Graph
 from everflow._src.core.shapes import TensorShape
+from everflow._src.core.specs import CompositeTensor
 from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import SymbolicTensor, Tensor, handle_of
 from everflow._src.core.trackable import TrackableFunction
@@ -173,11 +174,15 @@ class ConcreteFunction(TrackableFunction):
 
     @property
     def output_shapes(self) -> Any:
-        return nest.map_structure(lambda x: getattr(x, "shape", TensorShape(None)), self.structured_outputs)
+        return nest.map_structure(
+            lambda x: getattr(x, "shape", TensorShape(None)), _as_components(self.structured_outputs)
+        )
 
     @property
     def output_dtypes(self) -> Any:
-        return nest.map_structure(lambda x: getattr(x, "dtype", None), self.structured_outputs)
+        return nest.map_structure(
+            lambda x: getattr(x, "dtype", None), _as_components(self.structured_outputs)
+        )
 
     def pretty_printed_signature(self, verbose: bool = True) -> str:
         """The types of the parameters and of the result; if `verbose`, one a line, with the captures."""
@@ -221,3 +226,14 @@ def conform(describer: Describer, value: Any, wanted: Any, name: str) -> None:
         describer.conform(value, wanted)
     except TypeError as error:
         raise TypeError(f"for `{name}`, {error}") from None
+
+
+def _as_components(structure: Any) -> Any:
+    """The structure with each composite tensor replaced by the tensors that it is made of."""
+
+    def opened(leaf: Any) -> Any:
+        if isinstance(leaf, CompositeTensor):
+            return _as_components(leaf._type_spec._to_components(leaf))
+        return leaf
+
+    return nest.map_structure(opened, structure)

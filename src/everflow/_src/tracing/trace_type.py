@@ -61,6 +61,10 @@ class TraceType(abc.ABC):
     def __hash__(self) -> int: ...
 
 
+class TracingContext:
+    """What `__tf_tracing_type__` receives. As in TensorFlow, it has no public members."""
+
+
 class TensorType(NamedTuple):
     dtype: DType
     dims: tuple[int | None, ...] | None
@@ -107,6 +111,19 @@ class LiteralType(NamedTuple):
 
     def __str__(self) -> str:
         return f"Weakref[{reprlib.repr(self.value)}]" if self.is_weak else f"Literal[{self.value!r}]"
+
+
+class _IdentityReference(weakref.ref[Any]):
+    """A weak reference to an object whose own `==` compares elements."""
+
+    def __init__(self, target: Any) -> None:
+        self._id = id(target)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, weakref.ref) and self() is not None and self() is other())
+
+    def __hash__(self) -> int:
+        return self._id
 
 
 class ContainerType(NamedTuple):
@@ -188,6 +205,8 @@ class Describer:
         if nest.is_nested(value) and not isinstance(value, bytearray | memoryview):
             layout, children = take_apart(value)
             return ContainerType(value.__class__, layout, tuple([self.describe(child) for child in children]))
+        if hasattr(kind, "_should_act_as_resource_variable"):  # a weight of Keras
+            return LiteralType(kind, _IdentityReference(value))
         if hasattr(kind, "__array__"):
             return self.describe(convert_to_tensor(value))
         return _object_type(value)
@@ -253,7 +272,7 @@ def put_together(like: Any, children: list[Any]) -> Any:
 
 
 def _custom_type(value: Any) -> SpecType:
-    described = value.__tf_tracing_type__(None)
+    described = value.__tf_tracing_type__(TracingContext())
     if not isinstance(described, TraceType | TypeSpec):
         raise TypeError(
             f"`{type(value).__name__}.__tf_tracing_type__` must return a TraceType, got {described!r}."
