@@ -63,6 +63,31 @@ CASES = [
         lambda tf, x: list(tf.required_space_to_batch_paddings(x, [4, 3], [[1, 0], [0, 0]])),
         np.int32([5, 6]),
     ),
+    Case(
+        "sets",
+        lambda tf, a, b: [
+            tf.sets.intersection(a, b),
+            tf.sets.union(a, tf.sparse.from_dense(b)),
+            tf.sets.difference(a, b),
+            tf.sets.difference(tf.sparse.from_dense(a), tf.sparse.from_dense(b), aminusb=False),
+        ],
+        ints(2, 3, 4, low=0),
+        ints(2, 3, 2, low=0),
+        bad=[((ints(2, 3), ints(3, 3)), "InvalidArgumentError")],
+        dynamic=True,
+        compiles=False,
+        vectorizes=False,
+    ),
+    Case(
+        "bincount_of_floats",
+        lambda tf, x: tf.math.bincount(x),
+        np.float32([0.5, 2, 2.9]),
+        gradient=0,
+        dynamic=True,
+        compiles=False,
+        vectorizes=False,
+    ),
+    Case("reshape_to_float_sizes", lambda tf, x: tf.reshape(x, (tf.constant(3.0), 2)), floats(6)),
     *[
         _warping(interpolation, fill_mode)
         for interpolation in ("NEAREST", "BILINEAR")

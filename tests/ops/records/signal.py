@@ -38,6 +38,15 @@ CASES = [
     Case("frame_padded", lambda tf, x: tf.signal.frame(x, 3, 2, True, 7.0, axis=0), floats(5, 2)),
     Case("overlap_and_add", lambda tf, x: tf.signal.overlap_and_add(x, 2), floats(2, 3, 3)),
     Case("windows", _windows, floats()),
+    Case(
+        "kaiser_window",
+        lambda tf, x: [x * tf.signal.kaiser_window(size, 3.0, x.dtype) for size in (1, 6)],
+        floats(),
+    ),
+    *[
+        Case(name, lambda tf, x, name=name: getattr(tf.math, name)(x), floats(7), tolerance=1e-4)
+        for name in ("bessel_i0", "bessel_i1", "bessel_i0e", "bessel_i1e")
+    ],
     Case("stft", lambda tf, x: tf.signal.stft(x, 5, 2), floats(2, 9), tolerance=1e-4),
     Case("inverse_stft", _round_trip, floats(9), tolerance=1e-4),
 ]

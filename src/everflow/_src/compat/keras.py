@@ -19,7 +19,8 @@ def _import_keras(api_version: int) -> ModuleType:
     else:
         package, api = "keras", "keras._tf_keras.keras"
         advice = "Run `pip install keras`."
-    if importlib.util.find_spec(package) is None:
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:  # A bare folder of that name has no origin.
         message = f"tf.keras needs the package `{package}`, which is not installed. {advice}"
         raise ImportError(message, name=package)
     install_as_tensorflow()  # Keras imports its backend by that name.

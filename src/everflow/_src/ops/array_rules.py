@@ -9,7 +9,7 @@ import numpy as np
 
 import everflow as tf
 from everflow._src.core import dtypes
-from everflow._src.core.conversion import convert_to_tensor, from_array, to_array
+from everflow._src.core.conversion import convert_to_tensor, from_array, holds_tensors, to_array
 from everflow._src.core.dtypes import DType
 from everflow._src.core.lowering import Batch, require
 from everflow._src.core.shapes import TensorShape
@@ -37,6 +37,8 @@ def as_index(value: Any) -> Any:
         0,
     ):  # an empty sequence has no dtype of its own
         return _cached_index(())
+    if tensor.dtype.is_floating and kind in (list, tuple) and holds_tensors(value):
+        return tf.cast(tensor, dtypes.int32)  # TensorFlow casts the tensors of a list as it packs them
     return tensor
 
 

@@ -102,6 +102,19 @@ def hamming_window(
     return named(_raised_cosine(window_length, periodic, dtype, 0.54), name)
 
 
+@export("signal.kaiser_window")
+def kaiser_window(
+    window_length: Any, beta: Any = 12.0, dtype: Any = dtypes.float32, name: str | None = None
+) -> Any:
+    """A symmetric window that is the narrower the larger `beta` is."""
+    _check_floating(dtype)
+    length, beta = _size(window_length, "window_length"), tf.cast(beta, dtype)
+    half = tf.cast(length - 1, dtype) / 2
+    places = tf.math.divide_no_nan(tf.cast(tf.range(length), dtype) - half, half)
+    heights = beta * tf.sqrt(1 - tf.square(places))
+    return named(tf.exp(heights - beta) * tf.math.bessel_i0e(heights) / tf.math.bessel_i0e(beta), name)
+
+
 def _transform_length(fft_length: Any, frame_length: Any) -> Any:
     """`fft_length`, or else the least power of two that holds a frame."""
     if fft_length is not None:

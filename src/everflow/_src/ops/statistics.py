@@ -186,6 +186,8 @@ def bincount(
     if weights is not None and binary_output:
         raise ValueError("Only one of `weights` and `binary_output` can be given.")
     values = convert_to_tensor(arr, dtype_hint=dtypes.int32)
+    if not values.dtype.is_integer:
+        values = tf.cast(values, dtypes.int32)
     size = tf.maximum(tf.reduce_max(values), -1) + 1
     if minlength is not None:
         size = tf.maximum(size, tf.cast(minlength, size.dtype))

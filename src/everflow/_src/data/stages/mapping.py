@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 from typing import Any, ClassVar
 
@@ -32,18 +31,13 @@ class Map(Transform):
 
     def __post_init__(self) -> None:
         check_parallelism(self.parallelism)
+        if simpler := with_constants_captured(self.input, self.function):
+            vars(self)["input"], vars(self)["function"] = simpler
 
     def cardinality(self) -> int:
         return self.input.cardinality()
 
-    @functools.cached_property
-    def _simplified(self) -> Map | None:
-        found = with_constants_captured(self.input, self.function)
-        return found and dataclasses.replace(self, input=found[0], function=found[1])
-
     def open(self, context: Context) -> Cursor:
-        if self._simplified is not None:
-            return self._simplified.open(context)
         if self.parallelism is not None:
             plan = Plan.of(self.function.function)
             # Light functions would only fight over the GIL, and random ops inside must draw in order.

@@ -45,7 +45,7 @@ def bincount(
     values = values if isinstance(values, tf.SparseTensor | tf.RaggedTensor) else convert_to_tensor(values)
     bins = tf.cast(_flat_values(values), dtypes.int64)
     bins = checked(bins, bins >= 0, "Input values must all be non-negative.")
-    amounts = tf.ones_like(bins) if weights is None else _flat_values(weights)
+    amounts = tf.ones_like(_flat_values(values)) if weights is None else _flat_values(weights)
     by_row = axis == -1 and values.shape.with_rank_at_most(2).rank != 1
     rows, row_count = _rows(values) if by_row else (tf.zeros_like(bins), 1)
     width = tf.maximum(tf.maximum(tf.reduce_max(bins), 0) + 1, minlength or 0)
