@@ -133,3 +133,28 @@ def test_every_dtype_that_tensorflow_takes(oracle):
     for key, want in theirs.items():
         assert ours[key].dtype == want.dtype, key
         assert_close([ours[key]], [want])
+
+
+def test_a_python_value_that_does_not_fit_the_tensor_before_it_is_a_type_error():
+    integers = tf.constant([1, 2])
+    for call in (tf.minimum, tf.multiply, tf.equal, lambda x, y: tf.clip_by_value(x, -y, y)):
+        with pytest.raises(TypeError, match="int32"):
+            call(integers, 3.1)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        tf.add(integers, 3.1)
+
+
+@pytest.mark.parametrize("distinct", [7, 10**9])
+def test_top_k_of_wide_numbers_is_stable(distinct):
+    values = np.random.default_rng(0).integers(distinct, size=(2, 3, 100))
+    values[..., [5, 50]] = distinct
+    expected = np.argsort(-values, kind="stable")[..., :4]
+    for dtype in (np.int64, np.float64):
+        np.testing.assert_array_equal(tf.math.top_k(values.astype(dtype), 4).indices, expected)
+
+
+def test_a_gradient_passes_through_rounding():
+    x, scale = tf.Variable(0.8), tf.Variable(3.0)
+    with tf.GradientTape() as tape:
+        y = 5 * tf.grad_pass_through(lambda x: tf.round(x * scale))(x)
+    assert (y, *tape.gradient(y, [x, scale])) == (10, 5, None)

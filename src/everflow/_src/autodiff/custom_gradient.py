@@ -245,3 +245,18 @@ def _call_recomputing(function: Callable[..., Any], args: tuple[Any, ...], kwarg
 def recompute_grad(f: Callable[..., Any]) -> Any:
     """`f` such that tapes keep none of its intermediates: the backward pass runs it again."""
     return _Decorated(f, _call_recomputing)
+
+
+@export("grad_pass_through")
+def grad_pass_through(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, with the gradient of the identity. The variables that it reads get none."""
+
+    def gradient(*upstream: Any, variables: Any = None) -> Any:
+        return upstream if variables is None else (upstream, [None] * len(variables))
+
+    @custom_gradient
+    @functools.wraps(f)
+    def passing(*args: Any, **kwargs: Any) -> Any:
+        return f(*args, **kwargs), gradient
+
+    return passing

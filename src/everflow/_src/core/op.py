@@ -240,7 +240,9 @@ class Op:
             if not isinstance(value, Tensor):
                 type_attr = argument.type_attr
                 hint = argument.dtype or (hints.get(type_attr) if type_attr else None)
-                value = convert_to_tensor(value, None, hint)
+                given, value = value, convert_to_tensor(value, None, hint)
+                if value.dtype is not hint and type_attr in hints and _misfits(given, hint, converted):
+                    value = convert_to_tensor(given, hint)  # raises TypeError
                 if hint is None and type_attr:
                     value = self._as_index_if_empty(value, type_attr)
                     hints[type_attr] = value.dtype
@@ -254,6 +256,11 @@ class Op:
             if allowed and dtypes.float32 not in allowed and dtypes.int32 in allowed:
                 return convert_to_tensor(np.zeros(tuple(tensor.shape), np.int32))
         return tensor
+
+
+def _misfits(given: Any, wanted: DType | None, earlier: Sequence[Tensor]) -> bool:
+    """Whether `given` is a Python value that comes after an input of the dtype that it could not take."""
+    return type(given) in (bool, int, float, list, tuple) and any(x.dtype is wanted for x in earlier)
 
 
 def as_value(result: Any, dtype: DType) -> Any:

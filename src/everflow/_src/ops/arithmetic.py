@@ -175,6 +175,8 @@ def add(x: Any, y: Any, name: str | None = None) -> Any:
     """`x + y`, elementwise. Strings are joined."""
     if not isinstance(x, Tensor):
         x = convert_to_tensor(x)
+    if type(y) in (bool, int, float, list, tuple):
+        y = convert_to_tensor(y, None, x.dtype)  # so that a misfit is the op's error, as in TensorFlow
     return (Add if x.dtype is dtypes.string else AddV2)(x, y, name=name or "Add")
 
 

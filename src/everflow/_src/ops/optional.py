@@ -83,7 +83,7 @@ OptionalGetValue = Op(
 )
 
 
-@export("experimental.Optional")
+@export("experimental.Optional", "data.experimental.Optional")
 class Optional(CompositeTensor):
     """Either a nest of tensors or nothing. Which of the two may be known only when a graph runs."""
 

@@ -49,6 +49,16 @@ def _descending_keys(value: np.ndarray) -> np.ndarray:
     return ~(bits ^ ((bits >> (8 * value.itemsize - 1)) & np.iinfo(bits.dtype).max))
 
 
+def _smallest_first(keys: Any, count: int) -> Any:
+    """The positions of each row's `count` smallest keys, in stable order."""
+    if keys.size and 0 < count < keys.shape[-1] // 8:
+        chosen = keys <= np.partition(keys, count - 1, -1)[..., count - 1 : count]
+        if (chosen.sum(-1) == count).all():  # otherwise keys tie at the cut
+            places = (np.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], count)
+            return np.take_along_axis(places, np.take_along_axis(keys, places, -1).argsort(-1, "stable"), -1)
+    return keys.argsort(-1, kind="stable")[..., :count]
+
+
 @TopKV2.rule("numpy")
 def _top_k(value: Any, k: Any, sorted: bool, index_type: DType) -> Any:
     check_scalar(k, "k")
@@ -58,7 +68,7 @@ def _top_k(value: Any, k: Any, sorted: bool, index_type: DType) -> Any:
     if count == 1:
         order = keys.argmin(-1, keepdims=True)
     elif keys.itemsize > 4 or size >> _POSITION_BITS:
-        order = keys.argsort(-1, kind="stable")[..., :count]
+        order = _smallest_first(keys, count)
     else:
         # With its position in the low bits no key ties, so the quick unstable sorts give the stable order.
         packed = keys.astype(np.int64) << _POSITION_BITS
