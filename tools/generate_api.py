@@ -117,6 +117,21 @@ def scan(package: Path) -> tuple[dict[str, Source], list[str]]:
     return symbols, problems
 
 
+def with_v1_names(symbols: dict[str, Source], package: Path) -> dict[str, Source]:
+    """Adds the names of `compat.v1` that TensorFlow gives to a symbol which we have under another name."""
+    listing = package.parents[1] / "tools" / "v1_names.txt"
+    lines = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
+    mirrored = {}
+    for line in lines:
+        if line.startswith("#"):
+            continue
+        old, _, new = line.partition("=")
+        names = [f"compat.v1.{name}" for name in old.split()]
+        if known := [name for name in (*names, *new.split()) if name in symbols]:
+            mirrored.update(dict.fromkeys(names, symbols[known[0]]))
+    return mirrored | symbols
+
+
 def ruff_order(name: str) -> tuple[int, str]:
     """Constants, then classes, then the rest, with numbers compared by value."""
     group = 0 if len(name) > 1 and name.isupper() else 1 if name[0].isupper() else 2
@@ -193,7 +208,7 @@ def main() -> int:
     options = parser.parse_args()
     try:
         symbols, problems = scan(options.package)
-        wanted = plan(symbols, options.package)
+        wanted = plan(with_v1_names(symbols, options.package), options.package)
     except ExportError as error:
         print(error, file=sys.stderr)
         return 1

@@ -8,10 +8,15 @@ from typing import Any
 
 from everflow._src.core.graph import Graph, Node
 from everflow._src.core.replay import apply_node, replay, trace
+from everflow._src.core.state import state
 
 
 def inline(graph: Graph, inputs: Sequence[Any]) -> list[Any]:
     """Replays a graph into the one being traced, as a new call site."""
+    caller: Any = state.graph
+    if caller is not None and caller.is_dataflow:
+        results: list[Any] = caller.as_one_step(graph.name, lambda: replay(graph, inputs, _apply_at_new_site))
+        return results
     return replay(graph, inputs, _apply_at_new_site)
 
 

@@ -83,12 +83,18 @@ def executing_eagerly() -> bool:
 @export("inside_function")
 def inside_function() -> bool:
     """Whether a `tf.function` is being traced."""
-    return state.graph is not None
+    return state.graph is not None and state.graph.building_function
 
 
 @export("init_scope")
 def init_scope() -> contextlib.AbstractContextManager[None]:
-    """Leaves any trace for a block: its ops run eagerly, once, and no tape records them."""
+    """Leaves any trace for a block: its ops run eagerly, once, and no tape records them.
+
+    Inside a `tf.Graph` they go to that graph, free of control dependencies.
+    """
     if state.graph is None:
         return overridden(recorders=())
+    if (root := state.graph.root).keeps_state:
+        lifted: contextlib.AbstractContextManager[None] = root.lifted()
+        return lifted
     return overridden(graph=None, handler=state.eager_context[0], recorders=(), origin=None)

@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from everflow._src.core.exports import export
+from everflow._src.core.exports import export
 from everflow._src.data import blocks
 from everflow._src.data.blocks import Block, Column, Row
 from everflow._src.data.stage import invalid
 from everflow._src.data.structure import Structure
 
 
+@export("compat.v1.SparseTensorValue")
 class SparseTensorValue(NamedTuple):
     """A sparse tensor in NumPy arrays."""
 

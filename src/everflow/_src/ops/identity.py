@@ -12,6 +12,7 @@ import numpy as np
 from everflow._src.core import dtypes, nest
 from everflow._src.core.conversion import convert_to_tensor, from_array, to_array
 from everflow._src.core.exports import export
+from everflow._src.core.graph import Node
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import CompositeTensor
@@ -113,24 +114,38 @@ def no_op(name: str | None = None) -> Any:
 
 @export("group")
 def group(*inputs: Any, **kwargs: Any) -> Any:
-    """An operation that is done when its inputs are, which program order already ensures."""
+    """An operation that is done when its inputs are, which in a function program order ensures."""
     name = kwargs.pop("name", None)
     if kwargs:
         raise ValueError(f"Unknown keyword arguments: {', '.join(kwargs)}")
-    return no_op(name or "group_deps")
+    if state.graph is None:
+        return None
+    with control_dependencies(nest.flatten(inputs, expand_composites=True)):
+        return no_op(name or "group_deps")
 
 
 @export("tuple")
 def tuple_(tensors: Iterable[Any], control_inputs: Any = None, name: str | None = None) -> list[Any]:
-    """The tensors, once they and `control_inputs` are done, which program order already ensures."""
-    return [None if tensor is None else identity(tensor, name) for tensor in tensors]
+    """The tensors, once they and `control_inputs` are all done."""
+    items = [
+        x if x is None or isinstance(x, Node | CompositeTensor) else convert_to_tensor(x) for x in tensors
+    ]
+    if state.graph is None or not state.graph.root.is_dataflow:
+        return [x if x is None or isinstance(x, Node) else identity(x, name) for x in items]
+    gate = group(
+        [x for x in items if x is not None], control_inputs or (), name=f"{name or 'tuple'}/group_deps"
+    )
+    with control_dependencies([gate]):
+        last = f"{name or 'tuple'}/control_dependency"
+        return [x if x is None else no_op(last) if isinstance(x, Node) else identity(x, last) for x in items]
 
 
 @export("control_dependencies")
 def control_dependencies(control_inputs: Any) -> contextlib.AbstractContextManager[None]:
-    """Has the block's ops run after `control_inputs`. Stateful ops always run, in program order."""
-    if state.graph is None:
-        for dependency in control_inputs or ():
-            if callable(dependency):
-                dependency()
+    """Has the block's ops run after `control_inputs`. In a function stateful ops always run, in order."""
+    if state.graph is not None:
+        return state.graph.control_dependencies(control_inputs)
+    for dependency in control_inputs or ():
+        if callable(dependency):
+            dependency()
     return contextlib.nullcontext()

@@ -15,7 +15,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.op import Op
 from everflow._src.core.replay import evaluate
 from everflow._src.core.specs import CompositeTensor
-from everflow._src.core.state import init_scope
+from everflow._src.core.state import init_scope, state
 from everflow._src.core.tensor import SymbolicTensor
 from everflow._src.core.trackable import Trackable
 from everflow._src.ops import lookup_ops
@@ -202,6 +202,9 @@ class StaticHashTable(LookupInterface):
             self._track_trackable(initializer, "_initializer")
         with nullcontext() if getattr(initializer, "_is_symbolic", True) else init_scope():
             self._init_op = self._initialize()
+            if state.graph is not None and state.graph.keeps_state:
+                self._init_op = self._init_op or state.graph.nodes[-1]
+                state.graph.add_to_collection("table_initializer", self._init_op)
 
     def _create_resource(self) -> Any:
         return self._make(lookup_ops.HashTableV2, lookup_ops.AnonymousHashTable)

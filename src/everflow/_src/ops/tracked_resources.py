@@ -23,6 +23,8 @@ class Asset(Trackable):
             path = os.fspath(path) if isinstance(path, os.PathLike) else path
             self._path = convert_to_tensor(path, dtypes.string)
         vars(self._path)["_is_asset_path"] = True
+        if (graph := getattr(self._path, "graph", None)) is not None and graph.keeps_state:
+            graph.add_to_collection("asset_filepaths", self._path)
 
     @property
     def asset_path(self) -> Any:

@@ -88,6 +88,11 @@ VersionDef: Any = _message("VersionDef")
 TrackableObjectGraph: Any = _message("TrackableObjectGraph")
 CheckpointState: Any = _message("CheckpointState")
 
+ConfigProto: Any = _message("ConfigProto")
+GPUOptions: Any = _message("GPUOptions")
+GraphOptions: Any = _message("GraphOptions")
+OptimizerOptions: Any = _message("OptimizerOptions")
+
 GraphDef: Any = _message("GraphDef")
 NodeDef: Any = _message("NodeDef")
 AttrValue: Any = _message("AttrValue")

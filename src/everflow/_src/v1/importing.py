@@ -1,0 +1,172 @@
+"""`tf.import_graph_def`: stored nodes become operations with the same names and control edges."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import everflow as tf
+from everflow._src.core import errors, log
+from everflow._src.core.exports import export
+from everflow._src.core.graph import Node, Placeholder
+from everflow._src.core.state import overridden, state
+from everflow._src.ops.identity import Identity, IdentityN, NoOp
+from everflow._src.protos import messages
+from everflow._src.saving.graph_import.bodies import Source, Step, ancestors
+from everflow._src.saving.graph_import.importer import Frame, Importer
+from everflow._src.saving.graph_import.variables import Reference, read
+from everflow._src.v1.default_graph import get_default_graph
+from everflow._src.v1.graph_variables import GraphVariable, VarHandleOp, VarIsInitializedOp
+from everflow._src.v1.placeholders import PlaceholderWithDefault
+
+_UNKNOWN = tf.TensorShape(None)
+
+
+def _handle(node: Any, attrs: Mapping[str, Any], name: str) -> Any:
+    own = get_default_graph().unique_name(node.name, mark_as_used=False)
+    shared = attrs.get("shared_name")
+    shared = own if shared in (None, "", node.name) else shared
+    return VarHandleOp(dtype=attrs["dtype"], shape=attrs["shape"], shared_name=shared, name=name)
+
+
+def _reference(node: Any, inputs: Any, attrs: Mapping[str, Any]) -> list[Any]:
+    variable = GraphVariable(_handle(node, attrs, f"{node.name}/handle"))
+    variable._name = f"{variable.graph.unique_name(node.name, mark_as_used=False)}:0"
+    variable.graph.imported_variables[variable.name] = variable
+    return [Reference(variable)]
+
+
+_OVERRIDES: dict[str, Any] = {
+    "Placeholder": lambda node, inputs, attrs: [
+        Placeholder(dtype=attrs["dtype"], shape=attrs.get("shape", _UNKNOWN), name=node.name)
+    ],
+    "PlaceholderWithDefault": lambda node, inputs, attrs: [
+        PlaceholderWithDefault(read(inputs[0]), shape=attrs["shape"], name=node.name)
+    ],
+    "VarHandleOp": lambda node, inputs, attrs: [_handle(node, attrs, node.name)],
+    "VariableV2": _reference,
+    "VarIsInitializedOp": lambda node, inputs, attrs: [VarIsInitializedOp(*inputs, name=node.name)],
+    "IsVariableInitialized": lambda node, inputs, attrs: [inputs[0].variable.is_initialized(node.name)],
+}
+
+
+class _NamingFrame(Frame):
+    """Gives each stored node one operation with its name, which is done when all that it became is."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.graph: Any = state.graph
+        self.operations: dict[str, Node] = {}
+
+    def apply(self, step: Step) -> None:
+        # An op that takes a reference variable from an update has to run after that update.
+        updates = [
+            source.node
+            for source in step.inputs
+            if type(self.value(source)) is Reference and self.body.step(source.node).inputs
+        ]
+        before = [name for name in (*step.controls, *updates) if name in self.outputs]
+        start, name = len(self.graph.nodes), state.name_scope + step.name
+        if state.graph is not self.graph:  # inside a conditional or loop
+            with tf.control_dependencies([self.operations[n] for n in before if n in self.operations]):
+                return super().apply(step)
+        if self.graph.is_dataflow:
+            name = self.graph.unique_name(step.name, mark_as_used=False)
+        with tf.control_dependencies(list(map(self.operation, before))):
+            super().apply(step)
+            added = self.graph.nodes[start:]
+            if added and added[-1].name == name:
+                self.operations[step.name] = added.pop()
+            own = self.operation(step.name)
+        if self.graph.is_dataflow:
+            own.waits_for += tuple(node for node in added if node.stateful)
+        return None
+
+    def operation(self, name: str) -> Node:
+        if name not in self.operations:
+            values = list(map(read, self.outputs[name]))
+            op = NoOp if not values else Identity if len(values) == 1 else IdentityN
+            op(*values, name=name)
+            self.operations[name] = node = self.graph.nodes[-1]
+            if not any(type(value) is Reference for value in self.outputs[name]):
+                self.outputs[name] = node.outputs
+        return self.operations[name]
+
+
+def _usable(importer: Importer, steps: list[Step], skips_unknown: bool) -> list[Step]:
+    """The steps without those that write files or, if `skips_unknown`, that we lack, and all that follow."""
+    with contextlib.suppress(errors.NotFoundError, errors.PermissionDeniedError):
+        importer.library.needs(steps).check("the graph", False)
+        return steps
+    if not skips_unknown:
+        importer.library.needs(steps).check("the graph", True)
+    refused, unknown = [], set()
+    followers: dict[Step, list[Step]] = {step: [] for step in steps}
+    for step in steps:
+        for earlier in importer.body.before(step, {}):
+            followers.setdefault(earlier, []).append(step)
+        try:
+            importer.library.needs([step]).check("the graph", False)
+        except (errors.NotFoundError, errors.PermissionDeniedError):
+            refused.append(step)
+            unknown.add(step.op)
+    left_out = ancestors(refused, followers.__getitem__)
+    # A saver's own ops are built again when it saves, so losing those is not worth a warning.
+    if unknown := unknown - {"SaveV2", "MergeV2Checkpoints"}:
+        log.get_logger().warning(
+            "These op types are unsupported or write files, so %d nodes that need them were not imported: %s",
+            len(left_out),
+            ", ".join(sorted(unknown)),
+        )
+    return [step for step in steps if step not in left_out]
+
+
+def import_nodes(
+    graph_def: Any, input_map: Any, return_elements: Any, name: str | None, skips_unknown: bool = False
+) -> tuple[str, list[Any] | None]:
+    """Adds the nodes to the default graph. Gives the prefix of their names, and the elements asked for."""
+    if not isinstance(graph_def, messages.GraphDef):
+        raise TypeError(f"Argument `graph_def` must be a GraphDef proto, got {type(graph_def).__name__}.")
+    if isinstance(return_elements, str):
+        raise TypeError("Argument `return_elements` must be a list of strings.")
+    graph = get_default_graph()
+    with contextlib.nullcontext() if state.graph is graph else graph.as_default():
+        importer = Importer(graph_def, overrides=_OVERRIDES if graph.is_dataflow else {})
+        feeds = {Source.parse(key): tf.convert_to_tensor(value) for key, value in (input_map or {}).items()}
+        if missing := [source.node for source in feeds if source.node not in importer.body.steps]:
+            raise ValueError(f"Attempted to map inputs that were not found in graph_def: {missing}")
+        steps = importer.body.needed(list(importer.body.steps.values()), set())
+        if not graph.is_dataflow:
+            steps = [step for step in steps if step.op != "Placeholder" or Source(step.name) not in feeds]
+        scope = "import" if name is None else name
+        with tf.name_scope(scope) if scope else overridden():
+            frame = _NamingFrame(importer, importer.body, feeds)
+            frame.run(_usable(importer, steps, skips_unknown))
+            for stored in list(frame.outputs):
+                frame.operation(stored)
+            return state.name_scope, return_elements and [_element(frame, each) for each in return_elements]
+
+
+def _element(frame: _NamingFrame, name: str) -> Any:
+    node, is_tensor, index = name.partition(":")
+    if is_tensor and Source.parse(name) in frame.feeds:
+        return frame.feeds[Source.parse(name)]
+    found = frame.operations.get(node)
+    if found is None or (is_tensor and int(index) >= len(found.outputs)):
+        raise ValueError(
+            f"Requested return {'tensor' if is_tensor else 'node'} '{name}' not found in graph def"
+        )
+    return found.outputs[int(index)] if is_tensor else found
+
+
+@export("import_graph_def", "graph_util.import_graph_def")
+def import_graph_def(
+    graph_def: Any,
+    input_map: Mapping[str, Any] | None = None,
+    return_elements: Sequence[str] | None = None,
+    name: str | None = None,
+    producer_op_list: Any = None,
+) -> list[Any] | None:
+    """Adds stored nodes to the default graph, under `name/`. Those that write files are left out."""
+    return import_nodes(graph_def, input_map, return_elements, name)[1]
