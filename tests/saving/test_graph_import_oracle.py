@@ -1,6 +1,7 @@
 """Graphs that TensorFlow traces give the same values here."""
 
 import importlib
+import inspect
 import pkgutil
 import sys
 from pathlib import Path
@@ -178,5 +179,7 @@ def test_every_default_attribute_is_accepted_and_known(oracle):
                 continue
             default = attributes.decode(attr.default_value)
             if attr.name in entry.accepted({attr.name: default}) and entry.op is not None:
-                wanted = pytest.approx(default) if attr.type == "float" else default
-                assert entry.defaults.get(attr.name) == wanted, (stored.name, attr.name)
+                wanted = pytest.approx(default) if "float" in attr.type else default
+                parameters = inspect.signature(entry.op.host_kernel).parameters
+                known = {name: parameter.default for name, parameter in parameters.items()} | entry.defaults
+                assert known.get(attr.name) == wanted, (stored.name, attr.name)

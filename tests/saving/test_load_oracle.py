@@ -73,7 +73,8 @@ def test_large_image_models_agree(oracle, tmp_path, name):
                 layer.momentum = 0.0
         model(x, training=True)
         model.export(path, verbose=False)
-        return tf.saved_model.load(path).serve(x[:2])
+        loaded = tf.saved_model.load(path)
+        return loaded.serve(x[:2])
 
     want = oracle.run(write, str(tmp_path))
     assert want.std() > 0.1

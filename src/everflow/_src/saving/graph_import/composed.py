@@ -11,6 +11,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.dtypes import DType
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
+from everflow._src.ops.random_seed import _traced_stream
 from everflow._src.saving.graph_import.catalog import composition, own
 
 composition("ClipByValue")(lambda x, low, high: tf.clip_by_value(x, low, high))
@@ -165,3 +166,30 @@ def _ragged_gather(*inputs: Tensor, PARAMS_RAGGED_RANK: int, OUTPUT_RAGGED_RANK:
 def _ragged_to_sparse(*inputs: Tensor, RAGGED_RANK: int) -> Any:
     sparse = tf.RaggedTensor.from_nested_row_splits(inputs[-1], inputs[:-1], validate=False).to_sparse()
     return [sparse.indices, sparse.values, sparse.dense_shape]
+
+
+@composition("SampleDistortedBoundingBoxV2", "begin size bboxes")
+def _distorted_box(
+    image_size: Tensor,
+    boxes: Tensor,
+    covered: Any,
+    *,
+    seed: int = 0,
+    seed2: int = 0,
+    aspect_ratio_range: Sequence[float] = (0.75, 1.33),
+    area_range: Sequence[float] = (0.05, 1.0),
+    max_attempts: int = 100,
+    use_image_if_no_bounding_boxes: bool = False,
+) -> Any:
+    seeds: dict[str, Any] = {"seed": seed, "seed2": seed2, "_stream": _traced_stream(seed, seed2)}
+    stream = own("_ReserveRandomBlocks")(blocks=max(max_attempts, 0), **seeds)
+    return own("_SampleDistortedBoundingBox")(
+        image_size,
+        boxes,
+        covered,
+        stream,
+        aspect_ratio_range=aspect_ratio_range,
+        area_range=area_range,
+        max_attempts=max_attempts,
+        use_image_if_no_bounding_boxes=use_image_if_no_bounding_boxes,
+    )

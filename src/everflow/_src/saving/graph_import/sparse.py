@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import everflow as tf
@@ -121,13 +122,16 @@ for _kind, _power in {"Sum": 0.0, "Mean": 1.0, "SqrtN": 0.5}.items():
     _define_segment_ops(_kind, _power)
 
 
+def _or_ones(weights: Any, values: Any) -> Any:
+    """The flat weights of a vector of values. An empty tensor stands for ones."""
+    return tf.concat([tf.reshape(weights, [-1]), tf.ones_like(values, weights.dtype)], 0)[: tf.size(values)]
+
+
 def _row_counts(rows: Any, values: Any, size: Any, weights: Any, row_count: Any, is_binary: bool) -> Any:
     """For each row, the total weight of each value below `size`. No weights count as ones."""
     values = checked(values, tf.reduce_all(values >= 0), "Input arr must be non-negative!")
     values, size = tf.cast(values, dtypes.int64), tf.cast(size, dtypes.int64)
-    weights = tf.concat([tf.reshape(weights, [-1]), tf.ones_like(values, weights.dtype)], 0)[
-        : tf.size(values)
-    ]
+    weights = _or_ones(weights, values)
     places = tf.where(values < size, rows * size + values, tf.constant(-1, dtypes.int64))
     totals = tf.math.unsorted_segment_sum(
         tf.ones_like(weights) if is_binary else weights, places, row_count * size
@@ -150,3 +154,21 @@ def _sparse_counts(
     row_count = has_rows * (shape[0] - 1) + 1
     counts = _row_counts(indices[:, 0] * has_rows, values, size, weights, row_count, binary_output)
     return tf.reshape(counts, tf.shape(counts)[2 - tf.size(shape) :])
+
+
+def _define_count_op(kind: str, build: Callable[..., Any]) -> None:
+    @composition(f"{kind}CountSparseOutput", "output_indices output_values output_dense_shape")
+    def count(*inputs: Any, binary_output: bool, minlength: int = -1, maxlength: int = -1) -> Any:
+        *parts, weights = inputs
+        values = build(*parts)
+        flat = tf.reshape(values if kind == "Dense" else values.values, [-1])
+        amounts = _or_ones(weights, flat)
+        limits = [None if limit < 0 else limit for limit in (minlength, maxlength)]
+        weighted = amounts if kind == "Dense" else values.with_values(amounts)
+        counts = tf.sparse.bincount(values, weighted, -1, *limits)
+        return _parts(counts.with_values(tf.ones_like(counts.values)) if binary_output else counts)
+
+
+_define_count_op("Dense", lambda values: values)
+_define_count_op("Sparse", lambda *parts: tf.SparseTensor(*parts))
+_define_count_op("Ragged", lambda splits, values: tf.RaggedTensor.from_row_splits(values, splits))
