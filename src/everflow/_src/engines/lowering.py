@@ -18,6 +18,8 @@ from everflow._src.core.tensor import SymbolicTensor
 from everflow._src.engines.analysis import all_nodes, is_known, nodes_to_run, static_inputs
 
 _NOT_ARRAYS = (dtypes.resource, dtypes.variant)
+# XLA fuses a chain of light ops into one kernel, in a time that grows with the square of its length.
+_LONGEST_CHAIN = 48
 
 
 class Interface:
@@ -46,6 +48,11 @@ class Interface:
 def _attribute_cells(node: Node) -> list[Cell]:
     groups = (value if type(value) is tuple else (value,) for value in node.attrs.values())
     return [item for group in groups for item in group if isinstance(item, Cell)]
+
+
+def _may_fuse(node: Node) -> bool:
+    is_light = node.definition.flops is None and not node.subgraphs
+    return is_light and not any(tensor.dtype in _NOT_ARRAYS for tensor in node.outputs)
 
 
 def _large_constants(graph: Graph) -> Iterator[Any]:
@@ -137,13 +144,19 @@ class XlaLowering:
     def call(self, graph: Graph, values: Sequence[Any]) -> list[Any]:
         known = {id(tensor): value for tensor, value in zip(graph.inputs, values, strict=True)}
         caller = vars(self).get("node")
+        chains: dict[Node, int] = {}
         for node in nodes_to_run(graph):
             static = static_inputs(node)
             inputs = [
                 static_value(tensor) if i in static else self._value(tensor, known)
                 for i, tensor in enumerate(node.inputs)
             ]
-            known.update(zip(map(id, node.outputs), self._lowered(node, inputs), strict=True))
+            results = self._lowered(node, inputs)
+            if _may_fuse(node):
+                chains[node] = 1 + max([chains.get(tensor.op, 0) for tensor in node.inputs], default=0)
+                if chains[node] == _LONGEST_CHAIN:
+                    results, chains[node] = self.lax.optimization_barrier(results), 0
+            known.update(zip(map(id, node.outputs), results, strict=True))
         vars(self)["node"] = caller
         return [self._value(tensor, known) for tensor in graph.outputs]
 
