@@ -193,3 +193,15 @@ def _distorted_box(
         max_attempts=max_attempts,
         use_image_if_no_bounding_boxes=use_image_if_no_bounding_boxes,
     )
+
+
+composition("DrawBoundingBoxesV2")(lambda *inputs: tf.image.draw_bounding_boxes(*inputs))
+composition("DrawBoundingBoxes")(lambda images, boxes: tf.image.draw_bounding_boxes(images, boxes, None))
+
+
+@composition("CTCGreedyDecoder", "decoded_indices decoded_values decoded_shape log_probability")
+def _ctc_greedy(
+    logits: Tensor, lengths: Tensor, *, merge_repeated: bool = False, blank_index: int = -1
+) -> Any:
+    (decoded,), scores = tf.nn.ctc_greedy_decoder(logits, lengths, merge_repeated, blank_index)
+    return [decoded.indices, decoded.values, decoded.dense_shape, scores]
