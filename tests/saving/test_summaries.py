@@ -6,6 +6,7 @@ import pytest
 
 import everflow as tf
 from support.cases import floats
+from support.modes import every_mode
 from support.processes import output_of
 
 
@@ -217,3 +218,15 @@ def test_bad_input(tmp_path):
     path.write_bytes(path.read_bytes()[:-3])
     with pytest.raises(tf.errors.DataLossError):
         events(tf, tmp_path)
+
+
+@every_mode
+def test_summaries_are_in_order_in_every_mode(tmp_path, mode):
+    @mode
+    def write(count):
+        for step in tf.range(count):
+            tf.summary.histogram("x", tf.range(step + 1), step, buckets=1)
+
+    with tf.summary.create_file_writer(tmp_path).as_default():
+        write(tf.constant(3))
+    assert [(step, rows[0, 2]) for _, step, _, rows in summaries(tf, tmp_path)] == [(0, 1), (1, 2), (2, 3)]

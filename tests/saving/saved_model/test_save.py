@@ -238,3 +238,52 @@ def test_dilated_convolutions_are_rewritten_to_equal_ones(tmp_path, data_format,
     inputs = floats(2, 8, 9, 8), floats(3, 2, 8, 2)
     got, want = ([y.numpy() for y in m.convolve(*inputs)] for m in (tf.saved_model.load(tmp_path), module))
     assert_close(got, want, 1e-3)
+
+
+def looping_module(tf):
+    @tf.custom_gradient
+    def halved(x):
+        return tf.sin(x), lambda g: g * 0.5
+
+    def serve(x):
+        for i in tf.range(3):
+            x = tf.switch_case(i, [lambda x=x: x * module.weights[0], lambda x=x: x + module.weights[0]])
+            x = halved(x)
+        return x
+
+    module = tf.Module()
+    module.weights = [tf.Variable([0.5, 2.0])]
+    module.serve = tf.function(serve, input_signature=[tf.TensorSpec([2])])
+    module.noise = tf.function(lambda: tf.random.uniform([3], seed=4), input_signature=[])
+    return module
+
+
+def test_cases_custom_gradients_in_loops_and_seeds(tmp_path, oracle):
+    def use(tf, path):
+        noise = tf.saved_model.load(path).noise
+        return [*programs.through_objects(tf, path, floats(2)), noise(), noise()]
+
+    module = looping_module(tf)
+    tf.saved_model.save(module, tmp_path, module.serve)
+    want = programs.outputs_and_gradients(tf, module, module.serve, floats(2)) * 2
+    want += [module.noise().numpy(), module.noise().numpy()]
+    close(use(tf, str(tmp_path)), want)
+    close(oracle.run(use, str(tmp_path)), want)
+
+
+def test_a_tensorflow_1_model_keeps_its_signatures(tmp_path, oracle):
+    def write(tf, path):
+        v1 = tf.compat.v1
+        with tf.Graph().as_default(), v1.Session() as session:
+            x = v1.placeholder(tf.float32, [None])
+            y = x * v1.Variable(3.0, use_resource=False)
+            session.run(v1.global_variables_initializer())
+            v1.saved_model.simple_save(session, path, {"x": x}, {"y": y})
+
+    path = str(tmp_path / "model")
+    oracle.run(write, path)
+    model = tf.saved_model.load(path)
+    model.variables[0].assign(5.0)
+    tf.saved_model.save(model, path)
+    found = oracle.run(lambda tf: tf.saved_model.load(path).signatures["serving_default"](x=tf.ones([2])))
+    assert found["y"].tolist() == [5, 5]

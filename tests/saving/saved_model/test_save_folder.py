@@ -7,9 +7,11 @@ from everflow._src.saving.saved_model import save_folder
 from support.processes import output_of
 
 KILLED_SAVES = """
-import os, pathlib, random, signal, time
+import itertools, os, pathlib, signal, sys
 import numpy as np
 import everflow as tf
+from everflow._src.saving.saved_model import save as saving
+from everflow._src.saving.saved_model.save_folder import replace_model
 
 root = pathlib.Path(os.environ["FOLDER"])
 folder = root / "models" / "model"
@@ -19,35 +21,40 @@ folder = root / "models" / "model"
 def model(number):
     (root / "number").write_text(str(number))
     module = tf.Module()
-    module.v = tf.Variable(np.full(50_000, number))
+    module.v = tf.Variable(np.full(1000, number))
     module.asset = tf.saved_model.Asset(root / "number")
     module.constant = tf.function(lambda: number, input_signature=[], autograph=False)
     return module
 
-tf.saved_model.save(model(0), folder)
-started = time.monotonic()
-tf.saved_model.save(model(0), folder)
-seconds = time.monotonic() - started
-seen, interrupted, delays = {0}, 0, random.Random(0)
+def save(number, fatal_call=None):
+    # Counts the system calls of the write, and is killed just before one of them.
+    calls = itertools.count()
+
+    def watch(frame, event, function):
+        if event == "c_call" and function.__module__ in ("posix", "fcntl") and next(calls) == fatal_call:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def watched(*arguments):
+        sys.setprofile(watch)
+        replace_model(*arguments)
+        sys.setprofile(None)
+
+    saving.replace_model = watched
+    tf.saved_model.save(model(number), folder)
+    return next(calls)
+
+save(0)
+total = save(0)
+tf.saved_model.load(folder).constant()
+seen, interrupted = {0}, 0
 for number in range(1, 101):
-    ready, tell = os.pipe()
+    if number % 3 == 0:
+        save(max(seen))  # the other saves start among what the last one left
     if not (child := os.fork()):
         try:
-            from everflow._src.saving.saved_model import save
-            replace = save.replace_model
-            def announced(*arguments):
-                os.write(tell, b"!")
-                while True:
-                    replace(*arguments)
-            save.replace_model = announced
-            tf.saved_model.save(model(number), folder)
+            save(number, (total - 1) * number // 100)
         finally:
             os._exit(1)
-    os.close(tell)
-    os.read(ready, 1)
-    os.close(ready)
-    time.sleep(delays.uniform(0, 2 * min(seconds, 0.02)))
-    os.kill(child, signal.SIGKILL)
     assert os.WIFSIGNALED(os.waitpid(child, 0)[1])
     interrupted += len(os.listdir(folder.parent)) > 1
     loaded = tf.saved_model.load(folder)
@@ -56,7 +63,7 @@ for number in range(1, 101):
     assert found in (number, max(seen))
     seen.add(found)
     assert (folder / "assets.extra" / "mine").read_text() == "kept"
-tf.saved_model.save(model(0), folder)
+save(0)
 print(len(seen) > 1, interrupted > 0, os.listdir(folder.parent), sorted(os.listdir(folder)))
 """
 

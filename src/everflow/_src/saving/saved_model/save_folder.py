@@ -50,8 +50,16 @@ def replace_model(folder: str, write: Callable[[str], None]) -> None:
         _discard(staging)  # what a killed save left
         write(staging)
         written = list(_files_under(staging))
-        if local is None or not _exchange(staging, local):
+        if local is None:
             _move_in(staging, folder, written)
+        elif not _exchange(staging, local):
+            # The folder may be a bind mount, into which nothing can be renamed. Find out before deleting.
+            inner = os.path.join(local, _STAGING)
+            cleanup.callback(_discard, inner)
+            for relative in written:
+                files.makedirs(files.parent(files.join(inner, relative)))
+                files.copy(files.join(staging, relative), files.join(inner, relative))
+            _move_in(inner, folder, written)
 
 
 def _discard(path: str) -> None:
@@ -82,6 +90,8 @@ def _exchangeable(folder: str) -> str | None:
 
 def _link_others(source: str, target: str, prefix: str = "") -> None:
     """Gives `target` whatever it lacks of `source`, apart from the files of a model."""
+    if not os.access(source, os.W_OK):
+        raise PermissionError(f"{source} could not be emptied once it was replaced.")
     with os.scandir(source) as entries:
         for entry in entries:
             place, relative = os.path.join(target, entry.name), prefix + entry.name
@@ -111,7 +121,7 @@ def _exchange(staging: str, folder: str) -> bool:
     """Whether the filesystem let the two folders change places."""
     try:
         _link_others(folder, staging)
-    except OSError:  # it has no hard links, or none to this file
+    except OSError:  # such as a filesystem without hard links
         return False
     if not _swap(staging, folder):
         return False
