@@ -71,8 +71,17 @@ def test_an_exported_model_gives_the_same_predictions(keras, tmp_path):
         features(9, 5),
     )
     _, predictions = fitted(model, x)
-    model.export(str(tmp_path / "exported"), verbose=False)
+    model.export(str(tmp_path / "exported"), verbose=True)
     np.testing.assert_allclose(tf.saved_model.load(tmp_path / "exported").serve(x), predictions, 1e-5)
+
+
+def test_a_rematerialised_function_has_the_same_gradient(keras):
+    layer = keras.layers.Lambda(keras.remat(lambda x: x**3))
+    x = tf.constant([2.0])
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = layer(x)
+    assert tape.gradient(y, x).numpy().tolist() == [12.0]
 
 
 def test_copies_of_a_model_are_independent(keras):

@@ -189,6 +189,11 @@ class _Decorated:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(self._function, args, kwargs)
 
+    @property
+    def __signature__(self) -> inspect.Signature:
+        # Without it `inspect.getfullargspec` takes whatever has `__get__` for a built-in method.
+        return inspect.signature(vars(self)["__wrapped__"])
+
     def __get__(self, instance: Any, owner: type | None = None) -> _Decorated:
         if instance is None or not hasattr(self._function, "__get__"):
             return self

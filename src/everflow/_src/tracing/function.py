@@ -220,6 +220,12 @@ class Function(TrackableFunction):
         """How many times the Python function has been traced."""
         return self._cache.tracing_count
 
+    def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
+        """The traces, which Keras asks for as it exports. An input signature is traced if it has not been."""
+        if self.input_signature is not None:
+            self.get_concrete_function()
+        return list(self._cache.traces.copy().values())
+
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
         """The signatures of all the traces."""
         texts = [trace.pretty_printed_signature(verbose) for trace in self._cache.traces.copy().values()]

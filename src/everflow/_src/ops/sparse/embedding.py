@@ -143,3 +143,35 @@ def embedding_lookup_sparse(
         )
         result = tf.math.divide_no_nan(result, _along_rows(totals, result))
     return tf.cast(result, dtype, name)
+
+
+@export("nn.safe_embedding_lookup_sparse")
+def safe_embedding_lookup_sparse(
+    embedding_weights: Any,
+    sparse_ids: Any,
+    sparse_weights: Any = None,
+    combiner: str = "mean",
+    default_id: int | None = None,
+    max_norm: Any = None,
+    name: str | None = None,
+    allow_fast_lookup: bool = False,
+) -> Any:
+    """`embedding_lookup_sparse` over the last axis, without negative ids. Empty rows get `default_id`'s, or 0."""
+    ids, weights = (
+        x.to_sparse() if isinstance(x, tf.RaggedTensor) else x for x in (sparse_ids, sparse_weights)
+    )
+    rows_shape = ids.dense_shape[:-1]
+    ids = tf.sparse.reshape(ids, [tf.reduce_prod(rows_shape), ids.dense_shape[-1]])
+    is_valid = ids.values >= 0
+    if weights is not None:
+        if combiner != "sum":
+            is_valid &= weights.values > 0
+        weights, _ = tf.sparse.fill_empty_rows(tf.sparse.retain(ids.with_values(weights.values), is_valid), 1)
+    ids, was_empty = tf.sparse.fill_empty_rows(tf.sparse.retain(ids, is_valid), default_id or 0)
+    result = embedding_lookup_sparse(embedding_weights, ids, weights, combiner, max_norm)
+    if default_id is None:
+        result = tf.where(_along_rows(was_empty, result), tf.zeros_like(result), result)
+    shaped = tf.reshape(result, tf.concat([rows_shape, tf.shape(result, dtypes.int64)[1:]], 0), name)
+    if sparse_ids.shape.rank and result.shape.rank:
+        shaped.set_shape(sparse_ids.shape[:-1].concatenate(result.shape[1:]))
+    return shaped
