@@ -63,8 +63,9 @@ def names(tf):
         calls += [lambda x, **k: tf.gather(x, [1], **k)]
         calls += [lambda x, **k: tf.reshape(x, [4], **k), lambda x, **k: tf.concat([x, x], 0, **k)]
         calls += [lambda x, **k: tf.cast(x, tf.int32, **k), lambda x, **k: tf.nn.bias_add(x, [1.0, 2], **k)]
-        found = [call(x, **options).name for call in calls for options in ({}, {"name": "given"})]
-        found += [y.name for y in (x + 1, x * x, x / 2, tf.constant(1), tf.Variable(1), tf.Variable(1))]
+        found = [tf.constant(value).name for value in (1, x.shape.rank)]
+        found += [call(x, **options).name for call in calls for options in ({}, {"name": "given"})]
+        found += [y.name for y in (x + 1, x * x, x / 2, tf.Variable(1), tf.Variable(1))]
         template = v1.make_template("t", lambda: v1.get_variable("v", []))
         for _ in range(2):
             with v1.variable_scope("a", reuse=v1.AUTO_REUSE), v1.variable_scope(None, "b"):
@@ -126,3 +127,93 @@ def test_parameters_are_tensorflows(oracle):
     functions = [path for path, chosen in zip(paths, is_function, strict=True) if chosen]
     ours, theirs = parameters(tf, functions), oracle.run(parameters, functions)
     assert {path: theirs[path] for path in functions if ours[path] != theirs[path]} == {}
+
+
+def custom_gradient(tf, v1, x):
+    double_slope = tf.custom_gradient(lambda x: (x * x, lambda g: 2 * g))
+    return tf.gradients(double_slope(x) * x, x)
+
+
+def metric(tf, v1, x):
+    return v1.metrics.accuracy([1, 0], tf.argmax(x, 1), [1.0, 3.0])[1]
+
+
+def variable_of_a_function(tf, v1, x):
+    weight = v1.get_variable("w", [], initializer=v1.constant_initializer(3))
+    return tf.gradients(tf.function(lambda x: x * weight * weight)(x), [weight, x])
+
+
+def attributes(tf, v1, x):
+    op = tf.matmul(x, x, transpose_a=True).op
+    facts = [
+        op.get_attr("transpose_a"),
+        op.get_attr("T") == tf.float32,
+        list(op.node_def.input) == ["x", "x"],
+    ]
+    return tf.constant([*facts, len(x.consumers()) == 2, x == x + 0])
+
+
+RESULTS = [
+    custom_gradient,
+    metric,
+    variable_of_a_function,
+    attributes,
+    lambda tf, v1, x: tf.hessians(tf.reduce_sum(x @ x * x), x),
+    lambda tf, v1, x: v1.where([True, False], x, -x),
+    lambda tf, v1, x: [v1.reduce_sum(x, reduction_indices=1, keep_dims=True), v1.argmax(x, dimension=1)],
+    lambda tf, v1, x: [v1.image.resize(x[..., None], [3, 5], method) for method in range(4)],
+    lambda tf, v1, x: v1.nn.conv2d(
+        x[None, ..., None], filter=tf.ones([2, 2, 1, 1]), strides=1, padding="SAME"
+    ),
+    lambda tf, v1, x: v1.nn.avg_pool(x[None, ..., None], [1, 2, 2, 1], [1, 1, 1, 1], "SAME"),
+    lambda tf, v1, x: [
+        v1.losses.huber_loss(x, 2 * x, [[1], [0]]),
+        v1.losses.softmax_cross_entropy(tf.eye(2), x),
+    ],
+    lambda tf, v1, x: v1.py_func(np.sinh, [x], tf.float32),
+    lambda tf, v1, x: v1.while_loop(lambda y: y[0, 0] < 9, lambda y: y * 2, [x]),
+    lambda tf, v1, x: tf.gradients(tf.map_fn(lambda row: row * row, x), x),
+    lambda tf, v1, x: v1.constant([1, 2], shape=[4]),
+    lambda tf, v1, x: v1.nn.dropout(x, keep_prob=0.5, seed=1),
+    lambda tf, v1, x: v1.scatter_add(v1.Variable([1.0, 2.0]), [1], [5.0]),
+    lambda tf, v1, x: tf.constant(tf.make_ndarray(tf.make_tensor_proto([1, 2], shape=[3]))),
+    lambda tf, v1, x: [
+        v1.train.cosine_decay(1.0, 2, 5),
+        v1.train.piecewise_constant(2, [1, 2], [1.0, 2.0, 3.0]),
+    ],
+]
+
+
+def result_of(tf, build):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session(config=v1.ConfigProto(allow_soft_placement=True)) as session:
+        x = v1.placeholder(tf.float32, [2, 2], "x")
+        fetches = build(tf, v1, x)
+        session.run([v1.global_variables_initializer(), v1.local_variables_initializer()])
+        return tf.nest.flatten(session.run(fetches, {x: [[1, 2], [4, 3]]}))
+
+
+@pytest.mark.parametrize("build", RESULTS)
+def test_results(oracle, build):
+    for ours, theirs in zip(result_of(tf, build), oracle.run(result_of, build), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, strict=True)
+
+
+def eager_uses(tf):
+    v1 = tf.compat.v1
+
+    def accumulate(x):
+        total = tf.Variable(5.0)
+        with tf.control_dependencies([total.assign_add(x)]):
+            return total.read_value()
+
+    wrapped = v1.wrap_function(accumulate, [tf.TensorSpec([], tf.float32)])
+    template = v1.make_template("t", lambda: v1.get_variable("v", initializer=2.0))
+    optimizer = v1.train.AdamOptimizer(0.5)
+    for _ in range(2):
+        optimizer.minimize(lambda: template() ** 2)
+    return [float(wrapped(tf.constant(1.0))), float(wrapped(tf.constant(1.0))), float(template())]
+
+
+def test_eager_uses(oracle):
+    assert eager_uses(tf) == pytest.approx(oracle.run(eager_uses), rel=1e-5)

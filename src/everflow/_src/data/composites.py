@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from everflow._src.core.exports import export
-from everflow._src.core.exports import export
 from everflow._src.data import blocks
 from everflow._src.data.blocks import Block, Column, Row
 from everflow._src.data.stage import invalid

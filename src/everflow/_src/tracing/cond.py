@@ -10,7 +10,7 @@ import everflow as tf
 from everflow._src.core import dtypes, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
-from everflow._src.core.graph import Graph
+from everflow._src.core.graph import Graph, Node
 from everflow._src.core.op import Op
 from everflow._src.core.specs import TypeSpec
 from everflow._src.core.state import state
@@ -55,7 +55,10 @@ def _build(op: Op, selector: Tensor, branches: Sequence[Branch], name: str) -> A
                 f"return values. {error}"
             ) from None
         with graph.as_default():
-            rows.append([as_leaf(value) for value in nest.flatten(result)])
+            with tf.control_dependencies(
+                [value for value in nest.flatten(result) if isinstance(value, Node)]
+            ):
+                rows.append([as_leaf(value) for value in nest.flatten(result)])
     for position in range(len(rows[0])):
         _reconcile_slices([branch.graph for branch in branches], rows, position)
     specs = [_common_spec(column, name) for column in zip(*rows, strict=True)]
@@ -63,7 +66,12 @@ def _build(op: Op, selector: Tensor, branches: Sequence[Branch], name: str) -> A
         with branch.graph.as_default():
             set_outputs(branch.graph, components(row))
     outputs = emit_branches(op, selector, [branch.graph for branch in branches], name)
-    return nest.pack_sequence_as(structure, from_components(specs, outputs))
+    results = from_components(specs, outputs)
+    if state.graph is not None and state.graph.root.is_dataflow:
+        # Where the branches give operations, a session needs one to fetch.
+        own, pairs = state.graph.nodes[-1], zip(nest.flatten(structure), results, strict=True)
+        results = [own if isinstance(given, Node) else result for given, result in pairs]
+    return nest.pack_sequence_as(structure, results)
 
 
 def _reconcile_slices(graphs: Sequence[Graph], rows: list[list[Any]], position: int) -> None:

@@ -76,7 +76,7 @@ def parts(leaf: Any) -> list[Any]:
 
 def join(composite: Any, values: list[Any]) -> Any:
     if isinstance(composite, IndexedSlices):
-        return IndexedSlicesValue(*[*values, None][:3])
+        return IndexedSlicesValue(values[0], values[1], values[2] if values[2:] else None)
     if isinstance(composite, tf.SparseTensor):
         return tf.compat.v1.SparseTensorValue(*values)
     result, *splits = values

@@ -27,9 +27,9 @@ def _apply_on_values(node: Node, inputs: list[Any]) -> Sequence[Any]:
             return [tf.identity(inputs[0], node.name)]
         case "ResourceGather":
             batch_dims = node.attrs["batch_dims"]
-            return [tf.gather(*inputs, axis=batch_dims, batch_dims=batch_dims, name=node.name)]
+            return [tf.gather(inputs[0], inputs[1], axis=batch_dims, batch_dims=batch_dims, name=node.name)]
         case "ResourceGatherNd":
-            return [tf.gather_nd(*inputs, name=node.name)]
+            return [tf.gather_nd(inputs[0], inputs[1], name=node.name)]
         case "VariableShape":
             return [tf.shape(inputs[0], node.attrs["out_type"], node.name)]
         case "IdentityN":

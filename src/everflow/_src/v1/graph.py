@@ -162,7 +162,7 @@ class Graph(core.Graph, metaclass=_GraphType):
         self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any], name: str | None
     ) -> tuple[SymbolicTensor, ...]:
         self._check_not_finalized()
-        outputs = super().apply(op, inputs, attrs, name)
+        outputs = super().apply(op, inputs, attrs, name or op.name.lstrip("_"))
         node = self.nodes[-1]
         node.waits_for = self._scopes.waits_for
         for tensor in outputs:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 import everflow as tf
-from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.dtypes import DType
 from everflow._src.core.handles import Handle
@@ -116,6 +115,9 @@ class GraphVariable(Variable):
         """Gives the variable a value in a session, without adding to the graph."""
         self._initializer.run({self._initializer.inputs[1]: value}, session)
 
+    def _updated(self, read_value: bool = True) -> Any:
+        return UpdatedVariable(self) if read_value else super()._updated(read_value)
+
     def _as_graph_element(self) -> Any:
         return self._snapshot
 
@@ -130,9 +132,10 @@ class UpdatedVariable(GraphVariable):
         graph: Any = state.graph
         vars(self).update(vars(variable), _update=graph.nodes[-1], _origin=variable)
         self._name = self._update.name
-        with graph.control_dependencies([self._update]):
-            self._handle = Identity(variable.handle, name=f"{self._name}/handle")
-        self._snapshot = self.read_value()
+        if graph.is_dataflow:  # elsewhere program order does as much
+            with graph.control_dependencies([self._update]):
+                self._handle = Identity(variable.handle, name=f"{self._name}/handle")
+            self._snapshot = self.read_value()
 
     _update: Any
 

@@ -47,6 +47,9 @@ crop_and_resize = export("compat.v1.image.crop_and_resize")(
         "image, boxes, box_ind:box_indices, crop_size, method, extrapolation_value, name, box_indices",
     )
 )
+draw_bounding_boxes = export("compat.v1.image.draw_bounding_boxes")(
+    older(tf.image.draw_bounding_boxes, "images, boxes, name, colors")
+)
 extract_patches = export("compat.v1.image.extract_patches")(tf.image.extract_patches)
 
 

@@ -68,7 +68,7 @@ class _NamingFrame(Frame):
         ]
         before = [name for name in (*step.controls, *updates) if name in self.outputs]
         start, name = len(self.graph.nodes), state.name_scope + step.name
-        if state.graph is not self.graph:  # inside a conditional or loop
+        if get_default_graph() is not self.graph:  # inside a conditional or loop
             with tf.control_dependencies([self.operations[n] for n in before if n in self.operations]):
                 return super().apply(step)
         if self.graph.is_dataflow:
@@ -166,6 +166,7 @@ def import_graph_def(
     input_map: Mapping[str, Any] | None = None,
     return_elements: Sequence[str] | None = None,
     name: str | None = None,
+    op_dict: Any = None,
     producer_op_list: Any = None,
 ) -> list[Any] | None:
     """Adds stored nodes to the default graph, under `name/`. Those that write files are left out."""

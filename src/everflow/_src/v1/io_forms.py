@@ -45,7 +45,8 @@ sparse_add = export("compat.v1.sparse_add")(older(tf.sparse.add, "a, b, threshol
 sparse_concat = export("compat.v1.sparse_concat")(
     older(
         tf.sparse.concat,
-        "axis, sp_inputs, name, expand_nonconcat_dim:expand_nonconcat_dims, concat_dim:axis, expand_nonconcat_dims",
+        "axis, sp_inputs, name, expand_nonconcat_dim:expand_nonconcat_dims, "
+        "concat_dim:axis, expand_nonconcat_dims",
     )
 )
 _REDUCTION = "sp_input, axis, keepdims, reduction_axes:axis, keep_dims:keepdims"

@@ -15,7 +15,8 @@ max_pool = export("compat.v1.nn.max_pool")(older(tf.nn.max_pool2d, _POOL))
 pool = export("compat.v1.nn.pool")(
     older(
         tf.nn.pool,
-        "input, window_shape, pooling_type, padding, dilation_rate:dilations, strides, name, data_format, dilations",
+        "input, window_shape, pooling_type, padding, "
+        "dilation_rate:dilations, strides, name, data_format, dilations",
     )
 )
 conv1d = export("compat.v1.nn.conv1d")(
@@ -34,13 +35,17 @@ conv2d = export("compat.v1.nn.conv2d")(
 conv3d = export("compat.v1.nn.conv3d")(
     older(tf.nn.conv3d, "input, filter:filters, strides, padding, data_format, dilations, name, filters")
 )
-_TRANSPOSED = "value:input, filter:filters, output_shape, strides, padding, data_format, name, input, filters, dilations"
+_TRANSPOSED = (
+    "value:input, filter:filters, output_shape, strides, padding, data_format, name, "
+    "input, filters, dilations"
+)
 conv2d_transpose = export("compat.v1.nn.conv2d_transpose")(older(tf.nn.conv2d_transpose, _TRANSPOSED))
 conv3d_transpose = export("compat.v1.nn.conv3d_transpose")(older(tf.nn.conv3d_transpose, _TRANSPOSED))
 convolution = export("compat.v1.nn.convolution")(
     older(
         tf.nn.convolution,
-        "input, filter:filters, padding, strides, dilation_rate:dilations, name, data_format, filters, dilations",
+        "input, filter:filters, padding, strides, "
+        "dilation_rate:dilations, name, data_format, filters, dilations",
     )
 )
 _DEPTHWISE = "strides, padding, rate:dilations, name, data_format, dilations"

@@ -17,7 +17,7 @@ def older(function: Callable[..., Any], parameters: str, **defaults: Any) -> Cal
     for item in parameters.split(", "):
         name, is_renamed, target = item.partition(":")
         targets[name] = target if is_renamed else name
-    listed = []
+    listed: list[inspect.Parameter] = []
     for name, target in targets.items():
         default = current[target].default if target in current else None
         is_optional = list(targets.values()).count(target) > 1 or any(

@@ -66,8 +66,10 @@ def _signature(inputs: Mapping[str, Any], outputs: Mapping[str, Any], method_nam
     outputs = {key: tensor for key, tensor in (outputs or {}).items() if tensor is not None}
     if not inputs or not outputs:
         raise ValueError("A signature needs at least one input and one output.")
-    infos = ({key: build_tensor_info(tensor) for key, tensor in side.items()} for side in (inputs, outputs))
-    return build_signature_def(*infos, method_name=method_name)
+    taken, given = (
+        {key: build_tensor_info(tensor) for key, tensor in side.items()} for side in (inputs, outputs)
+    )
+    return build_signature_def(taken, given, method_name)
 
 
 @export("compat.v1.saved_model.predict_signature_def")

@@ -25,6 +25,7 @@ from everflow._src.v1.variable_scopes import variable_store
 from everflow._src.v1.variables import base_name, global_variables
 
 NewCheckpointReader = export("compat.v1.train.NewCheckpointReader")(CheckpointReader)
+Checkpoint = export("compat.v1.train.Checkpoint")(tf.train.Checkpoint)
 SaverDef = export("compat.v1.train.SaverDef")(messages.SaverDef)
 
 
@@ -212,7 +213,7 @@ class Saver:
         if save_path is None:
             raise ValueError("Can't load save_path when it is None.")
         path = as_path(save_path)
-        if self._is_eager and not self._named or not (self._is_eager or self.saver_def.restore_op_name):
+        if (self._is_eager and not self._named) or not (self._is_eager or self.saver_def.restore_op_name):
             return
         if not bundle.exists(path):
             raise ValueError(f"The passed save_path is not a valid checkpoint: {path}")
@@ -234,7 +235,7 @@ class Saver:
 def import_meta_graph(
     meta_graph_or_file: Any, clear_devices: bool = False, import_scope: Any = None, **kwargs: Any
 ) -> Saver | None:
-    """Adds a stored graph and its collections to the default graph, and gives its saver if it has variables."""
+    """Adds a stored graph to the default one, with its collections. Gives its saver, if any."""
     if state.graph is None:
         raise RuntimeError(
             "Exporting/importing meta graphs is not supported when eager execution is enabled."
@@ -270,11 +271,11 @@ def _initialize_from(prefix: str, shapes: Mapping[str, list[int]], key: str, var
 
 @export("compat.v1.train.init_from_checkpoint")
 def init_from_checkpoint(ckpt_dir_or_file: Any, assignment_map: Any) -> None:
-    """Has variables start from a checkpoint. Its names, or scopes, map to variables, their names, or scopes."""
+    """Has variables start from a checkpoint, whose names or scopes map to variables, names or scopes."""
     shapes = tf.train.load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map()
     path = as_path(ckpt_dir_or_file)
     initialize = functools.partial(
-        _initialize_from, state_file.latest_checkpoint(path) if files.isdir(path) else path, shapes
+        _initialize_from, (files.isdir(path) and state_file.latest_checkpoint(path)) or path, shapes
     )
     store = variable_store()
     for key, target in assignment_map.items() if isinstance(assignment_map, Mapping) else assignment_map:

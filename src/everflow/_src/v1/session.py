@@ -52,7 +52,8 @@ class _Plan:
             results = source.apply(fetches, feeds)
             graph.outputs = [graph.capture(_readable(result)) for result in results if result is not None]
         self._captured: list[Any] = graph.captured
-        self._unset = [tensor._value for tensor in self._captured if hasattr(tensor._value, "is_set")]
+        values: list[Any] = [getattr(tensor, "_value", None) for tensor in self._captured]
+        self._unset = [value for value in values if hasattr(value, "is_set")]
         self._executable = Executable(graph)
 
     @functools.cached_property
@@ -87,7 +88,8 @@ def _fed_value(tensor: SymbolicTensor, value: Any) -> Any:
         raise TypeError(f"The value for {tensor.name} does not fit {tensor.dtype.name}: {error}") from None
     if not tensor.shape.is_compatible_with(array.shape):
         raise ValueError(
-            f"Cannot feed value of shape {array.shape} for Tensor {tensor.name}, which has shape {tensor.shape}"
+            f"Cannot feed value of shape {array.shape} for Tensor {tensor.name}, "
+            f"which has shape {tensor.shape}"
         )
     return wrap(array, tensor.dtype)
 
@@ -112,7 +114,7 @@ class Session:
         self._lock = threading.RLock()
         self._known: set[Node] = set()  # the nodes that the graph had at the last run
         self._changes: list[str] = []
-        self._graph.sessions.add(self)
+        self.graph.sessions.add(self)
 
     @property
     def graph(self) -> Any:

@@ -172,7 +172,7 @@ def piecewise_constant(x: Any, boundaries: Sequence[Any], values: Sequence[Any],
 
 @export("train.ExponentialMovingAverage")
 class ExponentialMovingAverage:
-    """Keeps a shadow of each variable or tensor, which follows it by `1 - decay` of the gap at each update."""
+    """Keeps a shadow of each variable or tensor, which closes `1 - decay` of the gap at each update."""
 
     def __init__(
         self,

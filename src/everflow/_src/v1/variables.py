@@ -47,6 +47,7 @@ class Variable(metaclass=_AnyVariable):
         shape: Any = None,
     ) -> Any:
         is_collected = state.graph is not None and state.graph.root.make_variable is not None
+        extra: dict[str, Any] = {"collections": collections} if is_collected else {}
         return variables.Variable(
             initial_value,
             trainable,
@@ -60,7 +61,7 @@ class Variable(metaclass=_AnyVariable):
             synchronization,
             aggregation,
             shape if validate_shape or shape is not None else tf.TensorShape(None),
-            **({"collections": collections} if is_collected else {}),
+            **extra,
         )
 
 
@@ -72,9 +73,7 @@ def _collection(key: str) -> Callable[..., Any]:
     return listed
 
 
-global_variables = export("compat.v1.global_variables", "compat.v1.all_variables")(
-    _collection(GraphKeys.GLOBAL_VARIABLES)
-)
+global_variables = export("compat.v1.global_variables")(_collection(GraphKeys.GLOBAL_VARIABLES))
 local_variables = export("compat.v1.local_variables")(_collection(GraphKeys.LOCAL_VARIABLES))
 model_variables = export("compat.v1.model_variables")(_collection(GraphKeys.MODEL_VARIABLES))
 trainable_variables = export("compat.v1.trainable_variables")(_collection(GraphKeys.TRAINABLE_VARIABLES))
