@@ -54,11 +54,11 @@ def _build(op: Op, selector: Tensor, branches: Sequence[Branch], name: str) -> A
                 f"The branches of `{name}` must have the same number, type, and overall structure of "
                 f"return values. {error}"
             ) from None
-        with graph.as_default():
-            with tf.control_dependencies(
-                [value for value in nest.flatten(result) if isinstance(value, Node)]
-            ):
-                rows.append([as_leaf(value) for value in nest.flatten(result)])
+        with (
+            graph.as_default(),
+            tf.control_dependencies([value for value in nest.flatten(result) if isinstance(value, Node)]),
+        ):
+            rows.append([as_leaf(value) for value in nest.flatten(result)])
     for position in range(len(rows[0])):
         _reconcile_slices([branch.graph for branch in branches], rows, position)
     specs = [_common_spec(column, name) for column in zip(*rows, strict=True)]

@@ -177,6 +177,7 @@ class Optimizer(Trackable):
         key = (name, root if root is not None and root.keeps_state else None)
         if key not in self._non_slots:
             self._non_slots[key] = Variable(self._call_if_callable(first_value), trainable=False, name=name)
+            self._track_trackable(self._non_slots[key], name, overwrite=True)
         return self._non_slots[key]
 
     def get_slot(self, var: Any, name: str) -> Any:
@@ -191,6 +192,8 @@ class Optimizer(Trackable):
         slots = [slot for by_variable in self._slots.values() for slot in by_variable.values()]
         return sorted([*slots, *self._non_slots.values()], key=lambda variable: variable.name)
 
-    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        own = {name: variable for (name, _), variable in self._non_slots.items()}
-        return super()._trackable_children(save_type, **kwargs) | own
+    def _create_or_restore_slot_variable(
+        self, slot_variable_position: Any, variable: Any, slot_name: str
+    ) -> Any:
+        self._create_slots([variable])
+        return self.get_slot(variable, slot_name)
