@@ -195,5 +195,4 @@ class Optimizer(Trackable):
     def _create_or_restore_slot_variable(
         self, slot_variable_position: Any, variable: Any, slot_name: str
     ) -> Any:
-        self._create_slots([variable])
-        return self.get_slot(variable, slot_name)
+        return self._zeros_slot(variable, slot_name, self._name)
