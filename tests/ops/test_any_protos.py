@@ -36,3 +36,10 @@ def test_a_type_of_one_s_own_has_defaults_and_the_last_value_wins():
 def test_bad_input_names_its_cause(arguments, error, cause):
     with pytest.raises(error, match=cause):
         tf.io.decode_proto(*arguments)
+
+
+def test_fields_are_written_in_the_order_of_their_numbers():
+    written = tf.io.encode_proto(
+        [[1, 1]], [[["a"]], [[7]]], ["string_val", "dtype"], "tensorflow.TensorProto"
+    )
+    assert written.numpy().tolist() == [b"\x08\x07B\x01a"]

@@ -81,9 +81,7 @@ class FlatFields:
 
     def write(self, lists: list[list[Any]]) -> bytes:
         pairs = zip(self.fields, lists, strict=True)
-        return b"".join(
-            self._flat(**{f"f{field.number}": items}).SerializeToString() for field, items in pairs
-        )
+        return bytes(self._flat(**{f"f{field.number}": items for field, items in pairs}).SerializeToString())
 
 
 def _is_repeated(field: Any) -> bool:
