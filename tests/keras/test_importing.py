@@ -17,7 +17,8 @@ def test_keras_is_imported_on_first_use_and_by_any_name(keras):
         import everflow.keras.layers, tensorflow.keras.layers, keras
         from tensorflow.keras import layers
         from tensorflow.keras.preprocessing.sequence import pad_sequences
-        print({module.layers.Dense for module in (everflow.keras, tensorflow.keras, keras)} == {dense, layers.Dense})
+        modules = (everflow.keras.layers, tensorflow.keras.layers, keras.layers, layers)
+        print({module.Dense for module in modules} == {dense})
         print(tf.optimizers.Adam is keras.optimizers.Adam, tf.keras.__version__ == keras.__version__)
     """
     assert output_of(code).split() == ["False", "True", "True", "True"]

@@ -26,7 +26,7 @@ export("python.trackable.data_structures.ListWrapper")(ListWrapper)
 export("python.trackable.data_structures._DictWrapper")(_DictWrapper)
 
 TensorType = export("__internal__.types.Tensor")(recognition.Tensor)
-is_nan = export("python.ops.math_ops.is_nan")(tf.math.is_nan)
+is_nan = export("python.ops.math_ops.is_nan")(tf.math.is_nan)  # type: ignore[has-type]
 is_tf_type = export("python.framework.tensor_util.is_tf_type")(tf.is_tensor)
 
 

@@ -90,7 +90,7 @@ class StrategyExtended:
 
     def batch_reduce_to(self, reduce_op: Any, value_destination_pairs: Any, options: Any = None) -> list[Any]:
         """`reduce_to` for each pair."""
-        return [self.reduce_to(reduce_op, *pair, options) for pair in value_destination_pairs]
+        return [self.reduce_to(reduce_op, value, to, options) for value, to in value_destination_pairs]
 
     def value_container(self, value: Any) -> Any:
         """The distributed variable of which `value` is a copy, or else `value`."""

@@ -35,7 +35,7 @@ class _Draws:
 
 
 def gamma(stream: philox.Stream, alphas: np.ndarray) -> np.ndarray:
-    """A float64 value for each shape parameter in a vector, or NaN for one that is not positive and finite."""
+    """A float64 value for each shape parameter, or NaN for one that is not positive and finite."""
     draws, values = _Draws(stream, len(alphas)), np.full(len(alphas), np.nan)
     is_exponential = np.abs(alphas - 1) <= np.finfo(_DOUBLE).eps
     values[is_exponential] = -np.log1p(-draws.next("uniform", np.flatnonzero(is_exponential)))

@@ -184,7 +184,7 @@ def batch_to_space(input: Any, block_shape: Any, crops: Any, name: str | None = 
 def required_space_to_batch_paddings(
     input_shape: Any, block_shape: Any, base_paddings: Any = None, name: str | None = None
 ) -> tuple[Any, Any]:
-    """`base_paddings`, with enough added at the ends for whole blocks, and the crops that undo that addition."""
+    """`base_paddings` with enough added at the ends for whole blocks, and the crops that undo that."""
     sizes, blocks = tf.convert_to_tensor(input_shape, tf.int32), tf.convert_to_tensor(block_shape, tf.int32)
     sizes.shape.with_rank(1).assert_is_compatible_with(blocks.shape)
     base = tf.convert_to_tensor([[0, 0]] if base_paddings is None else base_paddings, tf.int32)

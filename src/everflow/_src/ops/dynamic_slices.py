@@ -15,8 +15,8 @@ def _check(input: Any, update: Any, indices: Any) -> None:
     is_smaller = all(part <= whole for part, whole in zip(update.shape, input.shape, strict=False))
     if not (is_smaller and update.ndim == input.ndim and indices.shape == (input.ndim,)):
         raise ValueError(
-            f"an input of shape {input.shape} takes an update of its rank that is no larger, and an index for "
-            f"each axis. Got an update of shape {update.shape} and indices of shape {indices.shape}."
+            f"an input of shape {input.shape} takes an update of its rank that is no larger, and an index "
+            f"for each axis. Got an update of shape {update.shape} and indices of shape {indices.shape}."
         )
 
 

@@ -74,7 +74,7 @@ Cross = Op(
 
 @export("linalg.lu")
 def lu(input: Any, output_idx_type: Any = dtypes.int32, name: str | None = None) -> Any:
-    """The factors `L` (less its unit diagonal) and `U` in one matrix, and the input's row for each of theirs."""
+    """`L` (less its unit diagonal) and `U` in one matrix, and the input's row for each of theirs."""
     return LuFactors(*Lu(input, output_idx_type=dtypes.as_dtype(output_idx_type), name=name))
 
 

@@ -156,7 +156,7 @@ def safe_embedding_lookup_sparse(
     name: str | None = None,
     allow_fast_lookup: bool = False,
 ) -> Any:
-    """`embedding_lookup_sparse` over the last axis, without negative ids. Empty rows get `default_id`'s, or 0."""
+    """As `embedding_lookup_sparse`, ignoring negative ids. An empty row gets `default_id`'s, or 0."""
     ids, weights = (
         x.to_sparse() if isinstance(x, tf.RaggedTensor) else x for x in (sparse_ids, sparse_weights)
     )

@@ -38,7 +38,7 @@ def _combined(*parts: Any, set_operation: str, validate_indices: bool) -> Any:
         raise ValueError(
             f"the shapes must have 2 or more axes and differ only in the last, got {a_shape} and {b_shape}."
         )
-    a, b = _grouped(*parts[:2], validate_indices), _grouped(*parts[3:5], validate_indices)
+    a, b = (_grouped(parts[start], parts[start + 1], validate_indices) for start in (0, 3))
     results = {place: sorted(_OPERATIONS[set_operation](a[place], b[place])) for place in sorted({*a, *b})}
     indices = [(*place, i) for place, items in results.items() for i in range(len(items))]
     return (
@@ -69,7 +69,7 @@ def _parts(value: Any) -> tuple[Any, Any, Any]:
 
 
 def _combine(a: Any, b: Any, operation: str, validate_indices: bool) -> Any:
-    options = {"set_operation": operation, "validate_indices": bool(validate_indices)}
+    options: dict[str, Any] = {"set_operation": operation, "validate_indices": bool(validate_indices)}
     return tf.SparseTensor(*SparseToSparseSetOperation(*_parts(a), *_parts(b), **options))
 
 
