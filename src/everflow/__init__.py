@@ -11,9 +11,11 @@ if _typing.TYPE_CHECKING:
     from everflow._src.core.dtypes import DType
     from everflow._src.runtime.device_spec import DeviceSpec
     from everflow._src.autodiff.gradient_tape import GradientTape
+    from everflow._src.v1.graph import Graph
     from everflow._src.ops.indexed_slices import IndexedSlices
     from everflow._src.ops.indexed_slices import IndexedSlicesSpec
     from everflow._src.ops.modules import Module
+    from everflow._src.core.graph import Node as Operation
     from everflow._src.ops.optional import OptionalSpec
     from everflow._src.ops.ragged.tensor import RaggedTensor
     from everflow._src.ops.ragged.spec import RaggedTensorSpec
@@ -29,6 +31,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.variables import Variable
     from everflow._src.ops.variables import VariableAggregation
     from everflow._src.ops.variables import VariableSynchronization
+    from everflow import __internal__
     from everflow._src.core.version import VERSION as __version__
     from everflow._src.ops.arithmetic import absolute as abs
     from everflow._src.ops.transcendental import acos
@@ -68,6 +71,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.normalization import clip_by_value
     from everflow import compat
     from everflow import compilation
+    from everflow import compiler
     from everflow._src.ops.casts import complex_ as complex
     from everflow._src.core.dtypes import complex64
     from everflow._src.core.dtypes import complex128
@@ -85,6 +89,7 @@ if _typing.TYPE_CHECKING:
     from everflow import data
     from everflow import debugging
     from everflow._src.runtime.context import device
+    from everflow import distribute
     from everflow._src.ops.division import truediv as divide
     from everflow._src.core.dtypes import double
     from everflow import dtypes
@@ -112,15 +117,21 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.scopes import get_current_name_scope
     from everflow._src.core.log import get_logger
     from everflow._src.core.static import get_static_value
+    from everflow._src.autodiff.custom_gradient import grad_pass_through
+    from everflow._src.v1.gradients import gradients
+    from everflow import graph_util
     from everflow._src.ops.comparison import greater
     from everflow._src.ops.comparison import greater_equal
     from everflow._src.ops.identity import group
     from everflow._src.core.dtypes import half
+    from everflow._src.v1.gradients import hessians
     from everflow._src.ops.statistics import histogram_fixed_width
     from everflow._src.ops.identity import identity
     from everflow._src.ops.identity import identity_n
     from everflow import image
+    from everflow._src.v1.importing import import_graph_def
     from everflow._src.core.state import init_scope
+    from everflow._src.compat.keras import initializers
     from everflow._src.core.state import inside_function
     from everflow._src.compat.alias import install_as_tensorflow
     from everflow._src.core.dtypes import int8
@@ -129,6 +140,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.core.dtypes import int64
     from everflow import io
     from everflow._src.core.specs import is_tensor
+    from everflow._src.compat.keras import keras
     from everflow._src.ops.comparison import less
     from everflow._src.ops.comparison import less_equal
     from everflow import linalg
@@ -137,11 +149,15 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.comparison import logical_not
     from everflow._src.ops.comparison import logical_or
     from everflow import lookup
+    from everflow._src.compat.keras import losses
+    from everflow._src.v1.graph_defs import make_ndarray
+    from everflow._src.v1.graph_defs import make_tensor_proto
     from everflow._src.tracing.functional import map_fn
     from everflow import math
     from everflow._src.ops.matmul import matmul
     from everflow._src.ops.arithmetic import maximum
     from everflow._src.ops.creation import meshgrid
+    from everflow._src.compat.keras import metrics
     from everflow._src.ops.arithmetic import minimum
     from everflow._src.ops.arithmetic import multiply
     from everflow._src.ops.scopes import name_scope
@@ -157,16 +173,19 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.creation import ones
     from everflow._src.ops.initializers import Ones as ones_initializer
     from everflow._src.ops.creation import ones_like
+    from everflow._src.compat.keras import optimizers
     from everflow._src.ops.padding import pad
     from everflow._src.ops.arithmetic import power as pow
     from everflow._src.ops.printing import print_tensors as print
     from everflow._src.tracing.callbacks import py_function
+    from everflow import python
     from everflow import ragged
     from everflow import random
     from everflow._src.ops.initializers import RandomNormal as random_normal_initializer
     from everflow._src.ops.initializers import RandomUniform as random_uniform_initializer
     from everflow._src.ops.creation import range_ as range
     from everflow._src.ops.shapes import rank
+    from everflow import raw_ops
     from everflow._src.ops.division import realdiv
     from everflow._src.autodiff.custom_gradient import recompute_grad
     from everflow._src.ops.reductions import reduce_all
@@ -179,6 +198,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.reductions import reduce_sum
     from everflow._src.core.conversion import register_tensor_conversion_function
     from everflow._src.ops.repeating import repeat
+    from everflow._src.ops.blocks import required_space_to_batch_paddings
     from everflow._src.ops.shapes import reshape
     from everflow._src.core.dtypes import resource
     from everflow._src.ops.reordering import reverse
@@ -193,10 +213,12 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.scattering import scatter_nd
     from everflow._src.ops.sorting import searchsorted
     from everflow._src.ops.selection import sequence_mask
+    from everflow import sets
     from everflow._src.ops.shapes import shape
     from everflow._src.ops.shapes import shape_n
     from everflow._src.ops.transcendental import sigmoid
     from everflow._src.ops.arithmetic import sign
+    from everflow import signal
     from everflow._src.ops.transcendental import sin
     from everflow._src.ops.transcendental import sinh
     from everflow._src.ops.shapes import size
@@ -215,7 +237,9 @@ if _typing.TYPE_CHECKING:
     from everflow._src.core.dtypes import string
     from everflow import strings
     from everflow._src.ops.arithmetic import subtract
+    from everflow import summary
     from everflow._src.tracing.cond import switch_case
+    from everflow import sysconfig
     from everflow._src.ops.transcendental import tan
     from everflow._src.ops.transcendental import tanh
     from everflow._src.ops.scattering import tensor_scatter_nd_add
@@ -257,9 +281,11 @@ __all__ = [
     "DType",
     "DeviceSpec",
     "GradientTape",
+    "Graph",
     "IndexedSlices",
     "IndexedSlicesSpec",
     "Module",
+    "Operation",
     "OptionalSpec",
     "RaggedTensor",
     "RaggedTensorSpec",
@@ -275,6 +301,7 @@ __all__ = [
     "Variable",
     "VariableAggregation",
     "VariableSynchronization",
+    "__internal__",
     "__version__",
     "abs",
     "acos",
@@ -314,6 +341,7 @@ __all__ = [
     "clip_by_value",
     "compat",
     "compilation",
+    "compiler",
     "complex",
     "complex64",
     "complex128",
@@ -331,6 +359,7 @@ __all__ = [
     "data",
     "debugging",
     "device",
+    "distribute",
     "divide",
     "double",
     "dtypes",
@@ -358,15 +387,21 @@ __all__ = [
     "get_current_name_scope",
     "get_logger",
     "get_static_value",
+    "grad_pass_through",
+    "gradients",
+    "graph_util",
     "greater",
     "greater_equal",
     "group",
     "half",
+    "hessians",
     "histogram_fixed_width",
     "identity",
     "identity_n",
     "image",
+    "import_graph_def",
     "init_scope",
+    "initializers",
     "inside_function",
     "install_as_tensorflow",
     "int8",
@@ -375,6 +410,7 @@ __all__ = [
     "int64",
     "io",
     "is_tensor",
+    "keras",
     "less",
     "less_equal",
     "linalg",
@@ -383,11 +419,15 @@ __all__ = [
     "logical_not",
     "logical_or",
     "lookup",
+    "losses",
+    "make_ndarray",
+    "make_tensor_proto",
     "map_fn",
     "math",
     "matmul",
     "maximum",
     "meshgrid",
+    "metrics",
     "minimum",
     "multiply",
     "name_scope",
@@ -403,16 +443,19 @@ __all__ = [
     "ones",
     "ones_initializer",
     "ones_like",
+    "optimizers",
     "pad",
     "pow",
     "print",
     "py_function",
+    "python",
     "ragged",
     "random",
     "random_normal_initializer",
     "random_uniform_initializer",
     "range",
     "rank",
+    "raw_ops",
     "realdiv",
     "recompute_grad",
     "reduce_all",
@@ -425,6 +468,7 @@ __all__ = [
     "reduce_sum",
     "register_tensor_conversion_function",
     "repeat",
+    "required_space_to_batch_paddings",
     "reshape",
     "resource",
     "reverse",
@@ -439,10 +483,12 @@ __all__ = [
     "scatter_nd",
     "searchsorted",
     "sequence_mask",
+    "sets",
     "shape",
     "shape_n",
     "sigmoid",
     "sign",
+    "signal",
     "sin",
     "sinh",
     "size",
@@ -461,7 +507,9 @@ __all__ = [
     "string",
     "strings",
     "subtract",
+    "summary",
     "switch_case",
+    "sysconfig",
     "tan",
     "tanh",
     "tensor_scatter_nd_add",
@@ -504,9 +552,11 @@ _SOURCES = {
     "DType": "core.dtypes",
     "DeviceSpec": "runtime.device_spec",
     "GradientTape": "autodiff.gradient_tape",
+    "Graph": "v1.graph",
     "IndexedSlices": "ops.indexed_slices",
     "IndexedSlicesSpec": "ops.indexed_slices",
     "Module": "ops.modules",
+    "Operation": "core.graph:Node",
     "OptionalSpec": "ops.optional",
     "RaggedTensor": "ops.ragged.tensor",
     "RaggedTensorSpec": "ops.ragged.spec",
@@ -593,14 +643,19 @@ _SOURCES = {
     "get_current_name_scope": "ops.scopes",
     "get_logger": "core.log",
     "get_static_value": "core.static",
+    "grad_pass_through": "autodiff.custom_gradient",
+    "gradients": "v1.gradients",
     "greater": "ops.comparison",
     "greater_equal": "ops.comparison",
     "group": "ops.identity",
     "half": "core.dtypes",
+    "hessians": "v1.gradients",
     "histogram_fixed_width": "ops.statistics",
     "identity": "ops.identity",
     "identity_n": "ops.identity",
+    "import_graph_def": "v1.importing",
     "init_scope": "core.state",
+    "initializers": "compat.keras",
     "inside_function": "core.state",
     "install_as_tensorflow": "compat.alias",
     "int8": "core.dtypes",
@@ -608,16 +663,21 @@ _SOURCES = {
     "int32": "core.dtypes",
     "int64": "core.dtypes",
     "is_tensor": "core.specs",
+    "keras": "compat.keras",
     "less": "ops.comparison",
     "less_equal": "ops.comparison",
     "linspace": "ops.creation",
     "logical_and": "ops.comparison",
     "logical_not": "ops.comparison",
     "logical_or": "ops.comparison",
+    "losses": "compat.keras",
+    "make_ndarray": "v1.graph_defs",
+    "make_tensor_proto": "v1.graph_defs",
     "map_fn": "tracing.functional",
     "matmul": "ops.matmul",
     "maximum": "ops.arithmetic",
     "meshgrid": "ops.creation",
+    "metrics": "compat.keras",
     "minimum": "ops.arithmetic",
     "multiply": "ops.arithmetic",
     "name_scope": "ops.scopes",
@@ -631,6 +691,7 @@ _SOURCES = {
     "ones": "ops.creation",
     "ones_initializer": "ops.initializers:Ones",
     "ones_like": "ops.creation",
+    "optimizers": "compat.keras",
     "pad": "ops.padding",
     "pow": "ops.arithmetic:power",
     "print": "ops.printing:print_tensors",
@@ -651,6 +712,7 @@ _SOURCES = {
     "reduce_sum": "ops.reductions",
     "register_tensor_conversion_function": "core.conversion",
     "repeat": "ops.repeating",
+    "required_space_to_batch_paddings": "ops.blocks",
     "reshape": "ops.shapes",
     "resource": "core.dtypes",
     "reverse": "ops.reordering",

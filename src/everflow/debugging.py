@@ -30,7 +30,9 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.debugging_shapes import assert_shapes
     from everflow._src.ops.debugging_shapes import assert_type
     from everflow._src.ops.debugging import check_numerics
+    from everflow._src.runtime.context import get_log_device_placement
     from everflow._src.ops.debugging_shapes import is_numeric_tensor
+    from everflow._src.runtime.context import set_log_device_placement
 
 __all__ = [
     "Assert",
@@ -56,7 +58,9 @@ __all__ = [
     "assert_shapes",
     "assert_type",
     "check_numerics",
+    "get_log_device_placement",
     "is_numeric_tensor",
+    "set_log_device_placement",
 ]
 
 _SOURCES = {
@@ -83,7 +87,9 @@ _SOURCES = {
     "assert_shapes": "ops.debugging_shapes",
     "assert_type": "ops.debugging_shapes",
     "check_numerics": "ops.debugging",
+    "get_log_device_placement": "runtime.context",
     "is_numeric_tensor": "ops.debugging_shapes",
+    "set_log_device_placement": "runtime.context",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

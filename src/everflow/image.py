@@ -26,6 +26,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.image.codecs import decode_jpeg
     from everflow._src.ops.image.codecs import decode_png
     from everflow._src.ops.image.codecs import decode_webp
+    from everflow._src.ops.image.drawing import draw_bounding_boxes
     from everflow._src.ops.image.codecs import encode_jpeg
     from everflow._src.ops.image.codecs import encode_png
     from everflow._src.ops.image.codecs import extract_jpeg_shape
@@ -96,6 +97,7 @@ __all__ = [
     "decode_jpeg",
     "decode_png",
     "decode_webp",
+    "draw_bounding_boxes",
     "encode_jpeg",
     "encode_png",
     "extract_jpeg_shape",
@@ -167,6 +169,7 @@ _SOURCES = {
     "decode_jpeg": "ops.image.codecs",
     "decode_png": "ops.image.codecs",
     "decode_webp": "ops.image.codecs",
+    "draw_bounding_boxes": "ops.image.drawing",
     "encode_jpeg": "ops.image.codecs",
     "encode_png": "ops.image.codecs",
     "extract_jpeg_shape": "ops.image.codecs",

@@ -11,6 +11,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.diagonals import band_part
     from everflow._src.ops.decompositions import cholesky
     from everflow._src.ops.solvers import cholesky_solve
+    from everflow._src.ops.matrix_properties import cross
     from everflow._src.ops.solvers import det
     from everflow._src.ops.diagonals import diag
     from everflow._src.ops.diagonals import diag_part
@@ -23,11 +24,14 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.normalization import l2_normalize
     from everflow._src.ops.solvers import logdet
     from everflow._src.ops.solvers import lstsq
+    from everflow._src.ops.matrix_properties import lu
     from everflow._src.ops.matmul import matmul
+    from everflow._src.ops.matrix_properties import matrix_rank
     from everflow._src.ops.transposing import matrix_transpose
     from everflow._src.ops.matmul import matvec
     from everflow._src.ops.normalization import norm
     from everflow._src.ops.normalization import normalize
+    from everflow._src.ops.matrix_properties import pinv
     from everflow._src.ops.decompositions import qr
     from everflow._src.ops.diagonals import set_diag
     from everflow._src.ops.solvers import slogdet
@@ -44,6 +48,7 @@ __all__ = [
     "band_part",
     "cholesky",
     "cholesky_solve",
+    "cross",
     "det",
     "diag",
     "diag_part",
@@ -56,11 +61,14 @@ __all__ = [
     "l2_normalize",
     "logdet",
     "lstsq",
+    "lu",
     "matmul",
+    "matrix_rank",
     "matrix_transpose",
     "matvec",
     "norm",
     "normalize",
+    "pinv",
     "qr",
     "set_diag",
     "slogdet",
@@ -78,6 +86,7 @@ _SOURCES = {
     "band_part": "ops.diagonals",
     "cholesky": "ops.decompositions",
     "cholesky_solve": "ops.solvers",
+    "cross": "ops.matrix_properties",
     "det": "ops.solvers",
     "diag": "ops.diagonals",
     "diag_part": "ops.diagonals",
@@ -90,11 +99,14 @@ _SOURCES = {
     "l2_normalize": "ops.normalization",
     "logdet": "ops.solvers",
     "lstsq": "ops.solvers",
+    "lu": "ops.matrix_properties",
     "matmul": "ops.matmul",
+    "matrix_rank": "ops.matrix_properties",
     "matrix_transpose": "ops.transposing",
     "matvec": "ops.matmul",
     "norm": "ops.normalization",
     "normalize": "ops.normalization",
+    "pinv": "ops.matrix_properties",
     "qr": "ops.decompositions",
     "set_diag": "ops.diagonals",
     "slogdet": "ops.solvers",

@@ -9,7 +9,9 @@ from everflow._src.core import exports as _exports
 if _typing.TYPE_CHECKING:
     from everflow._src.ops.sparse.tensor import SparseTensor
     from everflow._src.ops.sparse.arithmetic import add
+    from everflow._src.ops.sparse.counting import bincount
     from everflow._src.ops.sparse.arranging import concat
+    from everflow._src.ops.sparse.crossing import cross_hashed
     from everflow._src.ops.sparse.arranging import expand_dims
     from everflow._src.ops.sparse.arranging import eye
     from everflow._src.ops.sparse.arranging import fill_empty_rows
@@ -37,7 +39,9 @@ if _typing.TYPE_CHECKING:
 __all__ = [
     "SparseTensor",
     "add",
+    "bincount",
     "concat",
+    "cross_hashed",
     "expand_dims",
     "eye",
     "fill_empty_rows",
@@ -66,7 +70,9 @@ __all__ = [
 _SOURCES = {
     "SparseTensor": "ops.sparse.tensor",
     "add": "ops.sparse.arithmetic",
+    "bincount": "ops.sparse.counting",
     "concat": "ops.sparse.arranging",
+    "cross_hashed": "ops.sparse.crossing",
     "expand_dims": "ops.sparse.arranging",
     "eye": "ops.sparse.arranging",
     "fill_empty_rows": "ops.sparse.arranging",

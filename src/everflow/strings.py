@@ -21,6 +21,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.strings import strip
     from everflow._src.ops.strings import substr
     from everflow._src.ops.strings import to_hash_bucket_fast
+    from everflow._src.ops.strings_keyed_hash import to_hash_bucket_strong
     from everflow._src.ops.strings_conversion import to_number
     from everflow._src.ops.ragged.unicode import unicode_decode
     from everflow._src.ops.ragged.unicode import unicode_encode
@@ -42,6 +43,7 @@ __all__ = [
     "strip",
     "substr",
     "to_hash_bucket_fast",
+    "to_hash_bucket_strong",
     "to_number",
     "unicode_decode",
     "unicode_encode",
@@ -64,6 +66,7 @@ _SOURCES = {
     "strip": "ops.strings",
     "substr": "ops.strings",
     "to_hash_bucket_fast": "ops.strings",
+    "to_hash_bucket_strong": "ops.strings_keyed_hash",
     "to_number": "ops.strings_conversion",
     "unicode_decode": "ops.ragged.unicode",
     "unicode_encode": "ops.ragged.unicode",

@@ -11,7 +11,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.dataset import INFINITE as INFINITE_CARDINALITY
     from everflow._src.data.dataset import UNKNOWN as UNKNOWN_CARDINALITY
     from everflow._src.data.dataset import Dataset
-    from everflow._src.data.dataset import DatasetSpec
+    from everflow._src.data.dataset_base import DatasetSpec
     from everflow._src.data.files.records import FixedLengthRecordDataset
     from everflow._src.data.iterator import Iterator
     from everflow._src.data.iterator import IteratorSpec
@@ -44,7 +44,7 @@ _SOURCES = {
     "INFINITE_CARDINALITY": "data.dataset:INFINITE",
     "UNKNOWN_CARDINALITY": "data.dataset:UNKNOWN",
     "Dataset": "data.dataset",
-    "DatasetSpec": "data.dataset",
+    "DatasetSpec": "data.dataset_base",
     "FixedLengthRecordDataset": "data.files.records",
     "Iterator": "data.iterator",
     "IteratorSpec": "data.iterator",

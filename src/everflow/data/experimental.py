@@ -15,9 +15,11 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.options import AutotuneOptions
     from everflow._src.data.experimental import Counter
     from everflow._src.data.files.csv import CsvDataset
+    from everflow._src.data.tables import DatasetInitializer
     from everflow._src.data.options import DistributeOptions
     from everflow._src.data.options import ExternalStatePolicy
     from everflow._src.data.options import OptimizationOptions
+    from everflow._src.ops.optional import Optional
     from everflow._src.data.experimental import RandomDataset
     from everflow._src.data.experimental import Reducer
     from everflow._src.data.options import ServiceOptions
@@ -38,11 +40,13 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.experimental import group_by_reducer
     from everflow._src.data.experimental import group_by_window
     from everflow._src.data.experimental import ignore_errors
+    from everflow._src.data.tables import index_table_from_dataset
     from everflow._src.data.persistence.experimental import load
     from everflow._src.data.files.pipelines import make_batched_features_dataset
     from everflow._src.data.files.pipelines import make_csv_dataset
     from everflow._src.data.experimental import map_and_batch
     from everflow._src.data.experimental import pad_to_cardinality
+    from everflow._src.data.experimental import parallel_interleave
     from everflow._src.data.files.pipelines import parse_example_dataset
     from everflow._src.data.experimental import prefetch_to_device
     from everflow._src.data.experimental import rejection_resample
@@ -51,6 +55,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.experimental import scan
     from everflow._src.data.experimental import shuffle_and_repeat
     from everflow._src.data.persistence.experimental import snapshot
+    from everflow._src.data.tables import table_from_dataset
     from everflow._src.data.experimental import take_while
     from everflow._src.data.experimental import to_variant
     from everflow._src.data.experimental import unbatch
@@ -65,9 +70,11 @@ __all__ = [
     "AutotuneOptions",
     "Counter",
     "CsvDataset",
+    "DatasetInitializer",
     "DistributeOptions",
     "ExternalStatePolicy",
     "OptimizationOptions",
+    "Optional",
     "RandomDataset",
     "Reducer",
     "ServiceOptions",
@@ -88,11 +95,13 @@ __all__ = [
     "group_by_reducer",
     "group_by_window",
     "ignore_errors",
+    "index_table_from_dataset",
     "load",
     "make_batched_features_dataset",
     "make_csv_dataset",
     "map_and_batch",
     "pad_to_cardinality",
+    "parallel_interleave",
     "parse_example_dataset",
     "prefetch_to_device",
     "rejection_resample",
@@ -101,6 +110,7 @@ __all__ = [
     "scan",
     "shuffle_and_repeat",
     "snapshot",
+    "table_from_dataset",
     "take_while",
     "to_variant",
     "unbatch",
@@ -116,9 +126,11 @@ _SOURCES = {
     "AutotuneOptions": "data.options",
     "Counter": "data.experimental",
     "CsvDataset": "data.files.csv",
+    "DatasetInitializer": "data.tables",
     "DistributeOptions": "data.options",
     "ExternalStatePolicy": "data.options",
     "OptimizationOptions": "data.options",
+    "Optional": "ops.optional",
     "RandomDataset": "data.experimental",
     "Reducer": "data.experimental",
     "ServiceOptions": "data.options",
@@ -139,11 +151,13 @@ _SOURCES = {
     "group_by_reducer": "data.experimental",
     "group_by_window": "data.experimental",
     "ignore_errors": "data.experimental",
+    "index_table_from_dataset": "data.tables",
     "load": "data.persistence.experimental",
     "make_batched_features_dataset": "data.files.pipelines",
     "make_csv_dataset": "data.files.pipelines",
     "map_and_batch": "data.experimental",
     "pad_to_cardinality": "data.experimental",
+    "parallel_interleave": "data.experimental",
     "parse_example_dataset": "data.files.pipelines",
     "prefetch_to_device": "data.experimental",
     "rejection_resample": "data.experimental",
@@ -152,6 +166,7 @@ _SOURCES = {
     "scan": "data.experimental",
     "shuffle_and_repeat": "data.experimental",
     "snapshot": "data.persistence.experimental",
+    "table_from_dataset": "data.tables",
     "take_while": "data.experimental",
     "to_variant": "data.experimental",
     "unbatch": "data.experimental",

@@ -11,12 +11,14 @@ if _typing.TYPE_CHECKING:
     from everflow._src.runtime.context import async_clear_error
     from everflow._src.runtime.context import async_scope
     from everflow.experimental import dlpack
+    from everflow.experimental import dtensor
 
 __all__ = [
     "Optional",
     "async_clear_error",
     "async_scope",
     "dlpack",
+    "dtensor",
 ]
 
 _SOURCES = {

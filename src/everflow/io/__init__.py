@@ -24,12 +24,14 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.image.codecs import decode_jpeg
     from everflow._src.ops.parsing.json_examples import decode_json_example
     from everflow._src.ops.image.codecs import decode_png
+    from everflow._src.ops.parsing.any_protos import decode_proto
     from everflow._src.ops.strings_conversion import decode_raw
     from everflow._src.ops.image.codecs import decode_webp
     from everflow._src.ops.parsing.serialization import deserialize_many_sparse
     from everflow._src.ops.strings_conversion import encode_base64
     from everflow._src.ops.image.codecs import encode_jpeg
     from everflow._src.ops.image.codecs import encode_png
+    from everflow._src.ops.parsing.any_protos import encode_proto
     from everflow._src.ops.image.codecs import extract_jpeg_shape
     from everflow.io import gfile
     from everflow._src.ops.image.codecs import is_jpeg
@@ -44,6 +46,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.parsing.serialization import serialize_sparse
     from everflow._src.ops.parsing.serialization import serialize_tensor
     from everflow._src.ops.file_io import write_file
+    from everflow._src.v1.graph_defs import write_graph
 
 __all__ = [
     "FixedLenFeature",
@@ -63,12 +66,14 @@ __all__ = [
     "decode_jpeg",
     "decode_json_example",
     "decode_png",
+    "decode_proto",
     "decode_raw",
     "decode_webp",
     "deserialize_many_sparse",
     "encode_base64",
     "encode_jpeg",
     "encode_png",
+    "encode_proto",
     "extract_jpeg_shape",
     "gfile",
     "is_jpeg",
@@ -83,6 +88,7 @@ __all__ = [
     "serialize_sparse",
     "serialize_tensor",
     "write_file",
+    "write_graph",
 ]
 
 _SOURCES = {
@@ -103,12 +109,14 @@ _SOURCES = {
     "decode_jpeg": "ops.image.codecs",
     "decode_json_example": "ops.parsing.json_examples",
     "decode_png": "ops.image.codecs",
+    "decode_proto": "ops.parsing.any_protos",
     "decode_raw": "ops.strings_conversion",
     "decode_webp": "ops.image.codecs",
     "deserialize_many_sparse": "ops.parsing.serialization",
     "encode_base64": "ops.strings_conversion",
     "encode_jpeg": "ops.image.codecs",
     "encode_png": "ops.image.codecs",
+    "encode_proto": "ops.parsing.any_protos",
     "extract_jpeg_shape": "ops.image.codecs",
     "is_jpeg": "ops.image.codecs",
     "matching_files": "ops.file_io",
@@ -122,6 +130,7 @@ _SOURCES = {
     "serialize_sparse": "ops.parsing.serialization",
     "serialize_tensor": "ops.parsing.serialization",
     "write_file": "ops.file_io",
+    "write_graph": "v1.graph_defs",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

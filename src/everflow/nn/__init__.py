@@ -23,6 +23,8 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.convolution_functions import conv3d_transpose
     from everflow._src.ops.convolution_functions import conv_transpose
     from everflow._src.ops.convolution_functions import convolution
+    from everflow._src.ops.ctc import ctc_greedy_decoder
+    from everflow._src.ops.ctc import ctc_loss
     from everflow._src.ops.blocks import depth_to_space
     from everflow._src.ops.convolution_functions import depthwise_conv2d
     from everflow._src.ops.random_dropout import dropout
@@ -45,6 +47,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.pooling_functions import pool
     from everflow._src.ops.activations import relu
     from everflow._src.ops.activations import relu6
+    from everflow._src.ops.sparse.embedding import safe_embedding_lookup_sparse
     from everflow._src.ops.activations import selu
     from everflow._src.ops.convolution_functions import separable_conv2d
     from everflow._src.ops.transcendental import sigmoid
@@ -80,6 +83,8 @@ __all__ = [
     "conv3d_transpose",
     "conv_transpose",
     "convolution",
+    "ctc_greedy_decoder",
+    "ctc_loss",
     "depth_to_space",
     "depthwise_conv2d",
     "dropout",
@@ -102,6 +107,7 @@ __all__ = [
     "pool",
     "relu",
     "relu6",
+    "safe_embedding_lookup_sparse",
     "selu",
     "separable_conv2d",
     "sigmoid",
@@ -138,6 +144,8 @@ _SOURCES = {
     "conv3d_transpose": "ops.convolution_functions",
     "conv_transpose": "ops.convolution_functions",
     "convolution": "ops.convolution_functions",
+    "ctc_greedy_decoder": "ops.ctc",
+    "ctc_loss": "ops.ctc",
     "depth_to_space": "ops.blocks",
     "depthwise_conv2d": "ops.convolution_functions",
     "dropout": "ops.random_dropout",
@@ -159,6 +167,7 @@ _SOURCES = {
     "pool": "ops.pooling_functions",
     "relu": "ops.activations",
     "relu6": "ops.activations",
+    "safe_embedding_lookup_sparse": "ops.sparse.embedding",
     "selu": "ops.activations",
     "separable_conv2d": "ops.convolution_functions",
     "sigmoid": "ops.transcendental",

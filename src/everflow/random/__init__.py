@@ -20,6 +20,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.random_stateful import shuffle
     from everflow._src.ops.random_stateless import split
     from everflow._src.ops.random_stateless import stateless_categorical
+    from everflow._src.ops.random_gamma import stateless_gamma
     from everflow._src.ops.random_stateless import stateless_normal
     from everflow._src.ops.random_stateless import stateless_truncated_normal
     from everflow._src.ops.random_stateless import stateless_uniform
@@ -40,6 +41,7 @@ __all__ = [
     "shuffle",
     "split",
     "stateless_categorical",
+    "stateless_gamma",
     "stateless_normal",
     "stateless_truncated_normal",
     "stateless_uniform",
@@ -60,6 +62,7 @@ _SOURCES = {
     "shuffle": "ops.random_stateful",
     "split": "ops.random_stateless",
     "stateless_categorical": "ops.random_stateless",
+    "stateless_gamma": "ops.random_gamma",
     "stateless_normal": "ops.random_stateless",
     "stateless_truncated_normal": "ops.random_stateless",
     "stateless_uniform": "ops.random_stateless",

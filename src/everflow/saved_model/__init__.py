@@ -32,8 +32,12 @@ if _typing.TYPE_CHECKING:
     from everflow._src.saving.saved_model.load_constants import VARIABLES_DIRECTORY
     from everflow._src.saving.saved_model.load_constants import VARIABLES_FILENAME
     from everflow._src.ops.tracked_resources import Asset
+    from everflow._src.saving.saved_model.load import LoadOptions
+    from everflow._src.saving.saved_model.save_options import SaveOptions
     from everflow._src.saving.saved_model.load_files import contains_saved_model
     from everflow.saved_model import experimental
+    from everflow._src.saving.saved_model.load import load
+    from everflow._src.saving.saved_model.save import save
 
 __all__ = [
     "ASSETS_DIRECTORY",
@@ -61,8 +65,12 @@ __all__ = [
     "VARIABLES_DIRECTORY",
     "VARIABLES_FILENAME",
     "Asset",
+    "LoadOptions",
+    "SaveOptions",
     "contains_saved_model",
     "experimental",
+    "load",
+    "save",
 ]
 
 _SOURCES = {
@@ -91,7 +99,11 @@ _SOURCES = {
     "VARIABLES_DIRECTORY": "saving.saved_model.load_constants",
     "VARIABLES_FILENAME": "saving.saved_model.load_constants",
     "Asset": "ops.tracked_resources",
+    "LoadOptions": "saving.saved_model.load",
+    "SaveOptions": "saving.saved_model.save_options",
     "contains_saved_model": "saving.saved_model.load_files",
+    "load": "saving.saved_model.load",
+    "save": "saving.saved_model.save",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -8,13 +8,16 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.ops.tracked_resources import TrackableResource
+    from everflow._src.saving.saved_model.save_options import VariablePolicy
 
 __all__ = [
     "TrackableResource",
+    "VariablePolicy",
 ]
 
 _SOURCES = {
     "TrackableResource": "ops.tracked_resources",
+    "VariablePolicy": "saving.saved_model.save_options",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

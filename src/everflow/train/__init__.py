@@ -13,6 +13,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.saving.checkpoint.options import CheckpointOptions
     from everflow._src.saving.checkpoint.views import CheckpointView
     from everflow._src.protos.messages import Example
+    from everflow._src.v1.training import ExponentialMovingAverage
     from everflow._src.protos.messages import Feature
     from everflow._src.protos.messages import FeatureList
     from everflow._src.protos.messages import FeatureLists
@@ -36,6 +37,7 @@ __all__ = [
     "CheckpointOptions",
     "CheckpointView",
     "Example",
+    "ExponentialMovingAverage",
     "Feature",
     "FeatureList",
     "FeatureLists",
@@ -60,6 +62,7 @@ _SOURCES = {
     "CheckpointOptions": "saving.checkpoint.options",
     "CheckpointView": "saving.checkpoint.views",
     "Example": "protos.messages",
+    "ExponentialMovingAverage": "v1.training",
     "Feature": "protos.messages",
     "FeatureList": "protos.messages",
     "FeatureLists": "protos.messages",

@@ -7,24 +7,1516 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.v1.variable_scopes import AUTO_REUSE
+    from everflow._src.core.version import VERSION
+    from everflow._src.ops.debugging import Assert
+    from everflow._src.v1.graph_defs import AttrValue
+    from everflow._src.v1.graph_defs import ConfigProto
+    from everflow._src.core.dtypes import DType
+    from everflow._src.v1.array_forms import DeviceSpec
     from everflow._src.core.dimension import Dimension
+    from everflow._src.protos.messages import Event
+    from everflow._src.ops.parsing.features import FixedLenFeature
+    from everflow._src.ops.parsing.features import FixedLenSequenceFeature
+    from everflow._src.v1.graph_defs import GPUOptions
+    from everflow._src.autodiff.gradient_tape import GradientTape
+    from everflow._src.v1.graph import Graph
+    from everflow._src.v1.graph_defs import GraphDef
+    from everflow._src.v1.keys import GraphKeys
+    from everflow._src.v1.graph_defs import GraphOptions
+    from everflow._src.protos.messages import HistogramProto
+    from everflow._src.ops.indexed_slices import IndexedSlices
+    from everflow._src.ops.indexed_slices import IndexedSlicesSpec
+    from everflow._src.v1.session import InteractiveSession
+    from everflow._src.v1.graph_defs import MetaGraphDef
+    from everflow._src.ops.modules import Module
+    from everflow._src.v1.graph_defs import NameAttrList
+    from everflow._src.v1.graph_defs import NodeDef
+    from everflow._src.core.errors import OpError
+    from everflow._src.core.graph import Node as Operation
+    from everflow._src.v1.graph_defs import OptimizerOptions
+    from everflow._src.ops.optional import OptionalSpec
+    from everflow._src.ops.ragged.tensor import RaggedTensor
+    from everflow._src.ops.ragged.spec import RaggedTensorSpec
+    from everflow._src.v1.session import Session
+    from everflow._src.ops.parsing.features import SparseFeature
+    from everflow._src.ops.sparse.tensor import SparseTensor
+    from everflow._src.ops.sparse.tensor import SparseTensorSpec
+    from everflow._src.data.composites import SparseTensorValue
+    from everflow._src.protos.messages import Summary
+    from everflow._src.protos.messages import SummaryMetadata
+    from everflow._src.core.tensor import Tensor
+    from everflow._src.ops.tensor_array import TensorArray
+    from everflow._src.ops.tensor_array import TensorArraySpec
+    from everflow._src.v1.graph_defs import TensorInfo
+    from everflow._src.core.shapes import TensorShape
+    from everflow._src.core.specs import TensorSpec
+    from everflow._src.core.specs import TypeSpec
+    from everflow._src.autodiff.gradient_tape import UnconnectedGradients
+    from everflow._src.ops.parsing.features import VarLenFeature
+    from everflow._src.v1.variables import Variable
+    from everflow._src.v1.variables import VariableAggregation
+    from everflow._src.v1.variable_scopes import VariableScope
+    from everflow._src.ops.variables import VariableSynchronization
+    from everflow._src.core.version import VERSION as __version__
+    from everflow._src.ops.arithmetic import absolute as abs
+    from everflow._src.ops.transcendental import acos
+    from everflow._src.ops.transcendental import acosh
+    from everflow._src.ops.arithmetic import add
+    from everflow._src.ops.arithmetic import add_n
+    from everflow._src.v1.default_graph import add_to_collection
+    from everflow._src.v1.default_graph import add_to_collections
+    from everflow._src.ops.casts import angle
+    from everflow._src.v1.array_forms import arg_max
+    from everflow._src.v1.array_forms import arg_min
+    from everflow._src.v1.array_forms import argmax
+    from everflow._src.v1.array_forms import argmin
+    from everflow._src.ops.sorting import argsort
+    from everflow._src.core.dtypes import as_dtype
+    from everflow._src.ops.strings_conversion import as_string
+    from everflow._src.ops.transcendental import asin
+    from everflow._src.ops.transcendental import asinh
+    from everflow._src.v1.assertion_forms import assert_equal
+    from everflow._src.v1.assertion_forms import assert_greater
+    from everflow._src.v1.assertion_forms import assert_greater_equal
+    from everflow._src.v1.assertion_forms import assert_integer
+    from everflow._src.v1.assertion_forms import assert_less
+    from everflow._src.v1.assertion_forms import assert_less_equal
+    from everflow._src.v1.assertion_forms import assert_near
+    from everflow._src.v1.assertion_forms import assert_negative
+    from everflow._src.v1.assertion_forms import assert_non_negative
+    from everflow._src.v1.assertion_forms import assert_non_positive
+    from everflow._src.v1.assertion_forms import assert_none_equal
+    from everflow._src.v1.assertion_forms import assert_positive
+    from everflow._src.ops.debugging_shapes import assert_proper_iterable
+    from everflow._src.v1.assertion_forms import assert_rank
+    from everflow._src.v1.assertion_forms import assert_rank_at_least
+    from everflow._src.v1.assertion_forms import assert_rank_in
+    from everflow._src.ops.debugging_shapes import assert_same_float_dtype
+    from everflow._src.v1.assertion_forms import assert_scalar
+    from everflow._src.v1.assertion_forms import assert_type
+    from everflow._src.v1.variables import assign
+    from everflow._src.v1.variables import assign_add
+    from everflow._src.v1.variables import assign_sub
+    from everflow._src.ops.transcendental import atan
+    from everflow._src.ops.transcendental import atan2
+    from everflow._src.ops.transcendental import atanh
+    from everflow.compat.v1 import audio
+    from everflow.compat.v1 import autograph
+    from everflow._src.v1.nn_forms import batch_to_space
+    from everflow._src.v1.nn_forms import batch_to_space_nd
+    from everflow._src.ops.special import betainc
+    from everflow._src.core.dtypes import bfloat16
+    from everflow._src.v1.array_forms import bincount
+    from everflow._src.ops.casts import bitcast
+    from everflow.compat.v1 import bitwise
+    from everflow._src.core.dtypes import bool_ as bool
+    from everflow._src.v1.array_forms import boolean_mask
+    from everflow._src.ops.repeating import broadcast_dynamic_shape
+    from everflow._src.ops.repeating import broadcast_static_shape
+    from everflow._src.ops.repeating import broadcast_to
+    from everflow._src.v1.array_forms import case
+    from everflow._src.ops.casts import cast
+    from everflow._src.ops.division import ceil
+    from everflow._src.v1.assertion_forms import check_numerics
+    from everflow._src.ops.decompositions import cholesky
+    from everflow._src.ops.solvers import cholesky_solve
+    from everflow._src.ops.normalization import clip_by_global_norm
+    from everflow._src.ops.normalization import clip_by_norm
+    from everflow._src.ops.normalization import clip_by_value
+    from everflow.compat.v1 import compat
+    from everflow._src.ops.casts import complex_ as complex
+    from everflow._src.core.dtypes import complex64
+    from everflow._src.core.dtypes import complex128
+    from everflow._src.ops.joining import concat
+    from everflow._src.v1.array_forms import cond
+    from everflow.compat.v1 import config
+    from everflow._src.v1.array_forms import confusion_matrix
+    from everflow._src.ops.casts import conj
+    from everflow._src.v1.array_forms import constant
+    from everflow._src.v1.initializers import Constant as constant_initializer
+    from everflow._src.ops.identity import control_dependencies
+    from everflow._src.v1.default_graph import control_flow_v2_enabled
+    from everflow._src.v1.array_forms import convert_to_tensor
+    from everflow._src.ops.transcendental import cos
+    from everflow._src.ops.transcendental import cosh
+    from everflow._src.v1.array_forms import count_nonzero
+    from everflow._src.ops.matrix_properties import cross
+    from everflow._src.ops.cumulative import cumprod
+    from everflow._src.ops.cumulative import cumsum
+    from everflow._src.autodiff.custom_gradient import custom_gradient
+    from everflow.compat.v1 import data
+    from everflow.compat.v1 import debugging
+    from everflow._src.ops.strings_conversion import decode_base64
+    from everflow._src.ops.file_io import decode_compressed
+    from everflow._src.v1.io_forms import decode_csv
+    from everflow._src.ops.parsing.json_examples import decode_json_example
+    from everflow._src.v1.io_forms import decode_raw
+    from everflow._src.v1.nn_forms import depth_to_space
+    from everflow._src.ops.parsing.serialization import deserialize_many_sparse
+    from everflow._src.v1.default_graph import device
+    from everflow._src.ops.diagonals import tensor_diag as diag
+    from everflow._src.ops.diagonals import tensor_diag_part as diag_part
+    from everflow._src.ops.special import digamma
     from everflow._src.core.shapes import dimension_at_index
     from everflow._src.core.dimension import dimension_value
+    from everflow._src.v1.default_graph import disable_eager_execution
+    from everflow._src.v1.default_graph import disable_v2_behavior
+    from everflow.compat.v1 import distribute
+    from everflow._src.v1.array_forms import div
+    from everflow._src.ops.division import divide_no_nan as div_no_nan
+    from everflow._src.ops.division import truediv as divide
+    from everflow._src.core.dtypes import double
+    from everflow.compat.v1 import dtypes
+    from everflow._src.ops.grouping import dynamic_partition
+    from everflow._src.ops.grouping import dynamic_stitch
+    from everflow._src.ops.einsum import einsum
+    from everflow._src.v1.default_graph import enable_control_flow_v2
+    from everflow._src.v1.default_graph import enable_eager_execution
+    from everflow._src.v1.default_graph import enable_resource_variables
+    from everflow._src.v1.default_graph import enable_v2_behavior
+    from everflow._src.ops.strings_conversion import encode_base64
+    from everflow._src.ops.shapes import ensure_shape
+    from everflow._src.ops.comparison import equal
+    from everflow._src.ops.special import erf
+    from everflow._src.ops.special import erfc
+    from everflow.compat.v1 import errors
+    from everflow._src.v1.array_forms import executing_eagerly
+    from everflow._src.v1.default_graph import executing_eagerly_outside_functions
+    from everflow._src.ops.transcendental import exp
+    from everflow._src.v1.array_forms import expand_dims
+    from everflow.compat.v1 import experimental
+    from everflow._src.ops.transcendental import expm1
+    from everflow._src.ops.diagonals import eye
+    from everflow._src.ops.fourier import fft
+    from everflow._src.ops.fourier import fft2d
+    from everflow._src.ops.fourier import fft3d
+    from everflow._src.ops.creation import fill
+    from everflow._src.core.dtypes import float16
+    from everflow._src.core.dtypes import float32
+    from everflow._src.core.dtypes import double as float64
+    from everflow._src.ops.division import floor
+    from everflow._src.ops.division import floordiv
+    from everflow._src.ops.division import floormod
+    from everflow._src.v1.array_forms import foldl
+    from everflow._src.v1.array_forms import foldr
+    from everflow._src.tracing.function import function
+    from everflow._src.v1.array_forms import gather
+    from everflow._src.v1.array_forms import gather_nd
+    from everflow._src.v1.default_graph import get_collection
+    from everflow._src.v1.default_graph import get_collection_ref
+    from everflow._src.v1.default_graph import get_default_graph
+    from everflow._src.v1.session import get_default_session
+    from everflow._src.v1.variable_scopes import get_local_variable
+    from everflow._src.core.log import get_logger
+    from everflow._src.core.static import get_static_value
+    from everflow._src.v1.variable_scopes import get_variable
+    from everflow._src.v1.variable_scopes import get_variable_scope
+    from everflow.compat.v1 import gfile
+    from everflow._src.ops.normalization import global_norm
+    from everflow._src.v1.variables import global_variables
+    from everflow._src.v1.variables import global_variables_initializer
+    from everflow._src.v1.initializers import GlorotNormal as glorot_normal_initializer
+    from everflow._src.v1.initializers import GlorotUniform as glorot_uniform_initializer
+    from everflow._src.autodiff.custom_gradient import grad_pass_through
+    from everflow._src.v1.gradients import gradients_v1 as gradients
+    from everflow.compat.v1 import graph_util
+    from everflow._src.ops.comparison import greater
+    from everflow._src.ops.comparison import greater_equal
+    from everflow._src.ops.identity import group
+    from everflow._src.core.dtypes import float16 as half
+    from everflow._src.v1.gradients import hessians_v1 as hessians
+    from everflow._src.ops.statistics import histogram_fixed_width
+    from everflow._src.ops.identity import identity
+    from everflow._src.ops.identity import identity_n
+    from everflow._src.ops.fourier import ifft
+    from everflow._src.ops.fourier import ifft2d
+    from everflow._src.ops.fourier import ifft3d
+    from everflow._src.ops.special import igamma
+    from everflow._src.ops.special import igammac
+    from everflow._src.ops.casts import imag
+    from everflow.compat.v1 import image
+    from everflow._src.v1.importing import import_graph_def
+    from everflow._src.core.state import init_scope
+    from everflow._src.v1.variables import tables_initializer as initialize_all_tables
+    from everflow._src.v1.variables import global_variables_initializer as initialize_all_variables
+    from everflow._src.v1.variables import local_variables_initializer as initialize_local_variables
+    from everflow._src.v1.variables import variables_initializer as initialize_variables
+    from everflow.compat.v1 import initializers
+    from everflow._src.core.dtypes import int8
+    from everflow._src.core.dtypes import int16
+    from everflow._src.core.dtypes import int32
+    from everflow._src.core.dtypes import int64
+    from everflow._src.ops.sorting import invert_permutation
     from everflow.compat.v1 import io
+    from everflow._src.ops.comparison import is_finite
+    from everflow._src.ops.comparison import is_inf
+    from everflow._src.ops.comparison import is_nan
+    from everflow._src.ops.debugging_shapes import is_numeric_tensor
+    from everflow._src.core.specs import is_tensor
+    from everflow._src.v1.variables import is_variable_initialized
+    from everflow._src.compat.keras import keras_v1 as keras
+    from everflow._src.ops.special import lbeta
+    from everflow._src.ops.comparison import less
+    from everflow._src.ops.comparison import less_equal
+    from everflow._src.ops.special import lgamma
+    from everflow._src.ops.creation import linspace as lin_space
+    from everflow.compat.v1 import linalg
+    from everflow._src.ops.creation import linspace
+    from everflow.compat.v1 import lite
+    from everflow._src.v1.variables import local_variables
+    from everflow._src.v1.variables import local_variables_initializer
+    from everflow._src.ops.transcendental import log
+    from everflow._src.ops.transcendental import log1p
+    from everflow._src.ops.activations import log_sigmoid
+    from everflow.compat.v1 import logging
+    from everflow._src.ops.comparison import logical_and
+    from everflow._src.ops.comparison import logical_not
+    from everflow._src.ops.comparison import logical_or
+    from everflow._src.ops.comparison import logical_xor
+    from everflow.compat.v1 import lookup
+    from everflow.compat.v1 import losses
+    from everflow._src.v1.graph_defs import make_ndarray
+    from everflow._src.v1.templates import make_template
+    from everflow._src.v1.graph_defs import make_tensor_proto
+    from everflow.compat.v1 import manip
+    from everflow._src.v1.array_forms import map_fn
+    from everflow._src.ops.file_io import matching_files
+    from everflow.compat.v1 import math
+    from everflow._src.ops.matmul import matmul
+    from everflow._src.ops.diagonals import band_part as matrix_band_part
+    from everflow._src.ops.solvers import det as matrix_determinant
+    from everflow._src.ops.diagonals import diag as matrix_diag
+    from everflow._src.ops.diagonals import diag_part as matrix_diag_part
+    from everflow._src.ops.solvers import inv as matrix_inverse
+    from everflow._src.ops.diagonals import set_diag as matrix_set_diag
+    from everflow._src.ops.solvers import solve as matrix_solve
+    from everflow._src.ops.solvers import lstsq as matrix_solve_ls
+    from everflow._src.ops.transposing import matrix_transpose
+    from everflow._src.ops.solvers import triangular_solve as matrix_triangular_solve
+    from everflow._src.ops.arithmetic import maximum
+    from everflow._src.ops.creation import meshgrid
+    from everflow.compat.v1 import metrics
+    from everflow._src.ops.arithmetic import minimum
+    from everflow._src.ops.division import floormod as mod
+    from everflow._src.v1.variables import model_variables
+    from everflow._src.v1.variables import moving_average_variables
+    from everflow._src.v1.array_forms import multinomial
+    from everflow._src.ops.arithmetic import multiply
+    from everflow._src.v1.default_graph import name_scope
+    from everflow._src.ops.arithmetic import negative
+    from everflow.compat.v1 import nest
+    from everflow._src.ops.slicing import newaxis
+    from everflow.compat.v1 import nn
+    from everflow._src.ops.identity import no_op
+    from everflow._src.v1.variable_scopes import no_regularizer
+    from everflow._src.v1.array_forms import norm
+    from everflow._src.ops.comparison import not_equal
+    from everflow._src.tracing.callbacks import numpy_function
+    from everflow._src.ops.selection import one_hot
+    from everflow._src.ops.creation import ones
+    from everflow._src.v1.initializers import Ones as ones_initializer
+    from everflow._src.v1.array_forms import ones_like
+    from everflow._src.v1.initializers import Orthogonal as orthogonal_initializer
+    from everflow._src.v1.array_forms import pad
+    from everflow._src.v1.io_forms import parse_example
+    from everflow._src.v1.io_forms import parse_single_example
+    from everflow._src.ops.parsing.examples import parse_single_sequence_example
+    from everflow._src.ops.parsing.serialization import parse_tensor
+    from everflow._src.v1.placeholders import placeholder
+    from everflow._src.v1.placeholders import placeholder_with_default
+    from everflow._src.ops.special import polygamma
+    from everflow._src.ops.arithmetic import power as pow
+    from everflow._src.ops.printing import print_tensors as print
+    from everflow._src.v1.array_forms import py_func
+    from everflow._src.tracing.callbacks import py_function
     from everflow.compat.v1 import python_io
+    from everflow._src.ops.decompositions import qr
+    from everflow.compat.v1 import ragged
+    from everflow.compat.v1 import random
+    from everflow._src.ops.image.augmentation import random_crop
+    from everflow._src.ops.random_stateful import normal as random_normal
+    from everflow._src.v1.initializers import RandomNormal as random_normal_initializer
+    from everflow._src.ops.random_stateful import shuffle as random_shuffle
+    from everflow._src.ops.random_stateful import uniform as random_uniform
+    from everflow._src.v1.initializers import RandomUniform as random_uniform_initializer
+    from everflow._src.ops.creation import range_ as range
+    from everflow._src.ops.shapes import rank
+    from everflow._src.ops.file_io import read_file
+    from everflow._src.ops.casts import real
+    from everflow._src.ops.division import realdiv
+    from everflow._src.ops.division import reciprocal
+    from everflow._src.autodiff.custom_gradient import recompute_grad
+    from everflow._src.v1.array_forms import reduce_all
+    from everflow._src.v1.array_forms import reduce_any
+    from everflow._src.v1.io_forms import reduce_join
+    from everflow._src.v1.array_forms import reduce_logsumexp
+    from everflow._src.v1.array_forms import reduce_max
+    from everflow._src.v1.array_forms import reduce_mean
+    from everflow._src.v1.array_forms import reduce_min
+    from everflow._src.v1.array_forms import reduce_prod
+    from everflow._src.v1.array_forms import reduce_sum
+    from everflow._src.ops.strings_regex import regex_replace
+    from everflow._src.core.conversion import register_tensor_conversion_function
+    from everflow._src.ops.repeating import repeat
+    from everflow._src.v1.variables import report_uninitialized_variables
+    from everflow._src.ops.blocks import required_space_to_batch_paddings
+    from everflow._src.v1.default_graph import reset_default_graph
+    from everflow._src.ops.shapes import reshape
+    from everflow._src.core.dtypes import resource
+    from everflow._src.v1.default_graph import resource_variables_enabled
+    from everflow._src.ops.reordering import reverse
+    from everflow._src.v1.array_forms import reverse_sequence
+    from everflow._src.ops.reordering import reverse as reverse_v2
+    from everflow._src.ops.division import rint
+    from everflow._src.ops.reordering import roll
+    from everflow._src.ops.division import round_ as round
+    from everflow._src.ops.transcendental import rsqrt
+    from everflow._src.ops.casts import saturate_cast
+    from everflow.compat.v1 import saved_model
+    from everflow._src.v1.array_forms import scalar_mul
+    from everflow._src.v1.array_forms import scan
+    from everflow._src.v1.variables import scatter_add
+    from everflow._src.v1.variables import scatter_div
+    from everflow._src.v1.variables import scatter_max
+    from everflow._src.v1.variables import scatter_min
+    from everflow._src.v1.variables import scatter_mul
+    from everflow._src.ops.scattering import scatter_nd
+    from everflow._src.v1.variables import scatter_nd_add
+    from everflow._src.v1.variables import scatter_nd_sub
+    from everflow._src.v1.variables import scatter_nd_update
+    from everflow._src.v1.variables import scatter_sub
+    from everflow._src.v1.variables import scatter_update
+    from everflow._src.ops.sorting import searchsorted
+    from everflow._src.ops.segments import segment_max
+    from everflow._src.ops.segments import segment_mean
+    from everflow._src.ops.segments import segment_min
+    from everflow._src.ops.segments import segment_prod
+    from everflow._src.ops.segments import segment_sum
+    from everflow._src.ops.decompositions import eigh as self_adjoint_eig
+    from everflow._src.ops.decompositions import eigvalsh as self_adjoint_eigvals
+    from everflow._src.ops.selection import sequence_mask
+    from everflow._src.v1.io_forms import serialize_many_sparse
+    from everflow._src.v1.io_forms import serialize_sparse
+    from everflow._src.ops.parsing.serialization import serialize_tensor
+    from everflow._src.v1.default_graph import set_random_seed
+    from everflow.compat.v1 import sets
+    from everflow._src.v1.array_forms import shape
+    from everflow._src.ops.shapes import shape_n
+    from everflow._src.ops.transcendental import sigmoid
+    from everflow._src.ops.arithmetic import sign
+    from everflow.compat.v1 import signal
+    from everflow._src.ops.transcendental import sin
+    from everflow._src.ops.transcendental import sinh
+    from everflow._src.v1.array_forms import size
+    from everflow._src.ops.slicing import slice_ as slice
+    from everflow._src.ops.sorting import sort
+    from everflow._src.v1.nn_forms import space_to_batch
+    from everflow._src.ops.blocks import space_to_batch as space_to_batch_nd
+    from everflow._src.v1.nn_forms import space_to_depth
+    from everflow.compat.v1 import sparse
+    from everflow._src.v1.io_forms import sparse_add
+    from everflow._src.v1.io_forms import sparse_concat
+    from everflow._src.ops.sparse.arranging import fill_empty_rows as sparse_fill_empty_rows
+    from everflow._src.ops.sparse.arithmetic import maximum as sparse_maximum
+    from everflow._src.ops.sparse.arithmetic import minimum as sparse_minimum
+    from everflow._src.v1.placeholders import sparse_placeholder
+    from everflow._src.v1.io_forms import sparse_reduce_max
+    from everflow._src.v1.io_forms import sparse_reduce_sum
+    from everflow._src.ops.sparse.arranging import reorder as sparse_reorder
+    from everflow._src.ops.sparse.arranging import reset_shape as sparse_reset_shape
+    from everflow._src.ops.sparse.arranging import reshape as sparse_reshape
+    from everflow._src.ops.sparse.arranging import retain as sparse_retain
+    from everflow._src.v1.io_forms import segment_mean as sparse_segment_mean
+    from everflow._src.v1.io_forms import segment_sqrt_n as sparse_segment_sqrt_n
+    from everflow._src.v1.io_forms import segment_sum as sparse_segment_sum
+    from everflow._src.ops.sparse.arranging import sparse_slice
+    from everflow._src.ops.sparse.arithmetic import softmax as sparse_softmax
+    from everflow._src.v1.io_forms import sparse_split
+    from everflow._src.ops.sparse.arithmetic import sparse_dense_matmul as sparse_tensor_dense_matmul
+    from everflow._src.ops.sparse.arranging import to_dense as sparse_tensor_to_dense
+    from everflow._src.ops.sparse.arranging import to_indicator as sparse_to_indicator
+    from everflow._src.ops.sparse.arranging import transpose as sparse_transpose
+    from everflow.compat.v1 import spectral
+    from everflow._src.ops.joining import split
+    from everflow._src.ops.transcendental import sqrt
+    from everflow._src.ops.arithmetic import square
+    from everflow._src.ops.arithmetic import squared_difference
+    from everflow._src.v1.array_forms import squeeze
+    from everflow._src.ops.joining import stack
+    from everflow._src.ops.identity import stop_gradient
+    from everflow._src.ops.slicing import strided_slice
+    from everflow._src.core.dtypes import string
+    from everflow._src.ops.strings import join as string_join
+    from everflow._src.ops.strings import strip as string_strip
+    from everflow._src.ops.strings import to_hash_bucket_fast as string_to_hash_bucket_fast
+    from everflow._src.ops.strings_keyed_hash import to_hash_bucket_strong as string_to_hash_bucket_strong
+    from everflow._src.v1.io_forms import to_number as string_to_number
+    from everflow.compat.v1 import strings
+    from everflow._src.v1.io_forms import substr
+    from everflow._src.ops.arithmetic import subtract
+    from everflow.compat.v1 import summary
+    from everflow._src.ops.decompositions import svd
+    from everflow._src.tracing.cond import switch_case
+    from everflow.compat.v1 import sysconfig
+    from everflow._src.v1.variables import tables_initializer
+    from everflow._src.ops.transcendental import tan
+    from everflow._src.ops.transcendental import tanh
+    from everflow._src.ops.scattering import tensor_scatter_nd_add as tensor_scatter_add
+    from everflow._src.ops.scattering import tensor_scatter_nd_add
+    from everflow._src.ops.scattering import tensor_scatter_nd_max
+    from everflow._src.ops.scattering import tensor_scatter_nd_min
+    from everflow._src.ops.scattering import tensor_scatter_nd_sub
+    from everflow._src.ops.scattering import tensor_scatter_nd_update
+    from everflow._src.ops.scattering import tensor_scatter_nd_sub as tensor_scatter_sub
+    from everflow._src.ops.scattering import tensor_scatter_nd_update as tensor_scatter_update
+    from everflow._src.ops.einsum import tensordot
+    from everflow.compat.v1 import test
+    from everflow._src.ops.repeating import tile
+    from everflow._src.v1.array_forms import to_bfloat16
+    from everflow._src.v1.array_forms import to_complex64
+    from everflow._src.v1.array_forms import to_complex128
+    from everflow._src.v1.array_forms import to_double
+    from everflow._src.v1.array_forms import to_float
+    from everflow._src.v1.array_forms import to_int32
+    from everflow._src.v1.array_forms import to_int64
+    from everflow._src.ops.solvers import trace
+    from everflow.compat.v1 import train
+    from everflow._src.v1.variables import trainable_variables
+    from everflow._src.v1.array_forms import transpose
+    from everflow._src.ops.division import truediv
+    from everflow._src.ops.random_stateful import truncated_normal
+    from everflow._src.v1.initializers import TruncatedNormal as truncated_normal_initializer
+    from everflow._src.ops.division import truncatediv
+    from everflow._src.ops.division import truncatemod
+    from everflow._src.v1.array_forms import tuple_ as tuple
+    from everflow._src.core.specs import type_spec_from_value
+    from everflow._src.core.dtypes import uint8
+    from everflow._src.core.dtypes import uint16
+    from everflow._src.core.dtypes import uint32
+    from everflow._src.core.dtypes import uint64
+    from everflow._src.ops.grouping import unique
+    from everflow._src.ops.grouping import unique_with_counts
+    from everflow._src.ops.sorting import unravel_index
+    from everflow._src.ops.segments import unsorted_segment_max
+    from everflow._src.ops.segments import unsorted_segment_mean
+    from everflow._src.ops.segments import unsorted_segment_min
+    from everflow._src.ops.segments import unsorted_segment_prod
+    from everflow._src.ops.segments import unsorted_segment_sqrt_n
+    from everflow._src.ops.segments import unsorted_segment_sum
+    from everflow._src.ops.joining import unstack
+    from everflow._src.v1.variables import variable_creator_scope
+    from everflow._src.v1.variable_scopes import variable_scope
+    from everflow._src.v1.variables import variables_initializer
+    from everflow._src.v1.initializers import VarianceScaling as variance_scaling_initializer
+    from everflow._src.core.dtypes import variant
+    from everflow._src.tracing.vectorized_map import vectorized_map
+    from everflow._src.v1.assertion_forms import assert_all_finite as verify_tensor_all_finite
+    from everflow.compat.v1 import version
+    from everflow._src.v1.array_forms import where
+    from everflow._src.ops.selection import where as where_v2
+    from everflow._src.v1.array_forms import while_loop
+    from everflow._src.v1.wrapping import wrap_function
+    from everflow._src.ops.file_io import write_file
+    from everflow._src.ops.creation import zeros
+    from everflow._src.v1.initializers import Zeros as zeros_initializer
+    from everflow._src.v1.array_forms import zeros_like
+    from everflow._src.ops.special import zeta
 
 __all__ = [
+    "AUTO_REUSE",
+    "VERSION",
+    "Assert",
+    "AttrValue",
+    "ConfigProto",
+    "DType",
+    "DeviceSpec",
     "Dimension",
+    "Event",
+    "FixedLenFeature",
+    "FixedLenSequenceFeature",
+    "GPUOptions",
+    "GradientTape",
+    "Graph",
+    "GraphDef",
+    "GraphKeys",
+    "GraphOptions",
+    "HistogramProto",
+    "IndexedSlices",
+    "IndexedSlicesSpec",
+    "InteractiveSession",
+    "MetaGraphDef",
+    "Module",
+    "NameAttrList",
+    "NodeDef",
+    "OpError",
+    "Operation",
+    "OptimizerOptions",
+    "OptionalSpec",
+    "RaggedTensor",
+    "RaggedTensorSpec",
+    "Session",
+    "SparseFeature",
+    "SparseTensor",
+    "SparseTensorSpec",
+    "SparseTensorValue",
+    "Summary",
+    "SummaryMetadata",
+    "Tensor",
+    "TensorArray",
+    "TensorArraySpec",
+    "TensorInfo",
+    "TensorShape",
+    "TensorSpec",
+    "TypeSpec",
+    "UnconnectedGradients",
+    "VarLenFeature",
+    "Variable",
+    "VariableAggregation",
+    "VariableScope",
+    "VariableSynchronization",
+    "__version__",
+    "abs",
+    "acos",
+    "acosh",
+    "add",
+    "add_n",
+    "add_to_collection",
+    "add_to_collections",
+    "angle",
+    "arg_max",
+    "arg_min",
+    "argmax",
+    "argmin",
+    "argsort",
+    "as_dtype",
+    "as_string",
+    "asin",
+    "asinh",
+    "assert_equal",
+    "assert_greater",
+    "assert_greater_equal",
+    "assert_integer",
+    "assert_less",
+    "assert_less_equal",
+    "assert_near",
+    "assert_negative",
+    "assert_non_negative",
+    "assert_non_positive",
+    "assert_none_equal",
+    "assert_positive",
+    "assert_proper_iterable",
+    "assert_rank",
+    "assert_rank_at_least",
+    "assert_rank_in",
+    "assert_same_float_dtype",
+    "assert_scalar",
+    "assert_type",
+    "assign",
+    "assign_add",
+    "assign_sub",
+    "atan",
+    "atan2",
+    "atanh",
+    "audio",
+    "autograph",
+    "batch_to_space",
+    "batch_to_space_nd",
+    "betainc",
+    "bfloat16",
+    "bincount",
+    "bitcast",
+    "bitwise",
+    "bool",
+    "boolean_mask",
+    "broadcast_dynamic_shape",
+    "broadcast_static_shape",
+    "broadcast_to",
+    "case",
+    "cast",
+    "ceil",
+    "check_numerics",
+    "cholesky",
+    "cholesky_solve",
+    "clip_by_global_norm",
+    "clip_by_norm",
+    "clip_by_value",
+    "compat",
+    "complex",
+    "complex64",
+    "complex128",
+    "concat",
+    "cond",
+    "config",
+    "confusion_matrix",
+    "conj",
+    "constant",
+    "constant_initializer",
+    "control_dependencies",
+    "control_flow_v2_enabled",
+    "convert_to_tensor",
+    "cos",
+    "cosh",
+    "count_nonzero",
+    "cross",
+    "cumprod",
+    "cumsum",
+    "custom_gradient",
+    "data",
+    "debugging",
+    "decode_base64",
+    "decode_compressed",
+    "decode_csv",
+    "decode_json_example",
+    "decode_raw",
+    "depth_to_space",
+    "deserialize_many_sparse",
+    "device",
+    "diag",
+    "diag_part",
+    "digamma",
     "dimension_at_index",
     "dimension_value",
+    "disable_eager_execution",
+    "disable_v2_behavior",
+    "distribute",
+    "div",
+    "div_no_nan",
+    "divide",
+    "double",
+    "dtypes",
+    "dynamic_partition",
+    "dynamic_stitch",
+    "einsum",
+    "enable_control_flow_v2",
+    "enable_eager_execution",
+    "enable_resource_variables",
+    "enable_v2_behavior",
+    "encode_base64",
+    "ensure_shape",
+    "equal",
+    "erf",
+    "erfc",
+    "errors",
+    "executing_eagerly",
+    "executing_eagerly_outside_functions",
+    "exp",
+    "expand_dims",
+    "experimental",
+    "expm1",
+    "eye",
+    "fft",
+    "fft2d",
+    "fft3d",
+    "fill",
+    "float16",
+    "float32",
+    "float64",
+    "floor",
+    "floordiv",
+    "floormod",
+    "foldl",
+    "foldr",
+    "function",
+    "gather",
+    "gather_nd",
+    "get_collection",
+    "get_collection_ref",
+    "get_default_graph",
+    "get_default_session",
+    "get_local_variable",
+    "get_logger",
+    "get_static_value",
+    "get_variable",
+    "get_variable_scope",
+    "gfile",
+    "global_norm",
+    "global_variables",
+    "global_variables_initializer",
+    "glorot_normal_initializer",
+    "glorot_uniform_initializer",
+    "grad_pass_through",
+    "gradients",
+    "graph_util",
+    "greater",
+    "greater_equal",
+    "group",
+    "half",
+    "hessians",
+    "histogram_fixed_width",
+    "identity",
+    "identity_n",
+    "ifft",
+    "ifft2d",
+    "ifft3d",
+    "igamma",
+    "igammac",
+    "imag",
+    "image",
+    "import_graph_def",
+    "init_scope",
+    "initialize_all_tables",
+    "initialize_all_variables",
+    "initialize_local_variables",
+    "initialize_variables",
+    "initializers",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "invert_permutation",
     "io",
+    "is_finite",
+    "is_inf",
+    "is_nan",
+    "is_numeric_tensor",
+    "is_tensor",
+    "is_variable_initialized",
+    "keras",
+    "lbeta",
+    "less",
+    "less_equal",
+    "lgamma",
+    "lin_space",
+    "linalg",
+    "linspace",
+    "lite",
+    "local_variables",
+    "local_variables_initializer",
+    "log",
+    "log1p",
+    "log_sigmoid",
+    "logging",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "lookup",
+    "losses",
+    "make_ndarray",
+    "make_template",
+    "make_tensor_proto",
+    "manip",
+    "map_fn",
+    "matching_files",
+    "math",
+    "matmul",
+    "matrix_band_part",
+    "matrix_determinant",
+    "matrix_diag",
+    "matrix_diag_part",
+    "matrix_inverse",
+    "matrix_set_diag",
+    "matrix_solve",
+    "matrix_solve_ls",
+    "matrix_transpose",
+    "matrix_triangular_solve",
+    "maximum",
+    "meshgrid",
+    "metrics",
+    "minimum",
+    "mod",
+    "model_variables",
+    "moving_average_variables",
+    "multinomial",
+    "multiply",
+    "name_scope",
+    "negative",
+    "nest",
+    "newaxis",
+    "nn",
+    "no_op",
+    "no_regularizer",
+    "norm",
+    "not_equal",
+    "numpy_function",
+    "one_hot",
+    "ones",
+    "ones_initializer",
+    "ones_like",
+    "orthogonal_initializer",
+    "pad",
+    "parse_example",
+    "parse_single_example",
+    "parse_single_sequence_example",
+    "parse_tensor",
+    "placeholder",
+    "placeholder_with_default",
+    "polygamma",
+    "pow",
+    "print",
+    "py_func",
+    "py_function",
     "python_io",
+    "qr",
+    "ragged",
+    "random",
+    "random_crop",
+    "random_normal",
+    "random_normal_initializer",
+    "random_shuffle",
+    "random_uniform",
+    "random_uniform_initializer",
+    "range",
+    "rank",
+    "read_file",
+    "real",
+    "realdiv",
+    "reciprocal",
+    "recompute_grad",
+    "reduce_all",
+    "reduce_any",
+    "reduce_join",
+    "reduce_logsumexp",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_prod",
+    "reduce_sum",
+    "regex_replace",
+    "register_tensor_conversion_function",
+    "repeat",
+    "report_uninitialized_variables",
+    "required_space_to_batch_paddings",
+    "reset_default_graph",
+    "reshape",
+    "resource",
+    "resource_variables_enabled",
+    "reverse",
+    "reverse_sequence",
+    "reverse_v2",
+    "rint",
+    "roll",
+    "round",
+    "rsqrt",
+    "saturate_cast",
+    "saved_model",
+    "scalar_mul",
+    "scan",
+    "scatter_add",
+    "scatter_div",
+    "scatter_max",
+    "scatter_min",
+    "scatter_mul",
+    "scatter_nd",
+    "scatter_nd_add",
+    "scatter_nd_sub",
+    "scatter_nd_update",
+    "scatter_sub",
+    "scatter_update",
+    "searchsorted",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_prod",
+    "segment_sum",
+    "self_adjoint_eig",
+    "self_adjoint_eigvals",
+    "sequence_mask",
+    "serialize_many_sparse",
+    "serialize_sparse",
+    "serialize_tensor",
+    "set_random_seed",
+    "sets",
+    "shape",
+    "shape_n",
+    "sigmoid",
+    "sign",
+    "signal",
+    "sin",
+    "sinh",
+    "size",
+    "slice",
+    "sort",
+    "space_to_batch",
+    "space_to_batch_nd",
+    "space_to_depth",
+    "sparse",
+    "sparse_add",
+    "sparse_concat",
+    "sparse_fill_empty_rows",
+    "sparse_maximum",
+    "sparse_minimum",
+    "sparse_placeholder",
+    "sparse_reduce_max",
+    "sparse_reduce_sum",
+    "sparse_reorder",
+    "sparse_reset_shape",
+    "sparse_reshape",
+    "sparse_retain",
+    "sparse_segment_mean",
+    "sparse_segment_sqrt_n",
+    "sparse_segment_sum",
+    "sparse_slice",
+    "sparse_softmax",
+    "sparse_split",
+    "sparse_tensor_dense_matmul",
+    "sparse_tensor_to_dense",
+    "sparse_to_indicator",
+    "sparse_transpose",
+    "spectral",
+    "split",
+    "sqrt",
+    "square",
+    "squared_difference",
+    "squeeze",
+    "stack",
+    "stop_gradient",
+    "strided_slice",
+    "string",
+    "string_join",
+    "string_strip",
+    "string_to_hash_bucket_fast",
+    "string_to_hash_bucket_strong",
+    "string_to_number",
+    "strings",
+    "substr",
+    "subtract",
+    "summary",
+    "svd",
+    "switch_case",
+    "sysconfig",
+    "tables_initializer",
+    "tan",
+    "tanh",
+    "tensor_scatter_add",
+    "tensor_scatter_nd_add",
+    "tensor_scatter_nd_max",
+    "tensor_scatter_nd_min",
+    "tensor_scatter_nd_sub",
+    "tensor_scatter_nd_update",
+    "tensor_scatter_sub",
+    "tensor_scatter_update",
+    "tensordot",
+    "test",
+    "tile",
+    "to_bfloat16",
+    "to_complex64",
+    "to_complex128",
+    "to_double",
+    "to_float",
+    "to_int32",
+    "to_int64",
+    "trace",
+    "train",
+    "trainable_variables",
+    "transpose",
+    "truediv",
+    "truncated_normal",
+    "truncated_normal_initializer",
+    "truncatediv",
+    "truncatemod",
+    "tuple",
+    "type_spec_from_value",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "unique",
+    "unique_with_counts",
+    "unravel_index",
+    "unsorted_segment_max",
+    "unsorted_segment_mean",
+    "unsorted_segment_min",
+    "unsorted_segment_prod",
+    "unsorted_segment_sqrt_n",
+    "unsorted_segment_sum",
+    "unstack",
+    "variable_creator_scope",
+    "variable_scope",
+    "variables_initializer",
+    "variance_scaling_initializer",
+    "variant",
+    "vectorized_map",
+    "verify_tensor_all_finite",
+    "version",
+    "where",
+    "where_v2",
+    "while_loop",
+    "wrap_function",
+    "write_file",
+    "zeros",
+    "zeros_initializer",
+    "zeros_like",
+    "zeta",
 ]
 
 _SOURCES = {
+    "AUTO_REUSE": "v1.variable_scopes",
+    "VERSION": "core.version",
+    "Assert": "ops.debugging",
+    "AttrValue": "v1.graph_defs",
+    "ConfigProto": "v1.graph_defs",
+    "DType": "core.dtypes",
+    "DeviceSpec": "v1.array_forms",
     "Dimension": "core.dimension",
+    "Event": "protos.messages",
+    "FixedLenFeature": "ops.parsing.features",
+    "FixedLenSequenceFeature": "ops.parsing.features",
+    "GPUOptions": "v1.graph_defs",
+    "GradientTape": "autodiff.gradient_tape",
+    "Graph": "v1.graph",
+    "GraphDef": "v1.graph_defs",
+    "GraphKeys": "v1.keys",
+    "GraphOptions": "v1.graph_defs",
+    "HistogramProto": "protos.messages",
+    "IndexedSlices": "ops.indexed_slices",
+    "IndexedSlicesSpec": "ops.indexed_slices",
+    "InteractiveSession": "v1.session",
+    "MetaGraphDef": "v1.graph_defs",
+    "Module": "ops.modules",
+    "NameAttrList": "v1.graph_defs",
+    "NodeDef": "v1.graph_defs",
+    "OpError": "core.errors",
+    "Operation": "core.graph:Node",
+    "OptimizerOptions": "v1.graph_defs",
+    "OptionalSpec": "ops.optional",
+    "RaggedTensor": "ops.ragged.tensor",
+    "RaggedTensorSpec": "ops.ragged.spec",
+    "Session": "v1.session",
+    "SparseFeature": "ops.parsing.features",
+    "SparseTensor": "ops.sparse.tensor",
+    "SparseTensorSpec": "ops.sparse.tensor",
+    "SparseTensorValue": "data.composites",
+    "Summary": "protos.messages",
+    "SummaryMetadata": "protos.messages",
+    "Tensor": "core.tensor",
+    "TensorArray": "ops.tensor_array",
+    "TensorArraySpec": "ops.tensor_array",
+    "TensorInfo": "v1.graph_defs",
+    "TensorShape": "core.shapes",
+    "TensorSpec": "core.specs",
+    "TypeSpec": "core.specs",
+    "UnconnectedGradients": "autodiff.gradient_tape",
+    "VarLenFeature": "ops.parsing.features",
+    "Variable": "v1.variables",
+    "VariableAggregation": "v1.variables",
+    "VariableScope": "v1.variable_scopes",
+    "VariableSynchronization": "ops.variables",
+    "__version__": "core.version:VERSION",
+    "abs": "ops.arithmetic:absolute",
+    "acos": "ops.transcendental",
+    "acosh": "ops.transcendental",
+    "add": "ops.arithmetic",
+    "add_n": "ops.arithmetic",
+    "add_to_collection": "v1.default_graph",
+    "add_to_collections": "v1.default_graph",
+    "angle": "ops.casts",
+    "arg_max": "v1.array_forms",
+    "arg_min": "v1.array_forms",
+    "argmax": "v1.array_forms",
+    "argmin": "v1.array_forms",
+    "argsort": "ops.sorting",
+    "as_dtype": "core.dtypes",
+    "as_string": "ops.strings_conversion",
+    "asin": "ops.transcendental",
+    "asinh": "ops.transcendental",
+    "assert_equal": "v1.assertion_forms",
+    "assert_greater": "v1.assertion_forms",
+    "assert_greater_equal": "v1.assertion_forms",
+    "assert_integer": "v1.assertion_forms",
+    "assert_less": "v1.assertion_forms",
+    "assert_less_equal": "v1.assertion_forms",
+    "assert_near": "v1.assertion_forms",
+    "assert_negative": "v1.assertion_forms",
+    "assert_non_negative": "v1.assertion_forms",
+    "assert_non_positive": "v1.assertion_forms",
+    "assert_none_equal": "v1.assertion_forms",
+    "assert_positive": "v1.assertion_forms",
+    "assert_proper_iterable": "ops.debugging_shapes",
+    "assert_rank": "v1.assertion_forms",
+    "assert_rank_at_least": "v1.assertion_forms",
+    "assert_rank_in": "v1.assertion_forms",
+    "assert_same_float_dtype": "ops.debugging_shapes",
+    "assert_scalar": "v1.assertion_forms",
+    "assert_type": "v1.assertion_forms",
+    "assign": "v1.variables",
+    "assign_add": "v1.variables",
+    "assign_sub": "v1.variables",
+    "atan": "ops.transcendental",
+    "atan2": "ops.transcendental",
+    "atanh": "ops.transcendental",
+    "batch_to_space": "v1.nn_forms",
+    "batch_to_space_nd": "v1.nn_forms",
+    "betainc": "ops.special",
+    "bfloat16": "core.dtypes",
+    "bincount": "v1.array_forms",
+    "bitcast": "ops.casts",
+    "bool": "core.dtypes:bool_",
+    "boolean_mask": "v1.array_forms",
+    "broadcast_dynamic_shape": "ops.repeating",
+    "broadcast_static_shape": "ops.repeating",
+    "broadcast_to": "ops.repeating",
+    "case": "v1.array_forms",
+    "cast": "ops.casts",
+    "ceil": "ops.division",
+    "check_numerics": "v1.assertion_forms",
+    "cholesky": "ops.decompositions",
+    "cholesky_solve": "ops.solvers",
+    "clip_by_global_norm": "ops.normalization",
+    "clip_by_norm": "ops.normalization",
+    "clip_by_value": "ops.normalization",
+    "complex": "ops.casts:complex_",
+    "complex64": "core.dtypes",
+    "complex128": "core.dtypes",
+    "concat": "ops.joining",
+    "cond": "v1.array_forms",
+    "confusion_matrix": "v1.array_forms",
+    "conj": "ops.casts",
+    "constant": "v1.array_forms",
+    "constant_initializer": "v1.initializers:Constant",
+    "control_dependencies": "ops.identity",
+    "control_flow_v2_enabled": "v1.default_graph",
+    "convert_to_tensor": "v1.array_forms",
+    "cos": "ops.transcendental",
+    "cosh": "ops.transcendental",
+    "count_nonzero": "v1.array_forms",
+    "cross": "ops.matrix_properties",
+    "cumprod": "ops.cumulative",
+    "cumsum": "ops.cumulative",
+    "custom_gradient": "autodiff.custom_gradient",
+    "decode_base64": "ops.strings_conversion",
+    "decode_compressed": "ops.file_io",
+    "decode_csv": "v1.io_forms",
+    "decode_json_example": "ops.parsing.json_examples",
+    "decode_raw": "v1.io_forms",
+    "depth_to_space": "v1.nn_forms",
+    "deserialize_many_sparse": "ops.parsing.serialization",
+    "device": "v1.default_graph",
+    "diag": "ops.diagonals:tensor_diag",
+    "diag_part": "ops.diagonals:tensor_diag_part",
+    "digamma": "ops.special",
     "dimension_at_index": "core.shapes",
     "dimension_value": "core.dimension",
+    "disable_eager_execution": "v1.default_graph",
+    "disable_v2_behavior": "v1.default_graph",
+    "div": "v1.array_forms",
+    "div_no_nan": "ops.division:divide_no_nan",
+    "divide": "ops.division:truediv",
+    "double": "core.dtypes",
+    "dynamic_partition": "ops.grouping",
+    "dynamic_stitch": "ops.grouping",
+    "einsum": "ops.einsum",
+    "enable_control_flow_v2": "v1.default_graph",
+    "enable_eager_execution": "v1.default_graph",
+    "enable_resource_variables": "v1.default_graph",
+    "enable_v2_behavior": "v1.default_graph",
+    "encode_base64": "ops.strings_conversion",
+    "ensure_shape": "ops.shapes",
+    "equal": "ops.comparison",
+    "erf": "ops.special",
+    "erfc": "ops.special",
+    "executing_eagerly": "v1.array_forms",
+    "executing_eagerly_outside_functions": "v1.default_graph",
+    "exp": "ops.transcendental",
+    "expand_dims": "v1.array_forms",
+    "expm1": "ops.transcendental",
+    "eye": "ops.diagonals",
+    "fft": "ops.fourier",
+    "fft2d": "ops.fourier",
+    "fft3d": "ops.fourier",
+    "fill": "ops.creation",
+    "float16": "core.dtypes",
+    "float32": "core.dtypes",
+    "float64": "core.dtypes:double",
+    "floor": "ops.division",
+    "floordiv": "ops.division",
+    "floormod": "ops.division",
+    "foldl": "v1.array_forms",
+    "foldr": "v1.array_forms",
+    "function": "tracing.function",
+    "gather": "v1.array_forms",
+    "gather_nd": "v1.array_forms",
+    "get_collection": "v1.default_graph",
+    "get_collection_ref": "v1.default_graph",
+    "get_default_graph": "v1.default_graph",
+    "get_default_session": "v1.session",
+    "get_local_variable": "v1.variable_scopes",
+    "get_logger": "core.log",
+    "get_static_value": "core.static",
+    "get_variable": "v1.variable_scopes",
+    "get_variable_scope": "v1.variable_scopes",
+    "global_norm": "ops.normalization",
+    "global_variables": "v1.variables",
+    "global_variables_initializer": "v1.variables",
+    "glorot_normal_initializer": "v1.initializers:GlorotNormal",
+    "glorot_uniform_initializer": "v1.initializers:GlorotUniform",
+    "grad_pass_through": "autodiff.custom_gradient",
+    "gradients": "v1.gradients:gradients_v1",
+    "greater": "ops.comparison",
+    "greater_equal": "ops.comparison",
+    "group": "ops.identity",
+    "half": "core.dtypes:float16",
+    "hessians": "v1.gradients:hessians_v1",
+    "histogram_fixed_width": "ops.statistics",
+    "identity": "ops.identity",
+    "identity_n": "ops.identity",
+    "ifft": "ops.fourier",
+    "ifft2d": "ops.fourier",
+    "ifft3d": "ops.fourier",
+    "igamma": "ops.special",
+    "igammac": "ops.special",
+    "imag": "ops.casts",
+    "import_graph_def": "v1.importing",
+    "init_scope": "core.state",
+    "initialize_all_tables": "v1.variables:tables_initializer",
+    "initialize_all_variables": "v1.variables:global_variables_initializer",
+    "initialize_local_variables": "v1.variables:local_variables_initializer",
+    "initialize_variables": "v1.variables:variables_initializer",
+    "int8": "core.dtypes",
+    "int16": "core.dtypes",
+    "int32": "core.dtypes",
+    "int64": "core.dtypes",
+    "invert_permutation": "ops.sorting",
+    "is_finite": "ops.comparison",
+    "is_inf": "ops.comparison",
+    "is_nan": "ops.comparison",
+    "is_numeric_tensor": "ops.debugging_shapes",
+    "is_tensor": "core.specs",
+    "is_variable_initialized": "v1.variables",
+    "keras": "compat.keras:keras_v1",
+    "lbeta": "ops.special",
+    "less": "ops.comparison",
+    "less_equal": "ops.comparison",
+    "lgamma": "ops.special",
+    "lin_space": "ops.creation:linspace",
+    "linspace": "ops.creation",
+    "local_variables": "v1.variables",
+    "local_variables_initializer": "v1.variables",
+    "log": "ops.transcendental",
+    "log1p": "ops.transcendental",
+    "log_sigmoid": "ops.activations",
+    "logical_and": "ops.comparison",
+    "logical_not": "ops.comparison",
+    "logical_or": "ops.comparison",
+    "logical_xor": "ops.comparison",
+    "make_ndarray": "v1.graph_defs",
+    "make_template": "v1.templates",
+    "make_tensor_proto": "v1.graph_defs",
+    "map_fn": "v1.array_forms",
+    "matching_files": "ops.file_io",
+    "matmul": "ops.matmul",
+    "matrix_band_part": "ops.diagonals:band_part",
+    "matrix_determinant": "ops.solvers:det",
+    "matrix_diag": "ops.diagonals:diag",
+    "matrix_diag_part": "ops.diagonals:diag_part",
+    "matrix_inverse": "ops.solvers:inv",
+    "matrix_set_diag": "ops.diagonals:set_diag",
+    "matrix_solve": "ops.solvers:solve",
+    "matrix_solve_ls": "ops.solvers:lstsq",
+    "matrix_transpose": "ops.transposing",
+    "matrix_triangular_solve": "ops.solvers:triangular_solve",
+    "maximum": "ops.arithmetic",
+    "meshgrid": "ops.creation",
+    "minimum": "ops.arithmetic",
+    "mod": "ops.division:floormod",
+    "model_variables": "v1.variables",
+    "moving_average_variables": "v1.variables",
+    "multinomial": "v1.array_forms",
+    "multiply": "ops.arithmetic",
+    "name_scope": "v1.default_graph",
+    "negative": "ops.arithmetic",
+    "newaxis": "ops.slicing",
+    "no_op": "ops.identity",
+    "no_regularizer": "v1.variable_scopes",
+    "norm": "v1.array_forms",
+    "not_equal": "ops.comparison",
+    "numpy_function": "tracing.callbacks",
+    "one_hot": "ops.selection",
+    "ones": "ops.creation",
+    "ones_initializer": "v1.initializers:Ones",
+    "ones_like": "v1.array_forms",
+    "orthogonal_initializer": "v1.initializers:Orthogonal",
+    "pad": "v1.array_forms",
+    "parse_example": "v1.io_forms",
+    "parse_single_example": "v1.io_forms",
+    "parse_single_sequence_example": "ops.parsing.examples",
+    "parse_tensor": "ops.parsing.serialization",
+    "placeholder": "v1.placeholders",
+    "placeholder_with_default": "v1.placeholders",
+    "polygamma": "ops.special",
+    "pow": "ops.arithmetic:power",
+    "print": "ops.printing:print_tensors",
+    "py_func": "v1.array_forms",
+    "py_function": "tracing.callbacks",
+    "qr": "ops.decompositions",
+    "random_crop": "ops.image.augmentation",
+    "random_normal": "ops.random_stateful:normal",
+    "random_normal_initializer": "v1.initializers:RandomNormal",
+    "random_shuffle": "ops.random_stateful:shuffle",
+    "random_uniform": "ops.random_stateful:uniform",
+    "random_uniform_initializer": "v1.initializers:RandomUniform",
+    "range": "ops.creation:range_",
+    "rank": "ops.shapes",
+    "read_file": "ops.file_io",
+    "real": "ops.casts",
+    "realdiv": "ops.division",
+    "reciprocal": "ops.division",
+    "recompute_grad": "autodiff.custom_gradient",
+    "reduce_all": "v1.array_forms",
+    "reduce_any": "v1.array_forms",
+    "reduce_join": "v1.io_forms",
+    "reduce_logsumexp": "v1.array_forms",
+    "reduce_max": "v1.array_forms",
+    "reduce_mean": "v1.array_forms",
+    "reduce_min": "v1.array_forms",
+    "reduce_prod": "v1.array_forms",
+    "reduce_sum": "v1.array_forms",
+    "regex_replace": "ops.strings_regex",
+    "register_tensor_conversion_function": "core.conversion",
+    "repeat": "ops.repeating",
+    "report_uninitialized_variables": "v1.variables",
+    "required_space_to_batch_paddings": "ops.blocks",
+    "reset_default_graph": "v1.default_graph",
+    "reshape": "ops.shapes",
+    "resource": "core.dtypes",
+    "resource_variables_enabled": "v1.default_graph",
+    "reverse": "ops.reordering",
+    "reverse_sequence": "v1.array_forms",
+    "reverse_v2": "ops.reordering:reverse",
+    "rint": "ops.division",
+    "roll": "ops.reordering",
+    "round": "ops.division:round_",
+    "rsqrt": "ops.transcendental",
+    "saturate_cast": "ops.casts",
+    "scalar_mul": "v1.array_forms",
+    "scan": "v1.array_forms",
+    "scatter_add": "v1.variables",
+    "scatter_div": "v1.variables",
+    "scatter_max": "v1.variables",
+    "scatter_min": "v1.variables",
+    "scatter_mul": "v1.variables",
+    "scatter_nd": "ops.scattering",
+    "scatter_nd_add": "v1.variables",
+    "scatter_nd_sub": "v1.variables",
+    "scatter_nd_update": "v1.variables",
+    "scatter_sub": "v1.variables",
+    "scatter_update": "v1.variables",
+    "searchsorted": "ops.sorting",
+    "segment_max": "ops.segments",
+    "segment_mean": "ops.segments",
+    "segment_min": "ops.segments",
+    "segment_prod": "ops.segments",
+    "segment_sum": "ops.segments",
+    "self_adjoint_eig": "ops.decompositions:eigh",
+    "self_adjoint_eigvals": "ops.decompositions:eigvalsh",
+    "sequence_mask": "ops.selection",
+    "serialize_many_sparse": "v1.io_forms",
+    "serialize_sparse": "v1.io_forms",
+    "serialize_tensor": "ops.parsing.serialization",
+    "set_random_seed": "v1.default_graph",
+    "shape": "v1.array_forms",
+    "shape_n": "ops.shapes",
+    "sigmoid": "ops.transcendental",
+    "sign": "ops.arithmetic",
+    "sin": "ops.transcendental",
+    "sinh": "ops.transcendental",
+    "size": "v1.array_forms",
+    "slice": "ops.slicing:slice_",
+    "sort": "ops.sorting",
+    "space_to_batch": "v1.nn_forms",
+    "space_to_batch_nd": "ops.blocks:space_to_batch",
+    "space_to_depth": "v1.nn_forms",
+    "sparse_add": "v1.io_forms",
+    "sparse_concat": "v1.io_forms",
+    "sparse_fill_empty_rows": "ops.sparse.arranging:fill_empty_rows",
+    "sparse_maximum": "ops.sparse.arithmetic:maximum",
+    "sparse_minimum": "ops.sparse.arithmetic:minimum",
+    "sparse_placeholder": "v1.placeholders",
+    "sparse_reduce_max": "v1.io_forms",
+    "sparse_reduce_sum": "v1.io_forms",
+    "sparse_reorder": "ops.sparse.arranging:reorder",
+    "sparse_reset_shape": "ops.sparse.arranging:reset_shape",
+    "sparse_reshape": "ops.sparse.arranging:reshape",
+    "sparse_retain": "ops.sparse.arranging:retain",
+    "sparse_segment_mean": "v1.io_forms:segment_mean",
+    "sparse_segment_sqrt_n": "v1.io_forms:segment_sqrt_n",
+    "sparse_segment_sum": "v1.io_forms:segment_sum",
+    "sparse_slice": "ops.sparse.arranging",
+    "sparse_softmax": "ops.sparse.arithmetic:softmax",
+    "sparse_split": "v1.io_forms",
+    "sparse_tensor_dense_matmul": "ops.sparse.arithmetic:sparse_dense_matmul",
+    "sparse_tensor_to_dense": "ops.sparse.arranging:to_dense",
+    "sparse_to_indicator": "ops.sparse.arranging:to_indicator",
+    "sparse_transpose": "ops.sparse.arranging:transpose",
+    "split": "ops.joining",
+    "sqrt": "ops.transcendental",
+    "square": "ops.arithmetic",
+    "squared_difference": "ops.arithmetic",
+    "squeeze": "v1.array_forms",
+    "stack": "ops.joining",
+    "stop_gradient": "ops.identity",
+    "strided_slice": "ops.slicing",
+    "string": "core.dtypes",
+    "string_join": "ops.strings:join",
+    "string_strip": "ops.strings:strip",
+    "string_to_hash_bucket_fast": "ops.strings:to_hash_bucket_fast",
+    "string_to_hash_bucket_strong": "ops.strings_keyed_hash:to_hash_bucket_strong",
+    "string_to_number": "v1.io_forms:to_number",
+    "substr": "v1.io_forms",
+    "subtract": "ops.arithmetic",
+    "svd": "ops.decompositions",
+    "switch_case": "tracing.cond",
+    "tables_initializer": "v1.variables",
+    "tan": "ops.transcendental",
+    "tanh": "ops.transcendental",
+    "tensor_scatter_add": "ops.scattering:tensor_scatter_nd_add",
+    "tensor_scatter_nd_add": "ops.scattering",
+    "tensor_scatter_nd_max": "ops.scattering",
+    "tensor_scatter_nd_min": "ops.scattering",
+    "tensor_scatter_nd_sub": "ops.scattering",
+    "tensor_scatter_nd_update": "ops.scattering",
+    "tensor_scatter_sub": "ops.scattering:tensor_scatter_nd_sub",
+    "tensor_scatter_update": "ops.scattering:tensor_scatter_nd_update",
+    "tensordot": "ops.einsum",
+    "tile": "ops.repeating",
+    "to_bfloat16": "v1.array_forms",
+    "to_complex64": "v1.array_forms",
+    "to_complex128": "v1.array_forms",
+    "to_double": "v1.array_forms",
+    "to_float": "v1.array_forms",
+    "to_int32": "v1.array_forms",
+    "to_int64": "v1.array_forms",
+    "trace": "ops.solvers",
+    "trainable_variables": "v1.variables",
+    "transpose": "v1.array_forms",
+    "truediv": "ops.division",
+    "truncated_normal": "ops.random_stateful",
+    "truncated_normal_initializer": "v1.initializers:TruncatedNormal",
+    "truncatediv": "ops.division",
+    "truncatemod": "ops.division",
+    "tuple": "v1.array_forms:tuple_",
+    "type_spec_from_value": "core.specs",
+    "uint8": "core.dtypes",
+    "uint16": "core.dtypes",
+    "uint32": "core.dtypes",
+    "uint64": "core.dtypes",
+    "unique": "ops.grouping",
+    "unique_with_counts": "ops.grouping",
+    "unravel_index": "ops.sorting",
+    "unsorted_segment_max": "ops.segments",
+    "unsorted_segment_mean": "ops.segments",
+    "unsorted_segment_min": "ops.segments",
+    "unsorted_segment_prod": "ops.segments",
+    "unsorted_segment_sqrt_n": "ops.segments",
+    "unsorted_segment_sum": "ops.segments",
+    "unstack": "ops.joining",
+    "variable_creator_scope": "v1.variables",
+    "variable_scope": "v1.variable_scopes",
+    "variables_initializer": "v1.variables",
+    "variance_scaling_initializer": "v1.initializers:VarianceScaling",
+    "variant": "core.dtypes",
+    "vectorized_map": "tracing.vectorized_map",
+    "verify_tensor_all_finite": "v1.assertion_forms:assert_all_finite",
+    "where": "v1.array_forms",
+    "where_v2": "ops.selection:where",
+    "while_loop": "v1.array_forms",
+    "wrap_function": "v1.wrapping",
+    "write_file": "ops.file_io",
+    "zeros": "ops.creation",
+    "zeros_initializer": "v1.initializers:Zeros",
+    "zeros_like": "v1.array_forms",
+    "zeta": "ops.special",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

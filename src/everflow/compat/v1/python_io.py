@@ -7,13 +7,19 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.storage.record_writer import TFRecordOptions
+    from everflow._src.storage.record_writer import TFRecordWriter
     from everflow._src.ops.file_io import tf_record_iterator
 
 __all__ = [
+    "TFRecordOptions",
+    "TFRecordWriter",
     "tf_record_iterator",
 ]
 
 _SOURCES = {
+    "TFRecordOptions": "storage.record_writer",
+    "TFRecordWriter": "storage.record_writer",
     "tf_record_iterator": "ops.file_io",
 }
 

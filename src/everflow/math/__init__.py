@@ -20,6 +20,10 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.transcendental import atan
     from everflow._src.ops.transcendental import atan2
     from everflow._src.ops.transcendental import atanh
+    from everflow._src.ops.bessel import bessel_i0
+    from everflow._src.ops.bessel import bessel_i0e
+    from everflow._src.ops.bessel import bessel_i1
+    from everflow._src.ops.bessel import bessel_i1e
     from everflow._src.ops.special import betainc
     from everflow._src.ops.statistics import bincount
     from everflow._src.ops.division import ceil
@@ -106,6 +110,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.softmax import softmax
     from everflow._src.ops.activations import softplus
     from everflow._src.ops.activations import softsign
+    from everflow.math import special
     from everflow._src.ops.transcendental import sqrt
     from everflow._src.ops.arithmetic import square
     from everflow._src.ops.arithmetic import squared_difference
@@ -140,6 +145,10 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bessel_i0",
+    "bessel_i0e",
+    "bessel_i1",
+    "bessel_i1e",
     "betainc",
     "bincount",
     "ceil",
@@ -226,6 +235,7 @@ __all__ = [
     "softmax",
     "softplus",
     "softsign",
+    "special",
     "sqrt",
     "square",
     "squared_difference",
@@ -261,6 +271,10 @@ _SOURCES = {
     "atan": "ops.transcendental",
     "atan2": "ops.transcendental",
     "atanh": "ops.transcendental",
+    "bessel_i0": "ops.bessel",
+    "bessel_i0e": "ops.bessel",
+    "bessel_i1": "ops.bessel",
+    "bessel_i1e": "ops.bessel",
     "betainc": "ops.special",
     "bincount": "ops.statistics",
     "ceil": "ops.division",
