@@ -38,7 +38,7 @@ class LazyKeras(ModuleType):
     """Stands for Keras or one of its submodules, and imports it when an attribute is asked for."""
 
     def __init__(self, submodule: str | None = None, api_version: int = 2) -> None:
-        super().__init__(f"everflow.{submodule or 'keras'}")
+        super().__init__("keras" if submodule is None else f"keras.{submodule}")
         self._submodule = submodule
         self._api_version = api_version
         self._module: ModuleType | None = None
