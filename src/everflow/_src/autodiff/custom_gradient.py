@@ -52,7 +52,7 @@ _CustomGradient = Op(
 def _attach(
     results: Sequence[Tensor], sources: Sequence[Tensor], saved: Sequence[Tensor], backward: Backward
 ) -> Sequence[Tensor]:
-    kinds = {"Tout": tuple(x.dtype for x in results), "Tin": tuple(x.dtype for x in sources)}
+    kinds: dict[str, Any] = {"Tout": tuple(x.dtype for x in results), "Tin": tuple(x.dtype for x in sources)}
     return _CustomGradient(*results, *sources, *saved, **kinds, _backward=backward) or ()
 
 
@@ -207,7 +207,7 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
 
 
 # Keeps the compiler from merging a recomputation with the first computation, which would undo its point.
-_Barrier = Op(
+_Barrier: Op = Op(
     "_Barrier",
     "inputs: *T -> outputs: *T",
     numpy=lambda *values: values,

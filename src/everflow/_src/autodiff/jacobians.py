@@ -34,7 +34,7 @@ def jacobian(
     found = _rows(tape, target, sources, upstream, count, chunk)
     if not fill and found and all(rows is None for rows in found):
         warn_all_none(tape, [target], sources)
-    results = []
+    results: list[Any] = []
     for rows, source in zip(found, sources, strict=True):
         if rows is None and not fill:
             results.append(None)
@@ -110,7 +110,7 @@ def _rows_in_a_loop(row: Any, count: Any, chunk: int) -> list[Any]:
     blocks = iter(
         map_indices(lambda i: [g for g in block(i) if g is not None], (count + chunk - 1) // chunk, present)
     )
-    results = []
+    results: list[Any] = []
     for like in likes:
         if like is None:
             results.append(None)

@@ -104,11 +104,11 @@ def _elementwise(batch: NodeBatch) -> Any:
     """Broadcasting lines axes up from the back, so a mapped input of lower rank gets more of them."""
     inputs = list(batch.inputs)
     if len(inputs) > 1:
-        ranks = [x.shape.rank for x in inputs]
+        ranks: list[Any] = [x.shape.rank for x in inputs]
         if None in ranks:
             ranks = [tf.rank(x) for x in inputs]
-        ranks = [rank - int(mapped) for rank, mapped in zip(ranks, batch.mapped, strict=True)]  # type: ignore[operator]
-        top = max(ranks) if isinstance(ranks[0], int) else tf.reduce_max(ranks)  # type: ignore[type-var]
+        ranks = [rank - int(mapped) for rank, mapped in zip(ranks, batch.mapped, strict=True)]
+        top = max(ranks) if isinstance(ranks[0], int) else tf.reduce_max(ranks)
         for i, x in enumerate(inputs):
             if batch.mapped[i]:
                 inputs[i] = _with_unit_axes(x, top - ranks[i])

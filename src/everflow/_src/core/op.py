@@ -235,7 +235,7 @@ class Op:
             dtype = getattr(value, "dtype", None)
             if type(dtype) is DType:
                 hints.setdefault(argument.type_attr, dtype)
-        converted = []
+        converted: list[Any] = []
         for argument, value in zip(arguments, inputs, strict=False):
             if not isinstance(value, Tensor):
                 type_attr = argument.type_attr

@@ -130,7 +130,7 @@ class TrackableDataStructure(Trackable):
         return type(self), (self.__wrapped__,)
 
     def __copy__(self) -> Any:
-        return type(self)(copy.copy(self.__wrapped__))
+        return type(self)(copy.copy(self.__wrapped__))  # type: ignore[call-arg]
 
 
 def _forward(*names: str) -> Callable[[Any], Any]:
@@ -221,7 +221,7 @@ class ListWrapper(TrackableDataStructure, list[Any]):
         self.extend(values)
         return self
 
-    def __imul__(self, count: Any) -> Any:
+    def __imul__(self, count: Any) -> Any:  # type: ignore[misc]
         self[:] = self.__wrapped__ * count
         return self
 

@@ -90,7 +90,7 @@ def _in_bulk(kind: str, stream: OpStream, count: int, shape: list[int], bounds: 
     return values.reshape(count, -1)[:, :size].reshape(count, *shape)
 
 
-def _choose_by_seed(logits: np.ndarray, seed: np.ndarray) -> np.ndarray:
+def _choose_by_seed(logits: np.ndarray, seed: np.ndarray) -> Any:
     """One sample of `stateless_categorical` for each pair along the last axis of `seed`."""
     pairs = seed.reshape(-1, 2).astype(np.uint64)
     words = np.stack(philox._block(philox.scrambled(pairs[:, 0], pairs[:, 1]))[:2], axis=1)

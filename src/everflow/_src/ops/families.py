@@ -38,7 +38,7 @@ def broadcast_shape(*inputs: Tensor, **attrs: Any) -> TensorShape:
 
 
 def elementwise(name: str, signature: str, types: Collection[DType] | None, **rules: Any) -> Op:
-    """An op that maps over its broadcast inputs. Its batching, and unbroadcasting of gradients, are generic."""
+    """An op that maps over its broadcast inputs. Its batching and unbroadcasting are generic."""
     allowed = {} if types is None else {"T": types}
     return Op(name, signature, types=allowed, shape=broadcast_shape, elementwise=True, **rules)
 

@@ -168,7 +168,7 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
         return twin
 
     @property
-    def handle(self) -> Tensor:
+    def handle(self) -> Any:
         return self._handle
 
     @property

@@ -33,7 +33,7 @@ def _recorded(branches: Sequence[Graph], watched: Sequence[bool]) -> list[Record
     recordings = [Recording(branch, watched) for branch in branches]
     for own in recordings:
         with own.graph.as_default():
-            residuals = [
+            residuals: list[Any] = [
                 tensor if other is own else fake_like(tensor.dtype, static_of(tensor))
                 for other in recordings
                 for tensor in other.residuals

@@ -60,7 +60,7 @@ def specialize_branches(op: Op, selector: Tensor, *inputs: Tensor, **attrs: Any)
 def _common_constant(branches: Sequence[Graph], position: int) -> Any:
     """The integers that an output is in every branch that gives it, such as a loop's count, or None."""
     real = [y for branch in branches if (y := branch.outputs[position]).op.definition is not FakeParam]
-    values = [static_value(y) if y.dtype.is_integer else None for y in real]
+    values: list[Any] = [static_value(y) if y.dtype.is_integer else None for y in real]
     is_common = values and all(value is not None and np.array_equal(value, values[0]) for value in values)
     return values[0] if is_common else None
 
@@ -70,9 +70,8 @@ def _fit_fakes(branches: Sequence[Graph], position: int) -> None:
     real = [static_of(branch.outputs[position]) for branch in branches if branch not in fakes]
     for branch in fakes if real else ():
         with branch.as_default():
-            branch.outputs[position] = fake_like(
-                branch.outputs[position].dtype, functools.reduce(joined, real)
-            )
+            fake = fake_like(branch.outputs[position].dtype, functools.reduce(joined, real))
+            branch.outputs[position] = branch.capture(fake)
 
 
 def specialize_loop(*inputs: Tensor, cond: Graph, body: Graph, **attrs: Any) -> Any:

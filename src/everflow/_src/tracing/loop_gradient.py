@@ -190,7 +190,7 @@ class _BackwardLoop:
         for i, gradients in of_lists.items():
             upstream[len(self._inputs) + i] = _item(gradients, index, recording.residuals[i])
 
-        finishers = {}
+        finishers: dict[int, Callable[..., Any]] = {}
         for i, gradient in enumerate(recording.gradients(upstream, sources, saved)):
             if i in slots:
                 is_cut = gradient is None

@@ -80,7 +80,7 @@ def _generate(machine: Any) -> bytes:
 
 def address(array: np.ndarray) -> Any:
     """Where a writable contiguous array lies; several times quicker than `array.ctypes`."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else None
+    return ctypes.addressof(ctypes.c_char.from_buffer(array)) if array.size else None  # type: ignore[arg-type]
 
 
 def joined(texts: Sequence[bytes]) -> tuple[bytes, np.ndarray]:

@@ -163,7 +163,7 @@ def _define_count_op(kind: str, build: Callable[..., Any]) -> None:
         values = build(*parts)
         flat = tf.reshape(values if kind == "Dense" else values.values, [-1])
         amounts = _or_ones(weights, flat)
-        limits = [None if limit < 0 else limit for limit in (minlength, maxlength)]
+        limits: list[Any] = [None if limit < 0 else limit for limit in (minlength, maxlength)]
         weighted = amounts if kind == "Dense" else values.with_values(amounts)
         counts = tf.sparse.bincount(values, weighted, -1, *limits)
         return _parts(counts.with_values(tf.ones_like(counts.values)) if binary_output else counts)
