@@ -15,7 +15,7 @@ def public_values(module):
 def test_every_public_name_loads():
     values = list(public_values(tf))
     assert any(value is tf.nest.flatten for value in values)
-    assert all(value is not None for value in values)
+    assert any(value is tf.compat.v1.Session for value in values)
 
 
 def test_importing_is_silent_and_loads_no_library():

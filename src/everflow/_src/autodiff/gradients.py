@@ -43,7 +43,7 @@ def add_gradients(a: Any, b: Any) -> Any:
         if a.indices.dtype is not b.indices.dtype:
             indices = [tf.cast(part, dtypes.int64) for part in indices]
         return IndexedSlices(tf.concat([a.values, b.values], 0), tf.concat(indices, 0), a.dense_shape)
-    return tf.add_n([a, b]) if a.dtype is dtypes.variant else tf.add(dense(a), dense(b))
+    return tf.add_n([a, b]) if a.dtype is dtypes.variant else dense(a) + dense(b)
 
 
 def unbroadcast(gradient: Any, like: Tensor, operands: Sequence[Tensor]) -> Any:

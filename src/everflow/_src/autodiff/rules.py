@@ -49,10 +49,10 @@ class Step:
                 f"The op {op.name} has no gradient. Use `tf.stop_gradient` or `tf.custom_gradient`."
             )
         if not op.sparse_upstream:
-            upstream = [dense(g) for g in upstream]
+            upstream = list(map(dense, upstream))
         result: list[Any] = [None] * len(needs)
         for function, getters, spans, positions in self.plan.rules:
-            if any(map(needs.__getitem__, positions)):
+            if len(needs) == 1 or any(map(needs.__getitem__, positions)):
                 found = function(*[get(self, upstream, needs) for get in getters])
                 for span, gradient in zip(spans, (found,) if len(spans) == 1 else found, strict=True):
                     if gradient is not None:

@@ -98,7 +98,7 @@ class Tape:
             outer = [
                 found.get(mark) if mark in wanted else found.pop(mark, None) for mark in step.output_marks
             ]
-            if any(gradient is not None for gradient in outer):
+            if outer[0] is not None or any(gradient is not None for gradient in outer):
                 needs = [mark in reached for mark in step.input_marks]
                 for mark, needed, gradient in zip(
                     step.input_marks, needs, step.gradients(outer, needs), strict=True

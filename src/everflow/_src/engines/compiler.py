@@ -13,10 +13,13 @@ from everflow._src.core.graph import Graph
 from everflow._src.core.log import get_logger
 from everflow._src.core.state import overridden
 from everflow._src.engines import cache_key, runtime
+from everflow._src.engines.analysis import all_nodes
 from everflow._src.engines.fingerprint import Unkeyable, graph_digest
 from everflow._src.engines.lowering import Interface, Layout, XlaLowering
 from everflow._src.kernels import ffi
 from everflow._src.storage import disk_cache
+
+_SMALL_TENSOR = 1 << 15
 
 
 @dataclasses.dataclass
@@ -31,6 +34,9 @@ def compile_cluster(graph: Graph, interface: Interface, aliases: Sequence[int], 
     if any(node.subgraphs for node in graph.nodes):
         # Without it, a loop that reads one row of a buffer and writes another copies the buffer each time.
         options["xla_cpu_copy_insertion_use_region_analysis"] = True
+    if device.platform == "cpu" and _has_only_small_tensors(graph):
+        # Sharing so short a loop between threads costs more than it saves.
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     if device.platform == "gpu" and config.settings.deterministic_ops:
         options["xla_gpu_deterministic_ops"] = True
     parts = cache_key.environment_parts(device, options)
@@ -47,6 +53,11 @@ def compile_cluster(graph: Graph, interface: Interface, aliases: Sequence[int], 
         compiled = Compiled(lowered.compile(options), layout, from_cache=False)
         _store(key, compiled, uses_kernels=ffi.TARGET in text)
     return compiled
+
+
+def _has_only_small_tensors(graph: Graph) -> bool:
+    sizes = (tensor.shape.num_elements() or 0 for node in all_nodes(graph) for tensor in node.outputs)
+    return max(sizes, default=0) <= _SMALL_TENSOR
 
 
 def _key_of_graph(
