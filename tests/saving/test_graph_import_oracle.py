@@ -44,7 +44,7 @@ def batch_norm(tf, x, scale, offset, mean, variance):
     return results
 
 
-def updates(tf, x, g):
+def updates(tf, x, g, rows=None):
     results = []
     for name, slots, scalars, attrs in [
         ("GradientDescent", "", "alpha", {}),
@@ -55,19 +55,45 @@ def updates(tf, x, g):
         ("AdagradV2", "accum", "lr epsilon", {}),
         ("Adadelta", "accum accum_update", "lr rho epsilon", {}),
         ("RMSProp", "ms mom", "lr rho momentum epsilon", {}),
+        ("CenteredRMSProp", "mg ms mom", "lr rho momentum epsilon", {}),
+        ("AdaMax", "m v", "beta1_power lr beta1 beta2 epsilon", {}),
+        ("AdamWithAmsgrad", "m v vhat", "beta1_power beta2_power lr beta1 beta2 epsilon", {}),
+        ("ProximalGradientDescent", "", "alpha l1 l2", {}),
+        ("ProximalAdagrad", "accum", "lr l1 l2", {}),
+        ("Ftrl", "accum linear", "lr l1 l2 lr_power", {}),
+        ("FtrlV2", "accum linear", "lr l1 l2 l2_shrinkage lr_power", {"multiply_linear_by_lr": True}),
     ]:
+        op = getattr(tf.raw_ops, f"Resource{'' if rows is None else 'Sparse'}Apply{name}", None)
+        if op is None:
+            continue
         keys = ["var", *slots.split()]
         handles = {
             k: tf.raw_ops.VarHandleOp(dtype=x.dtype, shape=x.shape, shared_name=name + k) for k in keys
         }
         for i, handle in enumerate(handles.values()):
-            tf.raw_ops.AssignVariableOp(resource=handle, value=x + i)
+            tf.raw_ops.AssignVariableOp(resource=handle, value=x / 4 if keys[i] == "mg" else x + i)
         given = {key: 0.9 - 0.1 * i for i, key in enumerate(scalars.split())}
-        given["delta" if name == "GradientDescent" else "grad"] = g
-        update = getattr(tf.raw_ops, f"ResourceApply{name}")(**handles, **given, **attrs)
+        given["delta" if name.endswith("GradientDescent") and rows is None else "grad"] = g
+        given |= {"lr_power": -0.4} if "lr_power" in given else {}
+        given |= {} if rows is None else {"indices": rows}
+        update = op(**handles, **given, **attrs)
         with tf.control_dependencies([update]):
             results += [tf.raw_ops.ReadVariableOp(resource=h, dtype=x.dtype) for h in handles.values()]
     return results
+
+
+def crosses(tf, words, numbers):
+    features = [numbers, tf.sparse.from_dense(words), words, tf.sparse.from_dense(numbers)]
+    hashed = tf.sparse.cross_hashed(features, 1000, hash_key=7), tf.sparse.cross_hashed(features[2:])
+    joined = tf.raw_ops.SparseCross(
+        **dict.fromkeys(["indices", "values", "shapes"], ()),
+        dense_inputs=[words, numbers],
+        **dict.fromkeys(["num_buckets", "hash_key"], 0),
+        out_type=tf.string,
+        internal_type=tf.int64,
+        hashed_output=False,
+    )
+    return hashed, tf.sparse.cross(features, separator="+"), joined
 
 
 def old_parsers(tf):
@@ -87,6 +113,12 @@ SEGMENTS = ("data", X), ("indices", np.int32([0, 2, 1])), ("segment_ids", np.int
 OLDER = [
     Case("FusedBatchNorm", batch_norm, IMAGES, *(floats(3, low=1, seed=i) for i in range(4)), tolerance=1e-4),
     Case("ResourceApply", updates, floats(3, low=1), floats(3), gradient=0),
+    Case(
+        "ResourceSparseApply", updates, floats(3, 2, low=1), floats(4, 2), np.int32([2, 0, 2, 2]), gradient=0
+    ),
+    Case(
+        "SparseCross", crosses, strings([["a", ""], ["", ""], ["b", "c"]]), np.int64([[1, 0], [2, 3], [0, 4]])
+    ),
     Case("ParseExample", old_parsers),
     Case("Concat", lambda tf, x, y: tf.raw_ops.Concat(concat_dim=1, values=[x, y]), X, Y, gradient=0),
     Case("RaggedGather", lambda tf, x: tf.gather(tf.RaggedTensor.from_row_lengths(x, [1, 2]), [[1, 0]]), X),

@@ -38,6 +38,7 @@ _UNLISTED = {
     "ParseExampleV2": ("dense_shapes",),
     "ParseSequenceExampleV2": ("context_dense_shapes", "feature_list_dense_shapes"),
     "DecodePng": ("channels",),
+    **dict.fromkeys(("DecodeProtoV2", "EncodeProto"), ("message_type", "field_names", "descriptor_source")),
     **{
         f"Anonymous{kind}": ("key_dtype", "value_dtype")
         for kind in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
@@ -66,6 +67,7 @@ _COMPOSITIONS = (
     "networks",
     "optimizers",
 )
+_RARE_COMPOSITIONS = ("crosses", "datasets", "iterators", "variants")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -208,7 +210,7 @@ def _seeded(op: Op, *inputs: Any, seed: int = 0, seed2: int = 0, **attrs: Any) -
 @functools.cache
 def _import_ops(nested: bool) -> None:
     """An op is registered when its file is imported. Most models need none of the subpackages."""
-    for name in _COMPOSITIONS:
+    for name in _RARE_COMPOSITIONS if nested else _COMPOSITIONS:
         importlib.import_module(f"{__package__}.{name}")
     walk = pkgutil.walk_packages if nested else pkgutil.iter_modules
     for module in walk(ops.__path__, f"{ops.__name__}."):
@@ -224,12 +226,16 @@ def find(name: str) -> Entry | None:
         newer, defaults = _aliases[name]
         entry = find(newer)
         return entry and dataclasses.replace(entry, apply=functools.partial(entry.apply, **defaults))
+    if name.startswith("Experimental") and "Dataset" in name and name.count("Experimental") == 1:
+        # Some ops of `tf.data` first had this prefix.
+        return find(name.removeprefix("Experimental"))
     if not name.startswith("_") and name not in RUNS_PYTHON:
-        if name not in registry:
+        # Our own ops of `tf.data` take other attributes than the stored ones of their names.
+        is_of_data = "Dataset" in name or name.startswith("Iterator")
+        if is_of_data or name not in registry:
             _import_ops(nested=True)
         op = registry.get(name)
-        # The ops of `tf.data` work on our own dataset objects, which no stored op makes.
-        if op is not None and "Dataset" not in name and not name.startswith("Iterator"):
+        if op is not None and not is_of_data and name not in _entries:
             _entries[name] = _own_entry(op)
     return _entries.get(name)
 

@@ -58,6 +58,8 @@ OMITTED: dict[str, dict[str, Any]] = {
     "ReduceJoin": {"keep_dims": False, "separator": ""},
     "RegexReplace": {"replace_global": True},
     "SerializeManySparse": {"out_type": dtypes.string},
+    "DecodeProtoV2": {"descriptor_source": "local://", "message_format": "binary", "sanitize": False},
+    "EncodeProto": {"descriptor_source": "local://"},
     "SerializeSparse": {"out_type": dtypes.string},
     "StatelessMultinomial": {"output_dtype": dtypes.int64},
     "StatelessRandomNormalV2": {"dtype": dtypes.float32},

@@ -20,7 +20,7 @@ from everflow._src.protos import tensors
 from everflow._src.saving.graph_import import attributes, catalog, dataflow, gradients
 from everflow._src.saving.graph_import.bodies import Body, Source, Step
 from everflow._src.saving.graph_import.library import MAX_NODES, Library, Needs, public_attrs, too_large
-from everflow._src.saving.graph_import.variables import read
+from everflow._src.saving.graph_import.variables import MadeTable, read
 
 Override = Callable[[Any, list[Any], dict[str, Any]], Sequence[Any]]
 """From a NodeDef, its inputs and its attributes to its outputs."""
@@ -51,6 +51,8 @@ class Importer:
         self.producer: int = graph_def.versions.producer
         self.variables: dict[str, Any] = {}
         self.tables: dict[str, Any] = {}
+        self.made_tables: dict[str, MadeTable] = {}  # those that were made outside any graph
+        self.iterators: dict[str, Any] = {}
         self.saved_gradients: dict[str, Callable[[], gradients.SavedGradient]] = {}  # by function name
 
     @functools.cached_property

@@ -14,7 +14,11 @@ from everflow._src.saving.graph_import.bodies import Body, Source, Step
 MAX_CALL_DEPTH = 48
 MAX_NODES = 2_000_000  # once every call is inlined
 
-_FUNCTION_ATTRS = ("f", "cond", "body", "then_branch", "else_branch", "branches")
+_FUNCTION_ATTRS = (
+    *("f", "cond", "body", "then_branch", "else_branch", "branches"),
+    *("predicate", "key_func", "reduce_func", "window_size_func", "dataset_factory"),
+    *("init_func", "finalize_func"),
+)
 
 
 class StoredFunction:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.handles import Cell, Handle
 from everflow._src.core.op import Op, no_gradient, registry
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.state import init_scope, overridden
+from everflow._src.core.state import init_scope, overridden, state
 from everflow._src.core.tensor import Tensor, wrap
 from everflow._src.ops import lookup_ops, resources
 from everflow._src.ops.variables import Variable
@@ -162,6 +163,11 @@ for _name, _resource_op in {
     composition(_name, references=1, has_effects=True)(_through_handle(_resource_op))
 
 
+class MadeTable(NamedTuple):
+    handle: Any
+    make: Callable[..., Any]  # gives an empty table of the same kind
+
+
 def _table(op_type: str) -> Callable[..., Any]:
     def table(
         site: Site,
@@ -175,12 +181,19 @@ def _table(op_type: str) -> Callable[..., Any]:
         max_load_factor: float | None = None,
     ) -> Any:
         key = shared_name or f"{site.function}/{site.name}".lstrip("/")
+        if key in site.importer.made_tables:
+            return site.importer.made_tables[key].handle
         slot = site.importer.tables.setdefault(key, lookup_ops.TableSlot())
         sizes = {"value_shape": value_shape, "initial_num_buckets": initial_num_buckets}
         given: dict[str, Any] = {
             k: v for k, v in {**sizes, "max_load_factor": max_load_factor}.items() if v is not None
         }
-        return registry[op_type](*inputs, key_dtype=key_dtype, value_dtype=value_dtype, _slot=slot, **given)
+        given.update(key_dtype=key_dtype, value_dtype=value_dtype)
+        make = functools.partial(registry[op_type], *inputs, **given)
+        handle = make(_slot=slot)
+        if state.graph is None:
+            site.importer.made_tables[key] = MadeTable(handle, make)
+        return handle
 
     return table
 

@@ -10,12 +10,17 @@ from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
+import everflow as tf
 from everflow._src.core import errors, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.specs import TensorSpec, TypeSpec
 from everflow._src.core.state import init_scope
 from everflow._src.core.tensor import Tensor
-from everflow._src.saving import structures
+from everflow._src.ops.variables import Variable
+from everflow._src.saving.graph_import.elements import note_specs
+from everflow._src.saving.graph_import.variables import unset_variable
+from everflow._src.saving.saved_model import load_structures
+from everflow._src.saving.saved_model.load_structures import VariableSpec
 from everflow._src.tracing import results
 from everflow._src.tracing.concrete import ConcreteFunction, call_type
 from everflow._src.tracing.function import Function, Options
@@ -39,7 +44,7 @@ def python_signature(spec: Any) -> inspect.Signature:
     stored = {pair.key: pair.value for pair in spec.fullargspec.named_tuple_value.values}
 
     def field(name: str) -> Any:
-        return structures.decode(stored[name]) if name in stored else None
+        return load_structures.decode(stored[name]) if name in stored else None
 
     names, defaults = list(field("args") or ())[int(spec.is_method) :], field("defaults") or ()
     known = dict(zip(reversed(names), reversed(defaults), strict=False)) | (field("kwonlydefaults") or {})
@@ -97,11 +102,12 @@ class LoadedFunction(ConcreteFunction):
         name = self.name.decode()
         if self._is_importing:
             raise ValueError(f"The function {name!r} needs its own result.")
-        (args, kwargs), outputs = self._describe()
+        inputs, outputs = self._describe()
+        _check_datasets([inputs, outputs])
+        args, kwargs = _with_stand_ins(inputs)
 
         def body(*args: Any, **kwargs: Any) -> Any:
-            given = nest.flatten(parameters.bind(args, kwargs).values, expand_composites=True)
-            tensors = [leaf for leaf in given if isinstance(leaf, Tensor)]
+            tensors = _flat_tensors(parameters.bind(args, kwargs).values)
             if len(tensors) != len(order):
                 raise ValueError(f"The arguments of the function {name!r} do not fit its signature.")
             return _packed(outputs, self._apply([tensors[i] for i in order]))
@@ -125,16 +131,23 @@ class LoadedFunction(ConcreteFunction):
     def _stored_order(self, parameters: Parameters) -> list[int]:
         """For each input of the stored function, its place among the tensors of a call in standard form."""
         count = 0
+        variables: dict[Any, _Inputs] = {}
 
         def numbered(leaf: Any) -> Any:
             nonlocal count
+            if isinstance(leaf, VariableSpec):
+                if leaf.alias not in variables:
+                    variables[leaf.alias] = _Inputs(range(count, count + 1))
+                    count += 1
+                return variables[leaf.alias]
             size = len(nest.flatten(leaf, expand_composites=True)) if isinstance(leaf, TypeSpec) else 0
             count += size
             return _Inputs(range(count - size, count))
 
         args, kwargs = nest.map_structure(numbered, self.structured_input_signature)
         leaves = nest.flatten(parameters.bind(tuple(args), kwargs).values)
-        stored = [i for leaf in leaves if isinstance(leaf, _Inputs) for i in leaf.positions]
+        distinct = dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, _Inputs))
+        stored = [i for leaf in distinct for i in leaf.positions]
         return sorted(range(len(stored)), key=stored.__getitem__)
 
     def __repr__(self) -> str:
@@ -146,6 +159,46 @@ class LoadedFunction(ConcreteFunction):
 class _Inputs:
     def __init__(self, positions: range) -> None:
         self.positions = positions
+
+
+def _check_datasets(specs: Any) -> None:
+    """A stored function keeps a sparse or ragged tensor in one variant, and our datasets keep its parts."""
+    for spec in nest.flatten(specs):
+        if type(spec).__name__ in ("DatasetSpec", "IteratorSpec"):
+            leaves = nest.flatten(spec._element_spec)
+            _check_datasets(leaves)
+            if any(isinstance(leaf, tf.SparseTensorSpec | tf.RaggedTensorSpec) for leaf in leaves):
+                message = f"A stored function that takes or gives {spec} is not supported."
+                raise errors.fail(errors.UnimplementedError, message)
+
+
+def _with_stand_ins(specs: Any) -> Any:
+    """`specs` with variables in place of theirs, since a function is traced for a variable itself."""
+    variables: dict[Any, Any] = {}
+
+    def replaced(leaf: Any) -> Any:
+        if not isinstance(leaf, VariableSpec):
+            return leaf
+        stand_in = unset_variable("argument", leaf.dtype, leaf.shape, trainable=leaf.trainable)
+        return variables.setdefault(leaf.alias, stand_in)
+
+    return nest.map_structure(replaced, specs)
+
+
+def _flat_tensors(values: Any) -> list[Any]:
+    """The inputs of a stored function, among which each variable is once."""
+    tensors: list[Any] = []
+    seen = set()
+    for leaf in nest.flatten(values):
+        if isinstance(leaf, Variable):
+            if id(leaf.handle) not in seen:
+                seen.add(id(leaf.handle))
+                tensors.append(leaf.handle)
+        elif hasattr(leaf, "_variant_tensor"):
+            tensors.append(note_specs(leaf._variant_tensor, leaf._structure.components))
+        else:
+            tensors += [x for x in nest.flatten(leaf, expand_composites=True) if isinstance(x, Tensor)]
+    return tensors
 
 
 def _packed(specs: Any, tensors: Sequence[Any]) -> Any:
@@ -180,7 +233,7 @@ class RestoredFunction(Function):
         with contextlib.suppress(errors.UnimplementedError, ValueError, TypeError):
             if spec.input_signature.WhichOneof("kind") not in (None, "none_value"):
                 parameters = Parameters(function, name)
-                checked = parameters.check_input_signature(structures.decode(spec.input_signature))
+                checked = parameters.check_input_signature(load_structures.decode(spec.input_signature))
                 parameters.bind_input_signature(checked)
                 declared = checked
         super().__init__(function, Options(declared, autograph=False, jit_compile=jit_compile))
@@ -207,10 +260,11 @@ class RestoredFunction(Function):
                 for concrete, saved in options
                 if saved.keywords == call.keywords
                 and (tensors := _tensors_for(saved.values, call.values, may_convert)) is not None
+                and _sharing(tensors) == _sharing(nest.flatten(saved.values))
             ]
             if fitting:
                 concrete, _, tensors = max(fitting, key=lambda option: _known_sizes(option[1].values))
-                return concrete.call_flat(tensors)
+                return concrete.call_flat(_flat_tensors(tensors))
         raise ValueError(self._mismatch(call, [saved for _, saved in options]))
 
     def _mismatch(self, call: Call, saved: Sequence[Call]) -> str:
@@ -232,13 +286,27 @@ class RestoredFunction(Function):
         )
 
 
+def _sharing(leaves: Sequence[Any]) -> list[int]:
+    """A number for each variable, or spec of one, that is equal for those that are the same variable."""
+    keys = [
+        leaf.alias if isinstance(leaf, VariableSpec) else id(leaf.handle)
+        for leaf in leaves
+        if isinstance(leaf, Variable | VariableSpec)
+    ]
+    numbers: dict[Any, int] = {}
+    return [numbers.setdefault(key, len(numbers)) for key in keys]
+
+
 def _known_sizes(specs: Any) -> int:
     shapes = [leaf.shape for leaf in nest.flatten(specs) if isinstance(leaf, TensorSpec)]
     return sum(1 + sum(size is not None for size in shape) for shape in shapes if shape.rank is not None)
 
 
 def _tensors_for(saved: Any, given: Any, may_convert: bool) -> list[Any] | None:
-    """The flat tensors of `given`, or None if a trace for `saved` cannot take it."""
+    """The flat tensors and variables of `given`, or None if a trace for `saved` cannot take it."""
+    if isinstance(saved, VariableSpec):
+        is_alike = isinstance(given, Variable) and given.dtype is saved.dtype
+        return [given] if is_alike and saved.shape.is_compatible_with(given.shape) else None
     if isinstance(saved, TensorSpec):
         if may_convert and not isinstance(given, Tensor):
             with contextlib.suppress(TypeError, ValueError):

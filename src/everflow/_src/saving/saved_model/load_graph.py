@@ -22,6 +22,7 @@ from everflow._src.saving.saved_model import load_constants as constants
 from everflow._src.saving.saved_model import load_files
 from everflow._src.saving.saved_model.load_functions import LoadedFunction
 from everflow._src.saving.saved_model.load_objects import _SignatureMap
+from everflow._src.saving.saved_model.load_tables import LoadedTable
 
 _FIRST_WITH_SCALAR_PLACEHOLDERS = 22  # before this version of graphs, a shape of [] meant an unknown one
 _NOT_CALLABLE = (constants.INIT_OP_SIGNATURE_KEY, constants.TRAIN_OP_SIGNATURE_KEY)
@@ -73,6 +74,7 @@ class GraphLoader:
             self._apply([], {saver.filename_tensor_name: convert_to_tensor(prefix)}, [saver.restore_op_name])
         if (init_op := load_files.init_op_name(self._meta_graph)) is not None:
             self._apply([], {}, [init_op])
+        root._tables = [LoadedTable(made) for made in self._importer.made_tables.values()]
         root.asset_paths = list(self._assets.values())
         stored = public_signatures(self._meta_graph)
         root.signatures = _SignatureMap({key: self._signature(key, each) for key, each in stored.items()})

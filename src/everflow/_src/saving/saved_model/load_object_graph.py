@@ -15,12 +15,12 @@ from everflow._src.ops.tracked_resources import Asset
 from everflow._src.ops.variables import Variable
 from everflow._src.saving import structures
 from everflow._src.saving.checkpoint.restoring import restore
-from everflow._src.saving.graph_import import attributes
+from everflow._src.saving.graph_import import attributes, elements
 from everflow._src.saving.graph_import.gradients import Captured, SavedGradient
 from everflow._src.saving.graph_import.importer import Importer
 from everflow._src.saving.graph_import.library import UnsupportedOpsError
 from everflow._src.saving.graph_import.variables import is_set, unset_variable
-from everflow._src.saving.saved_model import load_files
+from everflow._src.saving.saved_model import load_files, load_structures
 from everflow._src.saving.saved_model import load_objects as objects
 from everflow._src.saving.saved_model.load_functions import LoadedFunction, RestoredFunction, python_signature
 
@@ -104,13 +104,15 @@ class ObjectGraphLoader:
             stored = self._proto.concrete_functions[name]
 
             def describe() -> tuple[Any, Any]:
-                args, kwargs = structures.decode(stored.canonicalized_input_signature)
+                args, kwargs = load_structures.decode(stored.canonicalized_input_signature)
                 return (tuple(args), dict(kwargs)), structures.decode(stored.output_signature)
 
             def apply(inputs: list[Any]) -> Sequence[Any]:
                 self._importer.check_function(name)
                 assert state.graph is not None
-                captured = [state.graph.capture(self._captured(node_id)) for node_id in stored.bound_inputs]
+                captured = [
+                    elements.capture(state.graph, self._captured(node_id)) for node_id in stored.bound_inputs
+                ]
                 return self._importer.call(name, [*inputs, *captured])
 
             self._concrete[name] = LoadedFunction(name, describe, apply)

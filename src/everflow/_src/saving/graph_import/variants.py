@@ -1,0 +1,132 @@
+"""Sparse and ragged tensors inside variants, as `tf.data` and `tf.map_fn` pass them in a stored graph."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from everflow._src.core import dtypes
+from everflow._src.core.dtypes import DType
+from everflow._src.core.handles import Opaque
+from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.shapes import TensorShape
+from everflow._src.core.tensor import Tensor
+from everflow._src.saving.graph_import.catalog import composition, own
+
+_MAX_RAGGED_RANK = 64
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Ragged(Opaque):
+    splits: Sequence[np.ndarray]
+    values: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.splits[0]) - 1 if self.splits else len(self.values)
+
+    def row(self, index: int) -> _Ragged:
+        if not self.splits:
+            return _Ragged((), self.values[index, ...])
+        start, stop = self.splits[0][index : index + 2]
+        levels = []
+        for splits in self.splits[1:]:
+            levels.append(splits[start : stop + 1] - splits[start])
+            start, stop = splits[start], splits[stop]
+        return _Ragged(levels, self.values[start:stop])
+
+
+def _to_variant(values: np.ndarray, *splits: np.ndarray, batched: bool) -> Any:
+    whole = _Ragged(splits, values)
+    if not batched:
+        return whole
+    rows = np.empty(len(whole), object)
+    for index in range(len(rows)):
+        rows[index] = whole.row(index)
+    return rows
+
+
+def _from_variant(encoded: Any, output_types: Sequence[DType]) -> list[np.ndarray]:
+    *split_types, value_type = (dtype.numpy for dtype in output_types)
+    items = list(encoded.flat) if isinstance(encoded, np.ndarray) else [encoded]
+    inner_rank = max(len(split_types) - encoded.ndim, 0)
+    for item in items:
+        if not isinstance(item, _Ragged) or (len(item.splits), item.values.dtype) != (inner_rank, value_type):
+            raise ValueError(f"Each variant must hold {value_type} values with ragged rank {inner_rank}.")
+    if not encoded.ndim:
+        return [*map(np.asarray, items[0].splits, split_types), items[0].values]
+    parts = [item.values for item in items]
+    if not split_types:
+        stacked = np.stack(parts) if parts else np.empty(0, value_type)
+        return [stacked.reshape(encoded.shape + stacked.shape[1:])]
+    shape = encoded.shape
+    lengths: list[Any] = [[shape[axis]] * math.prod(shape[:axis]) for axis in range(1, len(shape))]
+    lengths.append([len(item) for item in items])
+    for level in range(inner_rank):
+        lengths.append(list(itertools.chain.from_iterable(np.diff(item.splits[level]) for item in items)))
+    splits = [np.cumsum([0, *each], dtype=kind) for each, kind in zip(lengths, split_types, strict=True)]
+    return [*splits, np.concatenate(parts) if parts else np.empty(0, value_type)]
+
+
+_ToVariant = Op(
+    "_RaggedToVariant",
+    "parts: *Tparts -> encoded: variant",
+    numpy=_to_variant,
+    shape=lambda *parts, batched: TensorShape([None] if batched else []),
+)
+_FromVariant = Op(
+    "_RaggedFromVariant",
+    "encoded: variant -> parts: *output_types",
+    numpy=_from_variant,
+    shape=lambda encoded, output_types: [*[TensorShape([None])] * (len(output_types) - 1), TensorShape(None)],
+)
+
+
+@composition("RaggedTensorToVariant", unused="RAGGED_RANK")
+def _encode_ragged(*parts: Tensor, batched_input: bool) -> Any:
+    return _ToVariant(parts[-1], *parts[:-1], batched=batched_input)
+
+
+@composition(
+    "RaggedTensorFromVariant",
+    "output_nested_splits output_dense_values",
+    "input_ragged_rank",
+    list_length="output_ragged_rank",
+)
+def _decode_ragged(
+    encoded: Tensor, *, output_ragged_rank: int, Tvalues: DType, Tsplits: DType = dtypes.int64
+) -> Any:
+    if not 0 <= output_ragged_rank <= _MAX_RAGGED_RANK:
+        raise ValueError(f"a ragged rank of {output_ragged_rank} is outside the limit of {_MAX_RAGGED_RANK}")
+    return list(_FromVariant(encoded, output_types=(*[Tsplits] * output_ragged_rank, Tvalues)))
+
+
+def _sparse_from_variant(encoded: np.ndarray, dtype: DType) -> list[np.ndarray]:
+    if encoded.shape[-1:] != (3,) or not encoded.size:
+        raise ValueError(f"Expected rows of 3 variants, and at least one, got shape {list(encoded.shape)}.")
+    indices, values, shapes = ([item.value for item in column] for column in encoded.reshape(-1, 3).T)
+    if any(part.dtype != dtype.numpy for part in values) or len(set(map(len, shapes))) > 1:
+        raise ValueError(f"The sparse tensors must have one rank, and values of type {dtype.name}.")
+    leading = encoded.shape[:-1]
+    places = np.indices(leading).reshape(len(leading), len(values)).T.repeat(list(map(len, values)), 0)
+    dense_shape = np.array([*leading, *np.max(shapes, 0)], np.int64)
+    return [np.hstack([places, np.concatenate(indices)]), np.concatenate(values), dense_shape]
+
+
+_SparseFromVariant = Op(
+    "_SparseFromVariant",
+    "encoded: variant -> indices: int64, values: dtype, dense_shape: int64",
+    numpy=_sparse_from_variant,
+    shape=lambda encoded, dtype: [TensorShape([None, None]), TensorShape([None]), TensorShape([None])],
+    grad=no_gradient,
+)
+
+
+@composition("DeserializeSparse", "sparse_indices sparse_values sparse_shape")
+def _decode_sparse(encoded: Tensor, *, dtype: DType) -> Any:
+    op = own("DeserializeManySparse") if encoded.dtype is dtypes.string else _SparseFromVariant
+    return list(op(encoded, dtype=dtype))
