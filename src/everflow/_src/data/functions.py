@@ -86,7 +86,9 @@ def is_random(node: Node) -> bool:
 def _node_effects(node: Node) -> Effects:
     op = node.definition
     # An iterator has its own random streams, so drawing from them early is seen by nobody.
-    if not op.stateful or node.subgraphs or is_random(node) or op.name in _ONLY_CHECKS:
+    # Input files are read ahead, as the record sources' are.
+    is_unseen = is_random(node) or op.name in _ONLY_CHECKS or op.name == "ReadFile"
+    if not op.stateful or node.subgraphs or is_unseen:
         return effects_in(node.attrs.values())
     return Effects.READS if op.reads_only else Effects.WRITES
 

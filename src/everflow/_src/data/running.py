@@ -209,11 +209,11 @@ class Runner:
             row = [*row, *(column[0] for column in self._drawn(1))]
         return self._run(row, self.plan.run_element)
 
-    def rows_to_take(self, limit: int) -> int:
+    def rows_to_take(self, limit: int, budgets: int = 1) -> int:
         """How many elements to pass to `apply` next, so that blocks stay small and effects in order."""
         if self._row_bytes is None or self.plan.effects is Effects.WRITES:
             return 1
-        rows = min(limit, blocks.rows_within_budget(self._row_bytes))
+        rows = min(limit, blocks.rows_within_budget(self._row_bytes / budgets))
         if rows > _MOST_IN_A_LOOP and (self._looped or self.plan.run_block is None):
             return _MOST_IN_A_LOOP
         return rows

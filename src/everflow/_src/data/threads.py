@@ -18,10 +18,6 @@ _EXIT_WAIT_SECONDS = 2.0
 _started: weakref.WeakSet[Workers] = weakref.WeakSet()
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Workers:
     """Runs each task at once, on an idle thread or a new one. Stages bound how many they submit.
 

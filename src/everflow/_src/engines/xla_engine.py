@@ -15,7 +15,7 @@ from everflow._src.core.graph import Graph, Placeholder
 from everflow._src.core.log import get_logger
 from everflow._src.core.static import FOLD_LIMIT, Static
 from everflow._src.core.tensor import EagerTensor, wrap
-from everflow._src.engines import analysis, runtime, switch
+from everflow._src.engines import analysis, devices, runtime, switch
 from everflow._src.engines.activity import Account
 from everflow._src.engines.analysis import Readiness
 from everflow._src.engines.numpy_engine import NumpyProgram
@@ -67,6 +67,9 @@ class XlaProgram:
         self._clock = itertools.count()
         self._compiled = 0
         self._stays_on_host = depth > _DEEPEST_STAGE or not any(map(analysis.can_lower, nodes))
+        if not at_once and not devices.has_cuda_plugin():
+            # On a CPU one op has nothing to be fused with.
+            self._stays_on_host |= sum(node.type not in ("Const", "Identity") for node in nodes) < 2
         self._settled: Run | None = self._on_host.run if self._stays_on_host else None
 
     @functools.cached_property

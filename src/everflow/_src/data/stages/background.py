@@ -7,9 +7,9 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from everflow._src.core.config import usable_cpus
 from everflow._src.data.blocks import BLOCK_BYTES, BLOCK_ROWS, Block
 from everflow._src.data.stage import AUTOTUNE, Context, Cursor, InputCursor, Transform, invalid
-from everflow._src.data.threads import core_count
 
 _AUTOTUNED_ELEMENTS = 2
 _MOST_BLOCKS_OF_SPARE = 8
@@ -19,7 +19,7 @@ def parallelism_of(requested: int, context: Context) -> int:
     """How many calls may run at once."""
     options = context.options
     if requested == AUTOTUNE:
-        requested = options.get("autotune.cpu_budget") or core_count()
+        requested = options.get("autotune.cpu_budget") or usable_cpus()
         requested = max(requested, options.get("autotune.min_parallelism") or 1)
     return min(requested, options.get("threading.private_threadpool_size") or requested)
 

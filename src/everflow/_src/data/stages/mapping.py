@@ -21,7 +21,9 @@ from everflow._src.data.stages.background import (
     parallelism_of,
 )
 
+# Handing a job to a thread and back costs about as much as a small image takes to decode.
 _ROWS_IN_A_HEAVY_JOB = 8
+_BLOCKS_IN_A_HEAVY_JOB = 4
 
 
 class Map(Transform):
@@ -91,7 +93,7 @@ class _ParallelMapCursor(BackgroundCursor):
 
     def fetch(self) -> Block | None:
         limit = 1 if self.stage.effects or not self.ordered else _ROWS_IN_A_HEAVY_JOB
-        block = self.input.read(self.runner.rows_to_take(limit))
+        block = self.input.read(self.runner.rows_to_take(limit, _BLOCKS_IN_A_HEAVY_JOB))
         return block and self.runner.with_draws(block)
 
     def add(self, item: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from everflow._src.core import errors
+from everflow._src.core.config import usable_cpus
 from everflow._src.data import blocks
 from everflow._src.data.blocks import Block
 from everflow._src.data.functions import Call
@@ -20,7 +21,6 @@ from everflow._src.data.stages.background import (
     is_ordered,
     parallelism_of,
 )
-from everflow._src.data.threads import core_count
 
 
 class FlatMap(Transform):
@@ -75,8 +75,10 @@ class Interleave(Transform):
         if self.cycle_length != AUTOTUNE:
             return self.cycle_length
         if self.parallelism is None:
-            return core_count()
-        return -(-core_count() // 3) if self.parallelism == AUTOTUNE else min(self.parallelism, core_count())
+            return usable_cpus()
+        return (
+            -(-usable_cpus() // 3) if self.parallelism == AUTOTUNE else min(self.parallelism, usable_cpus())
+        )
 
     def open(self, context: Context) -> Cursor:
         return (_InterleaveCursor if self.parallelism is None else _ParallelInterleaveCursor)(self, context)
