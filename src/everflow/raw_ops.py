@@ -9,12 +9,16 @@ from everflow._src.core import exports as _exports
 if _typing.TYPE_CHECKING:
     from everflow._src.ops.binning import bucketize as Bucketize
     from everflow._src.ops.warping import image_projective_transform as ImageProjectiveTransformV3
+    from everflow._src.data.raw_ops import random_dataset_v2 as RandomDatasetV2
+    from everflow._src.data.raw_ops import shuffle_dataset as ShuffleDataset
     from everflow._src.ops.binning import unique_v2 as UniqueV2
     from everflow._src.ops.binning import unique_with_counts_v2 as UniqueWithCountsV2
 
 __all__ = [
     "Bucketize",
     "ImageProjectiveTransformV3",
+    "RandomDatasetV2",
+    "ShuffleDataset",
     "UniqueV2",
     "UniqueWithCountsV2",
 ]
@@ -22,6 +26,8 @@ __all__ = [
 _SOURCES = {
     "Bucketize": "ops.binning:bucketize",
     "ImageProjectiveTransformV3": "ops.warping:image_projective_transform",
+    "RandomDatasetV2": "data.raw_ops:random_dataset_v2",
+    "ShuffleDataset": "data.raw_ops:shuffle_dataset",
     "UniqueV2": "ops.binning:unique_v2",
     "UniqueWithCountsV2": "ops.binning:unique_with_counts_v2",
 }
