@@ -56,7 +56,9 @@ def main() -> int:
         sys.exit(__doc__)
     set_up()
     if task == "test":
-        return subprocess.call([PYTHON, "-m", "pytest", "--numprocesses=auto", *arguments], cwd=ROOT)
+        return subprocess.call(
+            [PYTHON, "-m", "pytest", "--numprocesses=auto", "--dist=worksteal", *arguments], cwd=ROOT
+        )
     return subprocess.call([PYTHON, "-m", "everflow", "run", ROOT / "examples" / "mnist.py", *arguments])
 
 

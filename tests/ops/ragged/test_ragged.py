@@ -87,7 +87,7 @@ def test_traced_factories_check_their_values(jit_compile):
         lengths(tf.constant([0, 4, 3]))
 
 
-@pytest.mark.parametrize("function", [tf.transpose, tf.sort, tf.Variable, tf.shape, tf.unstack, tf.cumsum])
+@pytest.mark.parametrize("function", [tf.transpose, tf.sort, tf.Variable, tf.unstack, tf.cumsum])
 def test_other_functions_refuse_ragged_tensors(function):
     with pytest.raises(ValueError, match=r"RaggedTensor .*to_tensor"):
         function(tf.ragged.constant([[1, 2], [3, 4]]))
@@ -110,3 +110,10 @@ def test_a_list_that_contains_itself_is_refused():
     endless.append(endless)
     with pytest.raises(ValueError, match="nested more than"):
         tf.ragged.constant(endless)
+
+
+def test_shape_gives_only_the_uniform_axes():
+    shape = tf.shape(tf.ragged.constant([[1, 2], [3]]))
+    assert (shape.rank, shape[0].numpy()) == (2, 2)
+    with pytest.raises(ValueError, match="not uniform"):
+        shape[1]

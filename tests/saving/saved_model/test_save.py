@@ -208,11 +208,16 @@ def test_what_cannot_be_saved_is_named_and_leaves_the_old_model(tmp_path):
 def test_options(tmp_path):
     module = tf.Module()
     module.f = scalar_function(lambda x: x + 1)
-    options = tf.saved_model.SaveOptions(function_aliases={"plus": module.f}, extra_tags=["gpu"])
+    module.g = tf.function(lambda x: x * 3)
+    traces = [module.g.get_concrete_function(tf.TensorSpec([], kind)) for kind in (tf.int32, tf.float32)]
+    aliases = {"plus": module.f, "part": traces[0]}
+    options = tf.saved_model.SaveOptions(function_aliases=aliases, extra_tags=["gpu"])
     tf.saved_model.save(module, tmp_path, options=options)
     reading = tf.saved_model.LoadOptions(experimental_load_function_aliases=True)
-    (aliased,) = tf.saved_model.load(tmp_path, ["serve", "gpu"], reading).function_aliases["plus"]
-    assert aliased(tf.constant(1.0)) == 2
+    loaded = tf.saved_model.load(tmp_path, ["serve", "gpu"], reading)
+    assert loaded.function_aliases["plus"] is loaded.f
+    (part,) = loaded.function_aliases["part"]
+    assert part(tf.constant(2)) == 6
     with pytest.raises(NotImplementedError, match="experimental_debug_stripper"):
         tf.saved_model.SaveOptions(experimental_debug_stripper=True)
 

@@ -67,7 +67,7 @@ _COMPOSITIONS = (
     "networks",
     "optimizers",
 )
-_RARE_COMPOSITIONS = ("crosses", "datasets", "iterators", "variants")
+_RARE_COMPOSITIONS = ("crosses", "datasets", "composite_datasets", "stored_datasets", "iterators", "variants")
 
 
 @dataclasses.dataclass(frozen=True)

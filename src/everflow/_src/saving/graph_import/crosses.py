@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from everflow._src.core.dtypes import DType
 from everflow._src.core.op import Op, no_gradient
-from everflow._src.ops.sparse.crossing import CrossHashed
+from everflow._src.kernels.farmhash import fingerprint64
+from everflow._src.kernels.siphash import siphash
+from everflow._src.ops.sparse.crossing import CrossHashed, _chained
 
 _FEATURES = "indices: N*int64, values: *sparse_types, shapes: N*int64, dense_inputs: *dense_types"
 
@@ -28,22 +31,29 @@ def _all_sparse(inputs: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
     ]
 
 
-def _texts_by_row(indices: np.ndarray, values: np.ndarray, shape: np.ndarray) -> list[list[bytes]]:
-    rows: list[list[bytes]] = [[] for _ in range(shape[0])]
+def _by_row(indices: np.ndarray, values: np.ndarray, shape: np.ndarray) -> list[list[Any]]:
+    rows: list[list[Any]] = [[] for _ in range(shape[0])]
     for row, value in zip(indices[:, 0].tolist(), values.tolist(), strict=True):
-        rows[row].append(value if isinstance(value, bytes) else b"%d" % value)
+        rows[row].append(value)
     return rows
 
 
-def _joined(parts: Sequence[np.ndarray], separator: bytes) -> Any:
+def _crossed(parts: Sequence[np.ndarray], combine: Callable[[Any], Any], dtype: Any) -> Any:
     count = len(parts) // 3
-    features = map(_texts_by_row, parts[:count], parts[count : 2 * count], parts[2 * count :])
-    rows = [[*map(separator.join, itertools.product(*row))] for row in zip(*features, strict=True)]
+    features = map(_by_row, parts[:count], parts[count : 2 * count], parts[2 * count :])
+    rows = [[*map(combine, itertools.product(*row))] for row in zip(*features, strict=True)]
     return (
         np.array([(i, j) for i, row in enumerate(rows) for j in range(len(row))], np.int64).reshape(-1, 2),
-        np.fromiter(itertools.chain.from_iterable(rows), object),
+        np.fromiter(itertools.chain.from_iterable(rows), dtype),
         np.array([len(rows), max(map(len, rows), default=0)], np.int64),
     )
+
+
+def _joined(parts: Sequence[np.ndarray], separator: bytes) -> Any:
+    def join(values: Any) -> bytes:
+        return separator.join(value if isinstance(value, bytes) else b"%d" % value for value in values)
+
+    return _crossed(parts, join, object)
 
 
 def _cross(
@@ -65,6 +75,28 @@ def _cross_with_separator(*inputs: Any, N: int, **attrs: Any) -> Any:
     return _joined(_all_sparse(inputs[:-1], N), inputs[-1].item())
 
 
+def _cross_with_salt(*inputs: Any, N: int, **attrs: Any) -> Any:
+    *features, num_buckets, strong, salt = inputs
+    if salt.shape != (2,) or num_buckets < 0:
+        raise ValueError(f"it needs a salt of 2 numbers and num_buckets >= 0, got {salt} and {num_buckets}.")
+    key = tuple(salt.astype(np.uint64).tolist())
+    digest = functools.partial(siphash, key) if strong else fingerprint64
+    parts = _all_sparse(features, N)
+    count = len(parts) // 3
+    for index, values in enumerate(parts[count : 2 * count]):
+        if values.dtype == object:
+            codes = np.fromiter(map(digest, values), np.uint64)
+        elif index < N:  # TensorFlow hashes only the low four bytes of a sparse number
+            codes = np.fromiter((digest(value.tobytes()[:4]) for value in values), np.uint64)
+        elif strong:
+            raise ValueError("strong_hash cannot be used with a dense feature of numbers.")
+        else:
+            codes = values.astype(np.uint64)
+        parts[count + index] = codes
+    buckets = int(num_buckets) or 2**63 - 1
+    return _crossed(parts, lambda codes: functools.reduce(_chained, codes) % buckets, np.int64)
+
+
 def _shapes(*inputs: Any, **attrs: Any) -> Any:
     return [[None, 2], [None], [2]]
 
@@ -80,6 +112,14 @@ SparseCrossV2 = Op(
     "SparseCrossV2",
     f"{_FEATURES}, sep: string -> output_indices: int64, output_values: string, output_shape: int64",
     numpy=_cross_with_separator,
+    shape=_shapes,
+    grad=no_gradient,
+)
+SparseCrossHashed = Op(
+    "SparseCrossHashed",
+    f"{_FEATURES}, num_buckets: int64, strong_hash: bool, salt: int64 "
+    "-> output_indices: int64, output_values: int64, output_shape: int64",
+    numpy=_cross_with_salt,
     shape=_shapes,
     grad=no_gradient,
 )

@@ -132,6 +132,12 @@ def _shuffle(
     return node.alike(tf.raw_ops.ShuffleDataset(**inputs, **_raw_specs(node)))
 
 
+@data_op("ShuffleAndRepeatDataset")
+def _shuffle_and_repeat(node: Node, *inputs: Tensor, reshuffle_each_iteration: bool = True) -> Any:
+    *shuffling, count = inputs
+    return _shuffle(node, *shuffling, reshuffle_each_iteration=reshuffle_each_iteration).repeat(count)
+
+
 @data_op("RandomDataset RandomDatasetV2")
 def _random(
     node: Node,
@@ -310,6 +316,12 @@ def _parallel_interleave(node: Node, source: Tensor, *inputs: Tensor, f: str) ->
 def _buffered_interleave(node: Node, source: Tensor, *inputs: Tensor, f: str) -> Any:
     *captured, cycle_length, block_length, _, _, calls = inputs
     return _interleaved(node, source, captured, f, cycle_length, block_length, calls)
+
+
+@data_op("LegacyParallelInterleaveDatasetV2")
+def _legacy_interleave(node: Node, source: Tensor, *inputs: Tensor, f: str) -> Any:
+    *captured, cycle_length, block_length, _, _ = inputs
+    return _interleaved(node, source, captured, f, cycle_length, block_length, cycle_length)
 
 
 @data_op("GroupByReducerDataset")

@@ -104,6 +104,7 @@ def _get_optional(node: Node, handle: Tensor) -> Any:
 
 data_op("DatasetToSingleElement")(lambda node, source: node.alike(source).get_single_element())
 composition("DatasetCardinality", unused="cardinality_options")(lambda source: _unread(source).cardinality())
+composition("DatasetFingerprint")(lambda source: _unread(source).fingerprint())
 
 
 @data_op("ReduceDataset", has_effects=True)

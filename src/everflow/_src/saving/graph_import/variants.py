@@ -87,7 +87,7 @@ _FromVariant = Op(
 
 
 @composition("RaggedTensorToVariant", unused="RAGGED_RANK")
-def _encode_ragged(*parts: Tensor, batched_input: bool) -> Any:
+def encode_ragged(*parts: Tensor, batched_input: bool) -> Any:
     return _ToVariant(parts[-1], *parts[:-1], batched=batched_input)
 
 

@@ -61,13 +61,18 @@ class ObjectGraphLoader:
                     resource.failure = error
         return self._objects[0]
 
-    def aliases(self) -> dict[str, list[LoadedFunction]]:
-        """The concrete functions that were saved under each alias."""
+    def aliases(self) -> dict[str, RestoredFunction | list[LoadedFunction]]:
+        """The concrete functions that were saved under each alias, or the function that has just those."""
         found: dict[str, list[LoadedFunction]] = {}
         for name, alias in sorted(self._meta_graph.meta_info_def.function_aliases.items()):
             if name in self._concrete:
                 found.setdefault(alias, []).append(self._concrete[name])
-        return found
+        functions = {
+            frozenset(map(id, function.concrete_functions)): function
+            for function in self._objects
+            if isinstance(function, RestoredFunction)
+        }
+        return {alias: functions.get(frozenset(map(id, traces)), traces) for alias, traces in found.items()}
 
     def _object(self, node_id: int) -> Any:
         if not 0 <= node_id < len(self._objects):
