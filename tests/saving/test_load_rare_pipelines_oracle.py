@@ -64,7 +64,14 @@ def pipelines(tf, folder):
 
         return make.from_tensors((cross([words, tf.fill([2, 1], -n)], 0, False), cross([words], 1000, True)))
 
-    return [sparse, parsed, fused, padded, read, snapshot, crossed]
+    def copied(n):
+        return make.range(n).apply(extra.prefetch_to_device("/cpu:0"))
+
+    def resampled(n):
+        classes = make.range(n * 9).map(lambda i: tf.cast(i % 4 == 0, tf.int32))
+        return classes.rejection_resample(lambda x: x, [0.5, 0.5], [0.75, 0.25], seed=1)
+
+    return [sparse, parsed, fused, padded, read, snapshot, crossed, copied, resampled]
 
 
 def write(tf, folder):
@@ -81,6 +88,7 @@ def write(tf, folder):
         tf.data.Dataset.range(n).save(f"{folder}/plain")
 
     model.save = save
+    model.show = tf.function(lambda n: tf.compat.v1.Print(n, [n], "seen", 2), input_signature=signature)
     model.digest = tf.function(lambda n: tf.data.Dataset.range(n).fingerprint(), input_signature=signature)
     tf.saved_model.save(model, f"{folder}/model")
 
@@ -128,6 +136,11 @@ def test_a_saved_dataset_keeps_the_structure_that_tracing_left(model, folder):
     squares = tf.data.Dataset.load(f"{folder}/squares")
     assert list(squares.as_numpy_iterator()) == [{"i": i, "square": i * i} for i in range(3)]
     assert sorted(map(int, tf.data.Dataset.load(f"{folder}/plain"))) == [0, 1, 2]
+
+
+def test_a_print_stops_after_its_first_runs(model, capfd):
+    assert [int(model.show(n)) for n in range(4)] == [0, 1, 2, 3]
+    assert capfd.readouterr().err.count("seen") == 2
 
 
 def test_a_fingerprint_follows_the_dataset(model):

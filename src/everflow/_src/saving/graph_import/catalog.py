@@ -30,7 +30,7 @@ HINTS = frozenset(
     | {"allowed_devices", "a_is_sparse", "b_is_sparse"}
 )
 
-_ONLY_AT_DEFAULT = {"bad_indices_policy": "", "first_n": -1}
+_ONLY_AT_DEFAULT = {"bad_indices_policy": ""}
 
 # The attributes of kernels that take `**attrs`, beyond their defaults.
 _WINDOW_ATTRS = ("ksize", "strides", "padding")

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import string
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import everflow as tf
 from everflow._src.core import dtypes
 from everflow._src.core.dtypes import DType
+from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.random_seed import _traced_stream
@@ -27,9 +31,25 @@ def _assert(condition: Tensor, *data: Tensor, summarize: int = 3) -> None:
     own("Assert")(condition, *tensors, summarize=summarize, _texts=texts)
 
 
+_CountRuns = Op(
+    "_CountRuns",
+    "-> earlier: int64",
+    numpy=lambda _counter: np.int64(next(_counter)),
+    shape=lambda **attrs: [],
+    grad=no_gradient,
+    stateful=True,
+)
+
+
 @composition("Print", has_effects=True)
-def _print(x: Tensor, *data: Tensor, message: str = "", summarize: int = 3) -> Any:
-    tf.print(message, *data, summarize=summarize)
+def _print(x: Tensor, *data: Tensor, message: str = "", first_n: int = -1, summarize: int = 3) -> Any:
+    def show() -> None:
+        tf.print(message, *data, summarize=summarize)
+
+    if first_n < 0:
+        show()
+    else:
+        tf.cond(_CountRuns(_counter=itertools.count()) < first_n, show, lambda: None)
     return x
 
 

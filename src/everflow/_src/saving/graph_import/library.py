@@ -7,7 +7,7 @@ import functools
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from everflow._src.core import errors
+from everflow._src.core import dtypes, errors
 from everflow._src.saving.graph_import import attributes, catalog
 from everflow._src.saving.graph_import.bodies import Body, Source, Step
 
@@ -17,7 +17,7 @@ MAX_NODES = 2_000_000  # once every call is inlined
 _FUNCTION_ATTRS = (
     *("f", "cond", "body", "then_branch", "else_branch", "branches"),
     *("predicate", "key_func", "reduce_func", "window_size_func", "dataset_factory"),
-    *("init_func", "finalize_func"),
+    *("init_func", "next_func", "finalize_func", "reader_func", "shard_func"),
 )
 
 
@@ -143,6 +143,8 @@ class Library:
             if entry.op.writes_files and entry.op.may_write_files(public_attrs(step)):
                 needs.file_writers.add(step.op)
             return []
+        if step.op == "GeneratorDataset" and dtypes.variant in public_attrs(step).get("Tinit_func_args", ()):
+            return []  # a copy of a dataset to a device, whose functions are never run
         stored = step.proto.attr
         values = [stored[name] for name in _FUNCTION_ATTRS if name in stored]
         return [f.name for value in values for f in (value.func, *value.list.func) if f.name]
