@@ -113,6 +113,11 @@ def _define_segment_ops(kind: str, power: float) -> None:
     def gradient(g: Tensor, indices: Tensor, segments: Tensor, count: Tensor) -> Any:
         return tf.math.unsorted_segment_sum(scaled(tf.gather(g, segments), segments), indices, count)
 
+    @composition(f"SparseSegment{kind}GradV2", "output sorted_unique_indices")
+    def sparse_gradient(g: Tensor, indices: Tensor, segments: Tensor, count: Tensor) -> Any:
+        used = tf.unique(tf.sort(indices))[0]
+        return [gradient(g, tf.searchsorted(used, indices), segments, tf.size(used)), used]
+
     @composition(f"SparseSegment{kind}WithNumSegments", unused="sparse_gradient")
     def counted(data: Tensor, indices: Tensor, segments: Tensor, count: Tensor) -> Any:
         return tf.math.unsorted_segment_sum(scaled(tf.gather(data, indices), segments), segments, count)
@@ -172,3 +177,15 @@ def _define_count_op(kind: str, build: Callable[..., Any]) -> None:
 _define_count_op("Dense", lambda values: values)
 _define_count_op("Sparse", lambda *parts: tf.SparseTensor(*parts))
 _define_count_op("Ragged", lambda splits, values: tf.RaggedTensor.from_row_splits(values, splits))
+
+
+@composition(
+    "DenseToDenseSetOperation DenseToSparseSetOperation", "result_indices result_values result_shape"
+)
+def _set_operation(a: Tensor, *parts: Tensor, set_operation: str) -> Any:
+    b = parts[0] if len(parts) == 1 else tf.SparseTensor(*parts)
+    if set_operation in ("a-b", "b-a"):
+        return _parts(tf.sets.difference(a, b, set_operation == "a-b"))
+    if set_operation not in ("union", "intersection"):
+        raise ValueError(f"there is no set operation {set_operation!r}")
+    return _parts(tf.sets.union(a, b) if set_operation == "union" else tf.sets.intersection(a, b))
