@@ -52,6 +52,10 @@ def test_descriptor_set_is_current():
     assert result.returncode == 0, result.stderr
 
 
+# Our pool is private, so it has its own copy of protobuf's `Any`.
+RENAMED = {"google.protobuf.Any": "tensorflow.AnyMessage"}
+
+
 def describe(pool, names):
     def enum(descriptor):
         return {value.name: value.number for value in descriptor.values}
@@ -59,7 +63,8 @@ def describe(pool, names):
     def field(f):
         target = f.message_type or f.enum_type
         oneof = f.containing_oneof
-        return f.number, f.type, f.is_repeated, f.is_packed, target and target.full_name, oneof and oneof.name
+        target_name = target and RENAMED.get(target.full_name, target.full_name)
+        return f.number, f.type, f.is_repeated, f.is_packed, target_name, oneof and oneof.name
 
     def message(descriptor):
         fields = {f.name: (field(f), f.enum_type and enum(f.enum_type)) for f in descriptor.fields}
@@ -78,7 +83,11 @@ def test_every_field_matches_tensorflow(oracle):
 
         for module in ("core.protobuf.tensor_bundle_pb2", "compiler.xla.tsl.protobuf.status_pb2"):
             importlib.import_module(f"tensorflow.{module}")
-        return describe(tf.train.Example.DESCRIPTOR.file.pool, names)
+        their_names = {ours: original for original, ours in RENAMED.items()}
+        found = describe(
+            tf.train.Example.DESCRIPTOR.file.pool, [their_names.get(name, name) for name in names]
+        )
+        return {RENAMED.get(name, name): fields for name, fields in found.items()}
 
     assert len(names) > 30
     assert describe(messages.POOL, names) == oracle.run(theirs)

@@ -133,7 +133,8 @@ CASES = [
     Case("cholesky", positive_definite, conditioned(floats(2, 3, 3)), floats(2, 3, 2), **ON_HOST),
     Case(
         "cholesky_indefinite",
-        lambda tf, x: tf.linalg.cholesky(x),
+        # After a failure TensorFlow leaves the upper triangle uninitialised.
+        lambda tf, x: tf.linalg.band_part(tf.linalg.cholesky(x), -1, 0),
         np.float32([[[4, 0], [2, 5]], [[1, 2], [2, 1]]]),
         gradient=0,
         **ON_HOST,
