@@ -11,7 +11,7 @@ import everflow as tf
 from everflow._src.core import dtypes
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.static import static_value
-from everflow._src.core.tensor import Tensor, handle_of
+from everflow._src.core.tensor import EagerTensor, Tensor, handle_of
 from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.ops.resources import ReadVariableOp
 
@@ -38,6 +38,8 @@ def read_handle(resource: Tensor) -> Tensor:
 
 def add_gradients(a: Any, b: Any) -> Any:
     """The sum of two gradients of one tensor. Two sets of slices stay slices."""
+    if type(a) is EagerTensor and type(b) is EagerTensor and a.dtype.size:
+        return a + b
     if type(a) is IndexedSlices and type(b) is IndexedSlices:
         indices = [a.indices, b.indices]
         if a.indices.dtype is not b.indices.dtype:
@@ -48,6 +50,12 @@ def add_gradients(a: Any, b: Any) -> Any:
 
 def unbroadcast(gradient: Any, like: Tensor, operands: Sequence[Tensor]) -> Any:
     """Sums a gradient over the axes along which `like` was broadcast against the other operands."""
+    if (
+        type(gradient) is EagerTensor
+        and type(like) is EagerTensor
+        and gradient._value.shape == like._value.shape
+    ):
+        return gradient
     have, want = gradient.shape._dims, like.shape._dims
     if have == want and want is not None and None not in want:
         return gradient

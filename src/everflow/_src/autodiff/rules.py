@@ -36,10 +36,8 @@ class Step:
         self.op = op
         self.attrs = attrs
         self.plan = plan = _plan(op, needs, len(outputs), attrs)
-        self.inputs = [x if saved else stand_in(x) for x, saved in zip(inputs, plan.saves_input, strict=True)]
-        self.outputs = [
-            y if saved else stand_in(y) for y, saved in zip(outputs, plan.saves_output, strict=True)
-        ]
+        self.inputs = list(map(_kept, inputs, plan.saves_input))
+        self.outputs = list(map(_kept, outputs, plan.saves_output))
 
     def gradients(self, upstream: list[Any], needs: Sequence[bool]) -> list[Any]:
         """For each input its gradient or None, from the outputs' gradients, of which some may be None."""
@@ -54,18 +52,20 @@ class Step:
         for function, getters, spans, positions in self.plan.rules:
             if len(needs) == 1 or any(map(needs.__getitem__, positions)):
                 found = function(*[get(self, upstream, needs) for get in getters])
-                for span, gradient in zip(spans, (found,) if len(spans) == 1 else found, strict=True):
-                    if gradient is not None:
-                        result[span] = gradient
+                if len(spans) > 1:
+                    for span, gradient in zip(spans, found, strict=True):
+                        if gradient is not None:
+                            result[span] = gradient
+                elif found is not None:
+                    result[spans[0]] = found
         if len(result) != len(needs):
             raise ValueError(
                 f"The gradient rule of {op.name} gave {len(result)} gradients for {len(needs)} inputs."
             )
         if op.elementwise and len(needs) > 1:
-            return [
-                unbroadcast(g, x, self.inputs) if g is not None and needed else None
-                for g, x, needed in zip(result, self.inputs, needs, strict=True)
-            ]
+            for i, gradient in enumerate(result):
+                if gradient is not None:
+                    result[i] = unbroadcast(gradient, self.inputs[i], self.inputs) if needs[i] else None
         return result
 
 
@@ -149,9 +149,9 @@ def _plan(op: Op, needs: tuple[bool, ...], output_count: int, attrs: Mapping[str
     return plan
 
 
-def stand_in(tensor: Any) -> Tensor:
-    """A tensor with this one's shape and dtype that holds no memory."""
-    if not isinstance(tensor, EagerTensor) or not tensor.dtype.size:
+def _kept(tensor: Any, is_read: bool) -> Tensor:
+    """The tensor if a rule reads it, or else one with its shape and dtype that holds no memory."""
+    if is_read or not isinstance(tensor, EagerTensor) or not tensor.dtype.size:
         return tensor
     return _blank(tensor._dims, tensor.dtype)
 

@@ -73,7 +73,7 @@ class Tape:
             self.dead_ends[op] = outputs[0].dtype
             return
         step = Step(op, inputs, attrs, outputs, needs)
-        step.input_marks = [x._mark if needed else 0 for x, needed in zip(inputs, needs, strict=True)]
+        step.input_marks = [x._mark if x._mark in watched else 0 for x in inputs]
         step.output_marks = output_marks
         self.steps.append(step)
         watched.update(filter(None, output_marks))
@@ -99,12 +99,11 @@ class Tape:
                 found.get(mark) if mark in wanted else found.pop(mark, None) for mark in step.output_marks
             ]
             if outer[0] is not None or any(gradient is not None for gradient in outer):
-                needs = [mark in reached for mark in step.input_marks]
-                for mark, needed, gradient in zip(
-                    step.input_marks, needs, step.gradients(outer, needs), strict=True
-                ):
-                    if needed and gradient is not None:
-                        _accumulate(found, mark, gradient)
+                marks = step.input_marks
+                needs = list(map(reached.__contains__, marks))
+                for i, gradient in enumerate(step.gradients(outer, needs)):
+                    if gradient is not None and needs[i]:
+                        _accumulate(found, marks[i], gradient)
         return [found.get(source._mark) for source in sources]
 
     def _steps_after(self, marks: set[int]) -> tuple[list[Step], set[int]]:

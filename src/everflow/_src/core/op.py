@@ -148,7 +148,8 @@ class Op:
         if kinds is None:
             kinds = self._checked_eagerly(key, inputs, attrs)
         try:
-            result = quiet_context().run(self.host_kernel, *values, **attrs)
+            run, kernel = quiet_context().run, self.host_kernel
+            result = run(kernel, *values, **attrs) if attrs else run(kernel, *values)
         except KERNEL_FAULTS as fault:
             raise kernel_error(self, fault, inputs, attrs) from None
         if self.single_output and kinds[0] is not dtypes.string:

@@ -54,6 +54,10 @@ def _matmul(a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
         return (a.astype(np.float32) @ b.astype(np.float32)).astype(a.dtype)
     if _SERIAL_WORK < a.size * b.shape[1] <= _THREADED_WORK and a.shape[1] == b.shape[0]:
         return _product_in_pieces(a, b)
+    return _plain_product(a, b)
+
+
+def _plain_product(a: Any, b: Any) -> Any:
     # `dot` is the quicker call, but it takes one element as a scale, and skips the NaNs if that is zero.
     return a @ b if a.size == 1 or b.size == 1 else a.dot(b)
 
@@ -65,9 +69,9 @@ def _product_in_pieces(a: Any, b: Any) -> Any:
         return _product_in_pieces(b.T, a.T).T.copy()
     step = _SERIAL_WORK // (min(rows, inner) * columns)
     if inner > rows:
-        product = a[:, :step] @ b[:step]
+        product = _plain_product(a[:, :step], b[:step])
         for start in range(step, inner, step):
-            product += a[:, start : start + step] @ b[start : start + step]
+            product += _plain_product(a[:, start : start + step], b[start : start + step])
         return product
     product, b = np.empty((rows, columns), a.dtype), np.ascontiguousarray(b)
     for start in range(0, rows, step):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from everflow._src.core import dtypes
-from everflow._src.core.conversion import convert_to_tensor, from_array
+from everflow._src.core.conversion import convert_to_tensor, from_array, to_array
 from everflow._src.core.op import Op
 from everflow._src.core.specs import CompositeTensor
 from everflow._src.core.tensor import Operand
@@ -21,6 +21,8 @@ _NUMBERS = (float, int)
 
 def _operand(value: Any, dtype: Any, hint: Any, reflection: str) -> Any:
     """The right operand as a tensor, or NotImplemented if its own `reflection` method should have a turn."""
+    if type(value) is float and (dtype or hint) is dtypes.float32:
+        return from_array(to_array(value, dtypes.float32), dtypes.float32)
     if type(value) in _NUMBERS:
         return convert_to_tensor(value, dtype, hint)
     reflects = hasattr(type(value), reflection)

@@ -67,6 +67,19 @@ RsqrtGrad = _from_output(
 TanhGrad = _from_output(
     "TanhGrad", lambda xp, y, dy: dy * (1 - y * y), lambda g, y, dy: g * conj(y * dy) * -2.0, conjugates=False
 )
+
+
+@TanhGrad.rule("numpy")
+def _tanh_grad(y: Any, dy: Any) -> Any:
+    if y.dtype.char not in "fd" or y.shape != dy.shape or not y.shape:
+        return TanhGrad.kernel(np, y, dy)  # type: ignore[misc]
+    # One temporary in place of three.
+    slope = y * y
+    np.subtract(1, slope, out=slope)
+    slope *= dy
+    return slope
+
+
 SigmoidGrad = _from_output(
     "SigmoidGrad",
     lambda xp, y, dy: dy * y * (1 - y),
