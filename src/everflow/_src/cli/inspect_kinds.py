@@ -13,7 +13,7 @@ from everflow._src.cli.inspect_models import SavedModelFiles
 from everflow._src.cli.stored import Advance, Report, Stored
 from everflow._src.core import errors
 from everflow._src.data.blocks import Block
-from everflow._src.data.persistence import caches, folders, manifests, runs
+from everflow._src.data.persistence import caches, folders, runs
 from everflow._src.data.persistence.layout import Layout, structure_from_bytes, structure_of_dtypes
 from everflow._src.data.persistence.shards import ShardReader, Tally
 from everflow._src.storage import bundle, files, patterns, records
@@ -138,7 +138,7 @@ class SavedDataset(Stored):
             try:
                 if folders.current_run_id(self.path) != run.run_id:
                     return []
-                if structure_from_bytes(manifests.read_limited(path), path) == run.structure:
+                if structure_from_bytes(files.read_limited(path), path) == run.structure:
                     return []
             except errors.OpError as error:
                 return [error.message]

@@ -30,7 +30,7 @@ class Compiled:
 
 
 def compile_cluster(graph: Graph, interface: Interface, aliases: Sequence[int], device: Any) -> Compiled:
-    options = dict(runtime.COMPILER_OPTIONS)
+    options: dict[str, Any] = dict(runtime.COMPILER_OPTIONS)
     if any(node.subgraphs for node in graph.nodes):
         # Without it, a loop that reads one row of a buffer and writes another copies the buffer each time.
         options["xla_cpu_copy_insertion_use_region_analysis"] = True

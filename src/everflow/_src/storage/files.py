@@ -44,6 +44,14 @@ def read_bytes(path: PathLike) -> bytes:
         return reader.read()
 
 
+def read_limited(path: str, limit: int = limits.MAX_METADATA_BYTES) -> bytes:
+    with open_read(path) as file:
+        if file.size() > limit:
+            message = f"{path} has {file.size()} bytes, over the limit of {limit} for such a file."
+            raise errors.fail(errors.ResourceExhaustedError, message)
+        return file.read(limit)
+
+
 def write_atomic(path: PathLike, data: bytes) -> None:
     with open_atomic(path) as writer:
         writer.write(data)

@@ -18,3 +18,6 @@ MAX_SNAPPY_EXPANSION = 22
 MAX_KEY_EXPANSION = 64
 
 MAX_BUNDLE_SHARDS = 99_999
+
+MAX_METADATA_BYTES = 1 << 26
+"""Of a file that describes a dataset and is read whole."""

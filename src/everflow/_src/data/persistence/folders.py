@@ -50,7 +50,7 @@ def current_run_id(folder: str) -> str | None:
     """None where there is no metadata. Raises DataLossError where it is damaged."""
     path = files.join(folder, METADATA)
     try:
-        return str(parse_metadata(manifests.read_limited(path), path).run_id)
+        return str(parse_metadata(files.read_limited(path), path).run_id)
     except errors.NotFoundError:
         return None
 

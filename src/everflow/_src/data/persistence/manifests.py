@@ -12,19 +12,10 @@ NAME = "everflow.json"
 
 # Manifests grow with the number of source files, by about 150 bytes for each.
 MAX_MANIFEST_BYTES = 1 << 30
-MAX_METADATA_BYTES = 1 << 26
 
 
 def damaged(message: str) -> errors.OpError:
     return errors.fail(errors.DataLossError, message)
-
-
-def read_limited(path: str, limit: int = MAX_METADATA_BYTES) -> bytes:
-    with files.open_read(path) as file:
-        if file.size() > limit:
-            message = f"{path} has {file.size()} bytes, over the limit of {limit} for such a file."
-            raise errors.fail(errors.ResourceExhaustedError, message)
-        return file.read(limit)
 
 
 def _checksum(contents: Any) -> str:
@@ -38,7 +29,7 @@ def write(path: str, contents: dict[str, Any]) -> None:
 
 def read(path: str) -> dict[str, Any]:
     try:
-        document = json.loads(read_limited(path, MAX_MANIFEST_BYTES))
+        document = json.loads(files.read_limited(path, MAX_MANIFEST_BYTES))
         version = document["format_version"]
         if type(version) is int and version > FORMAT_VERSION:
             raise errors.fail(

@@ -138,7 +138,7 @@ def open_run(folder: str) -> Run:
     """The current run of a folder that has metadata."""
     path = files.join(folder, folders.METADATA)
     with files.lock(folder, shared=True):
-        data = manifests.read_limited(path)
+        data = files.read_limited(path)
         if _DISTRIBUTED_START.match(data):
             return _distributed_run(folder, data)
         record = folders.parse_metadata(data, path)
@@ -200,7 +200,7 @@ def _foreign_run(folder: str, record: Any) -> Run:
     shards = _foreign_shards(files.join(folder, record.run_id))
     spec_path = files.join(folder, folders.SPEC)
     has_spec = files.exists(spec_path)
-    structure = structure_from_bytes(manifests.read_limited(spec_path), spec_path) if has_spec else None
+    structure = structure_from_bytes(files.read_limited(spec_path), spec_path) if has_spec else None
     filled = (path for shard in shards for path in shard.paths if files.stat(path).length)
     detect = snapshot_v1.detect_compression if record.version == 1 else records.detect_compression
     compression = next(map(detect, filled), "")
@@ -221,7 +221,7 @@ def _distributed_run(folder: str, data: bytes) -> Run:
     except (text_format.ParseError, ValueError, errors.InvalidArgumentError) as error:
         raise damaged(f"{path} is damaged: {error}") from None
     if files.exists(failure := files.join(folder, "ERROR")):
-        status = manifests.read_limited(failure).decode(errors="replace")
+        status = files.read_limited(failure).decode(errors="replace")
         raise ValueError(f"The job that wrote the snapshot at {folder} failed. {failure} says: {status}")
     if not files.exists(done := files.join(folder, "DONE")):
         message = f"{done} is missing: the snapshot is not finished. Pass `wait=True` to wait for it."

@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import everflow as tf
+from everflow._src.core import nest
 from everflow._src.core.dtypes import DType
+from everflow._src.core.specs import TensorSpec
 from everflow._src.core.tensor import Tensor
-from everflow._src.data.persistence import manifests
-from everflow._src.data.persistence.layout import structure_from_bytes
+from everflow._src.saving import structures
 from everflow._src.saving.graph_import.catalog import composition
 from everflow._src.saving.graph_import.elements import Node, data_op
+from everflow._src.storage import files
 
 if TYPE_CHECKING:
     from everflow._src.saving.graph_import.importer import Site
@@ -32,13 +34,13 @@ def _spec_to_save(dataset: Any, path: Tensor) -> Any:
     if (folder := tf.get_static_value(path)) is not None:
         file = os.path.join(os.fsdecode(folder), "dataset_spec.pb")
         if tf.io.gfile.exists(file):
-            found = structure_from_bytes(manifests.read_limited(file), file)
-            pairs = zip(found.components, dataset.element_spec, strict=False)
-            fits = found.dtypes == dataset._structure.dtypes and all(
-                a.is_compatible_with(b) for a, b in pairs
-            )
-            if fits and found.is_dense:
-                return found.spec
+            stated = structures.from_bytes(files.read_limited(file), file)
+            leaves = nest.flatten(stated)
+            if len(leaves) == len(dataset.element_spec) and all(
+                isinstance(leaf, TensorSpec) and leaf.is_compatible_with(own)
+                for leaf, own in zip(leaves, dataset.element_spec, strict=True)
+            ):
+                return stated
     return dataset.element_spec[0] if len(dataset.element_spec) == 1 else dataset.element_spec
 
 
