@@ -116,7 +116,8 @@ def moved(tf, model):
     with tf.GradientTape() as tape:
         first = model.move(a, b)
     results = [first, *tape.gradient(first, [a, b]), model.move(target=a, source=b, step=tf.constant(0.5))]
-    return [float(x) for x in (*results, model.move(a, a), a, b)]
+    # Never one variable for both: TensorFlow's accesses to it would race.
+    return [float(x) for x in (*results, model.move(b, a), a, b)]
 
 
 NAMES = [make.__name__ for make in pipelines(tf, "")]

@@ -30,9 +30,11 @@ def pipelines(tf, folder):
         examples = records.apply(extra.parse_example_dataset(features))
         return examples.map(lambda x: (x["a"].to_tensor(n), x["b"], tf.sparse.to_dense(x["c"])))
 
+    def shuffled(n):
+        return make.range(n).apply(extra.shuffle_and_repeat(4, 3, seed=5))
+
     def fused(n):
-        shuffled = make.range(n).apply(extra.shuffle_and_repeat(4, 3, seed=5))
-        return shuffled.apply(extra.parallel_interleave(lambda i: make.range(i), 3, 2))
+        return shuffled(n).apply(extra.parallel_interleave(lambda i: make.range(i), 3, 2))
 
     def padded(n):
         rows = make.range(n).map(lambda i: {"i": i}).apply(extra.pad_to_cardinality(9))
@@ -71,7 +73,7 @@ def pipelines(tf, folder):
         classes = make.range(n * 9).map(lambda i: tf.cast(i % 4 == 0, tf.int32))
         return classes.rejection_resample(lambda x: x, [0.5, 0.5], [0.75, 0.25], seed=1)
 
-    return [sparse, parsed, fused, padded, read, snapshot, crossed, copied, resampled]
+    return [sparse, parsed, shuffled, fused, padded, read, snapshot, crossed, copied, resampled]
 
 
 def write(tf, folder):
@@ -127,7 +129,9 @@ def model(wanted, folder):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_stored_pipeline_gives_the_same_elements(wanted, model, name):
     assert wanted[name]
-    assert listed(tf, model, name) == wanted[name]
+    # The order of TensorFlow's stored `parallel_interleave` depends on its threads' timing.
+    arranged = sorted if name == "fused" else list
+    assert arranged(listed(tf, model, name)) == arranged(wanted[name])
 
 
 def test_a_saved_dataset_keeps_the_structure_that_tracing_left(model, folder):
