@@ -6,6 +6,9 @@ import pytest
 
 from support.oracle import PYTHON_VARIABLE, Oracle
 
+# These run only when `-m` names them. pyproject.toml says what each needs.
+GROUPS_ON_REQUEST = ("slow", "servers", "libraries")
+
 
 def pytest_addoption(parser):
     parser.addoption("--records", help="only these files of tests/ops/records, such as shapes,arithmetic")
@@ -25,9 +28,14 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "oracle" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.oracle)
+    left_out = {group for group in GROUPS_ON_REQUEST if group not in config.option.markexpr}
     if not os.environ.get(PYTHON_VARIABLE):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("oracle")])
-        items[:] = [item for item in items if not item.get_closest_marker("oracle")]
+        left_out.add("oracle")
+    kept, deselected = [], []
+    for item in items:
+        (deselected if any(mark.name in left_out for mark in item.iter_markers()) else kept).append(item)
+    config.hook.pytest_deselected(items=deselected)
+    items[:] = kept
 
 
 @pytest.fixture(scope="session")
