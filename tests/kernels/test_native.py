@@ -95,7 +95,7 @@ def test_xla_runs_plans_alone_and_side_by_side(job):
         np.testing.assert_array_equal(negative, -expected)
 
 
-@pytest.mark.parametrize("version", [None, (0, 2), (1, 0)])
+@pytest.mark.parametrize("version", [(), (0, 2), (1, 0)])
 def test_an_unknown_xla_interface_is_not_used(version, monkeypatch):
     monkeypatch.setattr(ffi, "interface_version", lambda: version)
     assert not ffi.available.__wrapped__()

@@ -21,7 +21,7 @@ from everflow._src.kernels.emit import (
     Variable,
     kernel_name,
 )
-from everflow._src.kernels.native import RUN, THREAD_LIMIT, XLA_HANDLER
+from everflow._src.kernels.native import MINOR_VERSION, RUN, THREAD_LIMIT, XLA_HANDLER
 from everflow._src.kernels.plan import MAX_BUFFERS, Header, StageHeader
 
 _WORK = "everflow_work"
@@ -43,11 +43,11 @@ _EXTENSION_TYPE, _EXTENSION_METADATA, _METADATA_EXTENSION_TYPE = 8, 24, 1
 _METADATA_VERSION_SIZE, _METADATA_MAJOR, _METADATA_MINOR, _METADATA_TRAITS = 8, 24, 28, 32
 _API_ERROR_DESTROY, _API_SCHEDULE, _API_THREAD_COUNT = 64, 136, 144
 _VERSION_SIZE = 24
-_OLDEST_VERSION = (0, 3)
 
 
 def emit(module: ir.Module, kernel_count: int) -> None:
     ir.GlobalVariable(module, INT, THREAD_LIMIT).initializer = INT(1)
+    ir.GlobalVariable(module, INT32, MINOR_VERSION).initializer = INT32(0)
     _emit_work(module, kernel_count)
     with Function(module, _RELEASE, VOID, [POINTER]) as code:
         job = code.parameters[0].array_of(INT)
@@ -187,8 +187,8 @@ def _answer_metadata_query(code: Function, frame: Value) -> None:
     ):
         metadata = _field(extension, _EXTENSION_METADATA)[0]
         _field(metadata, _METADATA_VERSION_SIZE, INT)[0] = _VERSION_SIZE
-        _field(metadata, _METADATA_MAJOR, INT32)[0] = _OLDEST_VERSION[0]
-        _field(metadata, _METADATA_MINOR, INT32)[0] = _OLDEST_VERSION[1]
+        _field(metadata, _METADATA_MAJOR, INT32)[0] = 0
+        _field(metadata, _METADATA_MINOR, INT32)[0] = code.address_of(MINOR_VERSION).array_of(INT32)[0]
         _field(metadata, _METADATA_TRAITS, INT32)[0] = 0
         code.leave()
 

@@ -12,24 +12,25 @@ from everflow._src.kernels import host, native
 from everflow._src.kernels.plan import Plan
 
 TARGET = "everflow_run_plan"
-# The versions of xla/ffi/api/c_api.h whose structures the generated handler was checked against.
-_KNOWN_VERSIONS = ((0, 3), (0, 4), (0, 5))
+# The handler was checked against versions 0.3 to 0.6 of xla/ffi/api/c_api.h. By that header's rules a later
+# minor version only adds or renames fields, and anything else takes a new major version.
+_OLDEST_VERSION, _FIRST_UNKNOWN_VERSION = (0, 3), (1, 0)
 
 
-def interface_version() -> tuple[int, ...] | None:
-    """The version of XLA's FFI in the installed jaxlib, or None if it does not say."""
+def interface_version() -> tuple[int, ...]:
+    """The version of XLA's FFI in the installed jaxlib; empty if it does not say."""
     import jax
 
     header = Path(jax.ffi.include_dir(), "xla", "ffi", "api", "c_api.h")
     if not header.is_file():
-        return None
+        return ()
     return tuple(map(int, re.findall(rb"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", header.read_bytes())))
 
 
 @functools.cache
 def available() -> bool:
     """Whether `call` can be used. If not, callers lower to XLA's own operations."""
-    return host.supported() and interface_version() in _KNOWN_VERSIONS
+    return host.supported() and _OLDEST_VERSION <= interface_version() < _FIRST_UNKNOWN_VERSION
 
 
 def register() -> None:
@@ -43,6 +44,8 @@ def register() -> None:
 def _register_target() -> None:
     import jax
 
+    # XLA refuses a handler that states a version more than about a year old.
+    native.library().xla_minor_version.value = interface_version()[1]
     jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(native.library().xla_handler), platform="cpu")
 
 

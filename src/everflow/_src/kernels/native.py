@@ -19,6 +19,7 @@ from everflow._src.storage import disk_cache
 RUN = "everflow_run"
 XLA_HANDLER = "everflow_xla_handler"
 THREAD_LIMIT = "everflow_thread_limit"
+MINOR_VERSION = "everflow_ffi_minor_version"
 
 _Buffers = ctypes.c_void_p * MAX_BUFFERS
 
@@ -33,6 +34,9 @@ class Library:
             self.run = signature(engine.get_function_address(RUN))
             self.xla_handler = ctypes.CFUNCTYPE(None)(engine.get_function_address(XLA_HANDLER))
             self.xla_thread_limit = ctypes.c_int64.from_address(engine.get_global_value_address(THREAD_LIMIT))
+            self.xla_minor_version = ctypes.c_int32.from_address(
+                engine.get_global_value_address(MINOR_VERSION)
+            )
 
 
 def target_machine() -> Any:
