@@ -122,3 +122,6 @@ Event: Any = export("compat.v1.Event", "compat.v1.summary.Event")(_message("Even
 Summary: Any = export("compat.v1.Summary", "compat.v1.summary.Summary")(_message("Summary"))
 SummaryMetadata: Any = export("compat.v1.SummaryMetadata")(_message("SummaryMetadata"))
 HistogramProto: Any = export("compat.v1.HistogramProto")(_message("HistogramProto"))
+
+JobDef: Any = export("train.JobDef")(_message("JobDef"))
+ClusterDef: Any = export("train.ClusterDef")(_message("ClusterDef"))
