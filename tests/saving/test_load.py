@@ -14,7 +14,6 @@ from everflow._src.cli.main import main
 from everflow._src.protos import messages
 from everflow._src.saving.graph_import import attributes
 from everflow._src.saving.graph_import.attributes import FunctionName
-from everflow._src.saving.graph_import.importer import Importer
 
 
 def node(name, op, *inputs, **attrs):
@@ -190,11 +189,11 @@ def test_names_stay_text(tmp_path):
     assert run(tmp_path, model_of([node(name, "Neg", "x"), node("y", "Neg", name)])) == 2
 
 
-def test_a_long_chain_needs_no_recursion():
-    names = ["x", *(f"n{i}" for i in range(20_000))]
+@pytest.mark.slow
+def test_a_chain_of_100_000_nodes_loads_and_runs(tmp_path):
+    names = ["x", *(f"n{i}" for i in range(99_999)), "y"]
     nodes = [{"name": b, "op": "Add", "input": [a, "x"]} for a, b in itertools.pairwise(names)]
-    graph = messages.GraphDef(node=nodes[::-1])
-    assert Importer(graph).apply([names[-1]], {"x": tf.constant(1)})[0] == 20_001
+    assert run(tmp_path, model_of(nodes[::-1])) == 2 * 100_001
 
 
 def test_damaged_files_load_or_fail_cleanly(tmp_path):

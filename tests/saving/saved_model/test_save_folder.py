@@ -3,6 +3,7 @@
 import pytest
 
 import everflow as tf
+from everflow._src.cli.main import main
 from everflow._src.saving.saved_model import save_folder
 from support.processes import output_of
 
@@ -10,13 +11,17 @@ KILLED_SAVES = """
 import itertools, os, pathlib, signal, sys
 import numpy as np
 import everflow as tf
-from everflow._src.saving.saved_model import save as saving
+from everflow._src.saving.saved_model import save as saving, save_folder
 from everflow._src.saving.saved_model.save_folder import replace_model
 
 root = pathlib.Path(os.environ["FOLDER"])
 folder = root / "models" / "model"
 (folder / "assets.extra").mkdir(parents=True)
 (folder / "assets.extra" / "mine").write_text("kept")
+if os.environ["WAY"] == "no exchange":
+    save_folder._swap = lambda first, second: False
+elif os.environ["WAY"] == "from inside":
+    os.chdir(folder)
 
 def model(number):
     (root / "number").write_text(str(number))
@@ -56,7 +61,7 @@ for number in range(1, 101):
         finally:
             os._exit(1)
     assert os.WIFSIGNALED(os.waitpid(child, 0)[1])
-    interrupted += len(os.listdir(folder.parent)) > 1
+    interrupted += any(folder.parent.rglob(".*"))
     loaded = tf.saved_model.load(folder)
     in_asset = pathlib.Path(loaded.asset.asset_path.numpy().decode()).read_text()
     (found,) = {*np.unique(loaded.v.numpy()).tolist(), int(loaded.constant()), int(in_asset)}
@@ -68,15 +73,42 @@ print(len(seen) > 1, interrupted > 0, os.listdir(folder.parent), sorted(os.listd
 """
 
 
-def test_the_model_is_whole_after_each_of_100_kills(tmp_path):
+@pytest.mark.parametrize(
+    "way",
+    ["exchanged", *(pytest.param(way, marks=pytest.mark.slow) for way in ("no exchange", "from inside"))],
+)
+def test_the_model_is_whole_after_each_of_100_kills(tmp_path, way):
     names = ["assets", "assets.extra", "saved_model.pb", "variables"]
-    assert output_of(KILLED_SAVES, FOLDER=tmp_path, EVERFLOW_ENGINE="numpy") == f"True True ['model'] {names}"
+    output = output_of(KILLED_SAVES, FOLDER=tmp_path, WAY=way, EVERFLOW_ENGINE="numpy")
+    assert output == f"True True ['model'] {names}"
 
 
 def holding(value):
     module = tf.Module()
     module.v = tf.Variable(value)
     return module
+
+
+def test_a_save_that_fails_while_it_moves_files_in_leaves_a_model(tmp_path, monkeypatch):
+    def full_disk(source, target):
+        raise OSError("no space")
+
+    tf.saved_model.save(holding(1), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(save_folder.files, "copy", full_disk)
+        for value in (2, 3):
+            with pytest.raises(OSError, match="no space"):
+                tf.saved_model.save(holding(value), tmp_path)
+    assert not (tmp_path / "saved_model.pb").exists()
+    assert tf.saved_model.load(tmp_path).v == 2
+    tf.train.Checkpoint(restored := holding(0)).restore(tmp_path).expect_partial()
+    assert restored.v == 2
+    assert main(["verify", str(tmp_path)]) == 0
+
+    tf.saved_model.save(holding(4), tmp_path)
+    assert tf.saved_model.load(tmp_path).v == 4
+    assert not list(tmp_path.rglob(".*"))
 
 
 @pytest.mark.parametrize("way", ["exchanged", "no exchange", "from inside", "through a link"])

@@ -36,6 +36,7 @@ class SavedModelFiles(Stored):
     def find(cls, path: str) -> list[Callable[[], Stored]]:
         if not files.isdir(path) or not load_files.contains_saved_model(path):
             return []
+        path = load_files.model_folder(path)
         try:
             graphs = load_files.read_saved_model(path).meta_graphs
         except OSError as error:

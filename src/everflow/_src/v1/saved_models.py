@@ -208,7 +208,7 @@ def load(
     sess: Any, tags: Iterable[str], export_dir: Any, import_scope: str | None = None, **saver_kwargs: Any
 ) -> Any:
     """Adds a model's graph to the session's, restores its state, and gives its `MetaGraphDef`."""
-    folder = as_path(export_dir)
+    folder = load_files.model_folder(export_dir)
     meta_graph = load_files.read_meta_graph(folder, tags)
     assets = load_files.asset_feeds(folder, meta_graph)
     with sess.graph.as_default():

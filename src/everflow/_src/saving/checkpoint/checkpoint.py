@@ -19,7 +19,7 @@ from everflow._src.ops.variables import Variable
 from everflow._src.saving.checkpoint import restoring, state_file, writing
 from everflow._src.saving.checkpoint.object_graph import ObjectGraph, children_of
 from everflow._src.saving.checkpoint.options import CheckpointOptions, call_back
-from everflow._src.storage import files
+from everflow._src.saving.saved_model import load_files
 from everflow._src.storage.filesystem import PathLike, as_path
 
 _COUNTER = "save_counter"
@@ -117,14 +117,10 @@ class Checkpoint(AutoTrackable):
         _check_eager(
             "restore", "Restore before the call; variables that the function makes get their values."
         )
-        if save_path is not None and _is_saved_model(save_path):
-            save_path = files.join(save_path, "variables", "variables")
+        if save_path is not None and load_files.contains_saved_model(save_path):
+            save_path = load_files.variables_prefix(load_files.model_folder(save_path))
         self.save_counter  # noqa: B018 (makes it, so that it is restored in the same step)
         return self.read(save_path, options)
 
     def sync(self) -> None:
         """Has nothing to wait for: a write is complete when its call returns."""
-
-
-def _is_saved_model(path: PathLike) -> bool:
-    return any(files.exists(files.join(path, name)) for name in ("saved_model.pb", "saved_model.pbtxt"))

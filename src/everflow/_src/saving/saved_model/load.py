@@ -12,7 +12,7 @@ from everflow._src.saving.graph_import.importer import Importer
 from everflow._src.saving.saved_model import load_files
 from everflow._src.saving.saved_model.load_graph import GraphLoader
 from everflow._src.saving.saved_model.load_object_graph import ObjectGraphLoader
-from everflow._src.storage.filesystem import PathLike, as_path
+from everflow._src.storage.filesystem import PathLike
 
 
 @export("saved_model.LoadOptions")
@@ -37,7 +37,7 @@ def load(
 
     `tags` choose among the graphs of a model that has several.
     """
-    folder, options = as_path(export_dir), options or LoadOptions()
+    folder, options = load_files.model_folder(export_dir), options or LoadOptions()
     meta_graph = load_files.read_meta_graph(folder, tags)
     kind = ObjectGraphLoader if meta_graph.HasField("object_graph_def") else GraphLoader
     try:

@@ -14,13 +14,25 @@ from everflow._src.storage.filesystem import PathLike, as_path
 
 MAX_GRAPH_BYTES = 1 << 31  # protobuf's own limit
 
-_GRAPH_FILES = (constants.SAVED_MODEL_FILENAME_PB, constants.SAVED_MODEL_FILENAME_PBTXT)
+GRAPH_FILES = (constants.SAVED_MODEL_FILENAME_PB, constants.SAVED_MODEL_FILENAME_PBTXT)
+STAGING = ".everflow-saving"
+
+
+def _graph_file(folder: str) -> str | None:
+    return next(filter(files.exists, (files.join(folder, name) for name in GRAPH_FILES)), None)
+
+
+def model_folder(export_dir: PathLike) -> str:
+    """Where the model's files are: in the folder, or in its staged copy while a save moves them in."""
+    folder = as_path(export_dir)
+    staged = files.join(folder, STAGING)
+    return staged if _graph_file(folder) is None and _graph_file(staged) is not None else folder
 
 
 @export("saved_model.contains_saved_model")
 def contains_saved_model(export_dir: PathLike) -> bool:
     """Whether the folder has a SavedModel's graph file. The file is not read."""
-    return any(files.exists(files.join(as_path(export_dir), name)) for name in _GRAPH_FILES)
+    return _graph_file(model_folder(export_dir)) is not None
 
 
 def read_saved_model(folder: str) -> Any:
@@ -28,9 +40,9 @@ def read_saved_model(folder: str) -> Any:
 
     from everflow._src.protos import messages
 
-    path = next(filter(files.exists, (files.join(folder, name) for name in _GRAPH_FILES)), None)
+    path = _graph_file(folder)
     if path is None:
-        raise OSError(f"SavedModel file does not exist at: {folder}/{{{'|'.join(_GRAPH_FILES)}}}")
+        raise OSError(f"SavedModel file does not exist at: {folder}/{{{'|'.join(GRAPH_FILES)}}}")
     if files.stat(path).length > MAX_GRAPH_BYTES:
         raise OSError(f"Cannot parse file {path}: it is over the limit of {MAX_GRAPH_BYTES} bytes.")
     data = files.read_bytes(path)

@@ -1,8 +1,9 @@
 """Replacing the model in a folder, and leaving the folder's other files there.
 
 The new model is written to a hidden folder beside the target. The user's files are hard-linked into
-that, and the two folders are exchanged by one system call. Where that cannot be done, the files are
-moved in one by one, while the folder has no graph file and so is not taken for a model.
+that, and the two folders are exchanged by one system call. Where that cannot be done, the model is
+staged inside the folder, and its files are copied into place with the graph file last. While the folder
+has no graph file, readers take the staged model (`load_files.model_folder`).
 """
 
 from __future__ import annotations
@@ -16,18 +17,17 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
 from everflow._src.saving.saved_model import load_constants as constants
+from everflow._src.saving.saved_model.load_files import GRAPH_FILES, STAGING, model_folder
 from everflow._src.storage import files
 
-_GRAPH_FILES = (constants.SAVED_MODEL_FILENAME_PB, constants.SAVED_MODEL_FILENAME_PBTXT)
-_STAGING = ".everflow-saving"
 # What describes the old model, and would be wrong beside the new one. Old assets do no harm.
 _OF_A_MODEL = (
-    *_GRAPH_FILES,
+    *GRAPH_FILES,
     "fingerprint.pb",
     "debug/saved_model_debug_info.pb",
     "variables/variables.index*",
     "variables/variables.data-?????-of-?????*",
-    f"{_STAGING}*",
+    f"{STAGING}*",
 )
 _AT_FDCWD = -100
 _EXCHANGE = 2  # RENAME_EXCHANGE on Linux, and RENAME_SWAP on macOS
@@ -35,31 +35,36 @@ _MAX_NAME_BYTES = 200
 
 
 def replace_model(folder: str, write: Callable[[str], None]) -> None:
-    """Has `write` fill an empty folder, and makes what it wrote the model in `folder`."""
+    """Has `write` fill an empty folder, the graph file last, and makes that the model in `folder`."""
     files.makedirs(folder)
     local = _exchangeable(folder)
-    if local is None:
-        staging = files.join(folder, _STAGING)
-    else:
+    staging = inner = files.join(folder, STAGING)
+    if local is not None:
         parent, name = os.path.split(local)
-        staging = os.path.join(parent, f".{os.fsdecode(os.fsencode(name)[:_MAX_NAME_BYTES])}{_STAGING}")
+        staging = os.path.join(parent, f".{os.fsdecode(os.fsencode(name)[:_MAX_NAME_BYTES])}{STAGING}")
     with ExitStack() as cleanup:
         cleanup.enter_context(files.lock(f"{staging}-lock"))
         cleanup.callback(_discard, f"{staging}-lock")
-        cleanup.callback(_discard, staging)
-        _discard(staging)  # what a killed save left
+        if model_folder(folder) == inner:  # a killed save left the only model there
+            _move_in(folder)
+        cleanup.callback(_tidy, folder, staging)
+        _tidy(folder, staging)
         write(staging)
-        written = list(_files_under(staging))
+        written = sorted(_files_under(staging), key=GRAPH_FILES.__contains__)
         if local is None:
-            _move_in(staging, folder, written)
+            _move_in(folder)
         elif not _exchange(staging, local):
-            # The folder may be a bind mount, into which nothing can be renamed. Find out before deleting.
-            inner = os.path.join(local, _STAGING)
-            cleanup.callback(_discard, inner)
-            for relative in written:
+            for relative in written:  # copied, since nothing can be renamed into a bind mount
                 files.makedirs(files.parent(files.join(inner, relative)))
                 files.copy(files.join(staging, relative), files.join(inner, relative))
-            _move_in(inner, folder, written)
+            _move_in(folder)
+
+
+def _tidy(folder: str, staging: str) -> None:
+    """Removes what was staged, unless it is the folder's only model."""
+    for path in {staging, files.join(folder, STAGING)} - {model_folder(folder)}:
+        _discard(files.join(path, constants.SAVED_MODEL_FILENAME_PB))  # so that the rest is no model
+        _discard(path)
 
 
 def _discard(path: str) -> None:
@@ -130,16 +135,19 @@ def _exchange(staging: str, folder: str) -> bool:
     return True
 
 
-def _move_in(staging: str, folder: str, written: list[str]) -> None:
-    old = [name for name in files.listdir(folder) if not name.startswith(_STAGING)]
+def _move_in(folder: str) -> None:
+    """Puts the model that is staged inside `folder` in its place. It may be run again after a kill."""
+    staging = files.join(folder, STAGING)
+    old = [name for name in files.listdir(folder) if not name.startswith(STAGING)]
     for part in (constants.VARIABLES_DIRECTORY, constants.DEBUG_DIRECTORY):
         if files.isdir(files.join(folder, part)):
             old += [f"{part}/{name}" for name in files.listdir(files.join(folder, part))]
-    for relative in sorted(filter(_is_of_a_model, old), key=lambda name: name not in _GRAPH_FILES):
+    # Readers turn to the staged model when the last graph file goes, and back when the new one comes.
+    graphs = [name for name in reversed(GRAPH_FILES) if name in old]
+    for relative in dict.fromkeys([*graphs, *filter(_is_of_a_model, old)]):
         files.remove(files.join(folder, relative))
         files.sync(folder)
-    for relative in sorted(written, key=_GRAPH_FILES.__contains__):
+    for relative in sorted(_files_under(staging), key=GRAPH_FILES.__contains__):
         target = files.join(folder, relative)
         files.makedirs(files.parent(target))
-        files.rename(files.join(staging, relative), target)
-        files.sync(files.parent(target))
+        files.copy(files.join(staging, relative), target)
