@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from everflow._src.core import config
-from everflow._src.kernels import compiler, convolution, ffi, host, native
+from everflow._src.kernels import convolution, ffi, host, linking, native
 from everflow._src.kernels.window import Window
 
 from .windows import convolve, whole_numbers
@@ -70,12 +70,12 @@ def test_a_forked_child_computes(job, monkeypatch):
 def test_cached_object_code_is_loaded_without_compiling(job, monkeypatch):
     plan, inputs, expected = job
     native.Library()
-    monkeypatch.delattr(compiler, "object_code")
+    monkeypatch.delattr(linking, "_object_code")
     monkeypatch.setattr(native, "_library", native.Library())
     np.testing.assert_array_equal(native.run(plan, *inputs), expected)
 
     monkeypatch.setattr(host, "source_version", lambda: "another")
-    with pytest.raises(AttributeError, match="object_code"):
+    with pytest.raises(NameError, match="object_code"):
         native.Library()
 
 
@@ -107,7 +107,7 @@ import everflow as tf
 
 convolve = tf.function(lambda x: tf.nn.conv2d(x, tf.ones([2, 2, 1, 1]), 1, "VALID"), jit_compile=True)
 print(int(tf.reduce_sum(convolve(tf.ones([1, 4, 4, 1])))))
-print(tf.compilation.activity()[0].used_persistent_cache, "everflow._src.kernels.compiler" in sys.modules)
+print(tf.compilation.activity()[0].used_persistent_cache, "everflow._src.kernels.emit_product" in sys.modules)
 """
 
 

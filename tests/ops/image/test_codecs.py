@@ -99,7 +99,8 @@ def assert_as_tensorflow(oracle, calls):
 
 @pytest.mark.parametrize("name", JPEGS)
 def test_jpeg_pixels_are_tensorflows(oracle, name):
-    choices = [{}, {"channels": 1}, {"fancy_upscaling": False}, {"dct_method": "INTEGER_ACCURATE"}]
+    repeated, accurate = {"fancy_upscaling": False}, {"dct_method": "INTEGER_ACCURATE"}
+    choices = [{}, {"channels": 1}, repeated, accurate, repeated | accurate]
     calls = [("decode_jpeg", JPEGS[name], {"ratio": r, **choice}) for r in (1, 2, 4, 8) for choice in choices]
     calls += [("decode_jpeg", JPEGS[name][:-20], {})]
     # TensorFlow smooths no chroma across the sides of a window, so this one is as wide as the image.
@@ -143,7 +144,7 @@ def test_a_window_is_that_part_of_the_whole_jpeg():
 
 
 @pytest.mark.parametrize("name", ["420", "422", "440", "odd"])
-def test_our_chroma_smoothing_is_libjpegs(name):
+def test_chroma_is_smoothed_by_default(name):
     # Flat blocks come out of both DCTs the same, which leaves only the smoothing to differ.
     flat = (
         PIXELS[:2, :2]
@@ -169,6 +170,12 @@ def test_a_cut_file_is_refused_whatever_pillow_is_set_to(name, monkeypatch):
     for length in np.linspace(12, len(data) - 3, 12, dtype=int):
         with pytest.raises(tf.errors.InvalidArgumentError, match="truncated"):
             tf.io.decode_image(data[:length])
+
+
+def test_stray_bytes_between_the_segments_of_a_jpeg_are_passed_over():
+    data = JPEGS["420"]
+    flawed = data.replace(b"\xff\xc0", b"\0\0\0\xff\xc0", 1)
+    np.testing.assert_array_equal(tf.io.decode_jpeg(flawed), tf.io.decode_jpeg(data))
 
 
 def test_a_cut_jpeg_is_recovered_on_request():
@@ -220,8 +227,6 @@ def test_too_many_scans_are_refused():
 def test_what_is_unsupported_is_named():
     with pytest.raises(tf.errors.InvalidArgumentError, match="Unknown image file format"):
         tf.io.decode_image(saved("TIFF"))
-    with pytest.raises(tf.errors.InvalidArgumentError, match="fancy_upscaling=False"):
-        tf.io.decode_jpeg(JPEGS["420"], fancy_upscaling=False, dct_method="INTEGER_ACCURATE")
     with pytest.raises(tf.errors.InvalidArgumentError, match="acceptable_fraction"):
         tf.io.decode_jpeg(JPEGS["420"][:-50], acceptable_fraction=0.5)
 

@@ -31,6 +31,10 @@ def _element(kind: ir.Type) -> ir.Type:
     return kind.element if isinstance(kind, ir.VectorType) else kind
 
 
+def _width(kind: ir.Type) -> int:
+    return int(kind.count) if isinstance(kind, ir.VectorType) else 1
+
+
 def _arithmetic(on_integers: str, on_floats: str = "") -> Callable[["Value", Operand], "Value"]:
     def apply(self: "Value", other: Operand) -> "Value":
         instruction = getattr(self.code.builder, on_floats if self.is_float else on_integers)
@@ -90,6 +94,24 @@ class Value:
     def to_float(self) -> "Value":
         return Value(self.code, self.code.builder.sitofp(self.raw, FLOAT))
 
+    def unsigned_to_float(self) -> "Value":
+        widened = self.code.builder.zext(self.raw, vector(INT32, _width(self.type)))
+        return Value(self.code, self.code.builder.sitofp(widened, vector(FLOAT, _width(self.type))))
+
+    def reinterpreted(self, kind: ir.Type) -> "Value":
+        return Value(self.code, self.code.builder.bitcast(self.raw, kind))
+
+    def picked(self, lanes: Sequence[int]) -> "Value":
+        """The value made of these lanes of this one."""
+        builder = self.code.builder
+        if _width(self.type) == 1:
+            return self.splat(len(lanes))
+        if len(lanes) == 1:
+            return Value(self.code, builder.extract_element(self.raw, INT32(lanes[0])))
+        return Value(
+            self.code, builder.shuffle_vector(self.raw, self.raw, vector(INT32, len(lanes))([*lanes]))
+        )
+
     def to_int32(self) -> "Value":
         return Value(self.code, self.code.builder.trunc(self.raw, INT32))
 
@@ -139,11 +161,14 @@ class Array:
 
     def __setitem__(self, index: Operand, value: Operand) -> None:
         """Stores a scalar, or a vector's lanes from `index` on."""
-        self._code.builder.store(self._code.raw(value, self.element), (self + index).pointer.raw, align=4)
+        self.store(index, value)
 
-    def load(self, index: Operand, width: int) -> Value:
-        address = (self + index).pointer.raw
-        return Value(self._code, self._code.builder.load(address, typ=vector(self.element, width), align=4))
+    def store(self, index: Operand, value: Operand, align: int = 4) -> None:
+        self._code.builder.store(self._code.raw(value, self.element), (self + index).pointer.raw, align=align)
+
+    def load(self, index: Operand, width: int, align: int = 4) -> Value:
+        address, kind = (self + index).pointer.raw, vector(self.element, width)
+        return Value(self._code, self._code.builder.load(address, typ=kind, align=align))
 
     def atomic_add(self, amount: int) -> Value:
         """Adds to the first element, and returns what it held before."""
@@ -188,6 +213,9 @@ class Variable:
     def set(self, value: Value) -> None:
         self._slot[0] = value
 
+    def add(self, value: Operand) -> None:
+        self.set(self.get() + value)
+
 
 class Function:
     """A function under construction. Used as a context manager, which ends it with a return."""
@@ -224,6 +252,21 @@ class Function:
         if number == 0:
             return Value(self, kind(None))
         return Value(self, kind([number] * kind.count if isinstance(kind, ir.VectorType) else number))
+
+    def joined(self, parts: Sequence[Value]) -> Value:
+        """One vector with the lanes of all the parts, whose number is a power of two."""
+        if len(parts) == 1:
+            return parts[0]
+        if _width(parts[0].type) == 1:
+            whole = ir.Constant(vector(parts[0].type, len(parts)), ir.Undefined)
+            for lane, part in enumerate(parts):
+                whole = self.builder.insert_element(whole, part.raw, INT32(lane))
+            return Value(self, whole)
+        first, second = self.joined(parts[: len(parts) // 2]), self.joined(parts[len(parts) // 2 :])
+        lanes = list(range(2 * _width(first.type)))
+        return Value(
+            self, self.builder.shuffle_vector(first.raw, second.raw, vector(INT32, len(lanes))(lanes))
+        )
 
     def stack(self, element: ir.Type, count: int, align: int | None = None) -> Array:
         memory = self._locals.alloca(ir.ArrayType(element, count))

@@ -1,127 +1,112 @@
-"""Generates the two loops of an image pipeline that NumPy runs too slowly."""
+"""Generates the loops of an image pipeline that NumPy runs too slowly, because a pixel is so short."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
 
 from llvmlite import ir
 
-ENTRY = "everflow_pixels"
+from everflow._src.kernels.emit import (
+    BYTE,
+    FLOAT,
+    INT,
+    INT32,
+    POINTER,
+    VOID,
+    Array,
+    Function,
+    Value,
+    Variable,
+    vector,
+)
+from everflow._src.kernels.pixels import ENTRY, MOST_CHANNELS
 
-_BYTE, _WORD, _SIZE, _FLOAT = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
-_BOTH_HALVES = 0x00010001
-
-
-def _function(module: ir.Module, arrays: list[Any], sizes: int) -> tuple[Any, Any]:
-    signature = ir.FunctionType(ir.VoidType(), [kind.as_pointer() for kind in arrays] + [_SIZE] * sizes)
-    function = ir.Function(module, signature, ENTRY)
-    for pointer in function.args[: len(arrays)]:
-        pointer.add_attribute("noalias")
-    return ir.IRBuilder(function.append_basic_block()), function.args
-
-
-@contextlib.contextmanager
-def _loop(code: Any, count: Any) -> Iterator[Any]:
-    """Repeats its body `count` times, which must be at least once."""
-    before, body = code.block, code.append_basic_block()
-    code.branch(body)
-    code.position_at_end(body)
-    index = code.phi(_SIZE)
-    index.add_incoming(_SIZE(0), before)
-    yield index
-    following = code.add(index, _SIZE(1))
-    index.add_incoming(following, code.block)
-    after = code.append_basic_block()
-    code.cbranch(code.icmp_signed("<", following, count), body, after)
-    code.position_at_end(after)
-
-
-def _at(code: Any, pointer: Any, index: Any, offset: int = 0) -> Any:
-    return code.gep(pointer, [code.add(index, _SIZE(offset))], inbounds=True)
-
-
-def _clamped(code: Any, value: Any, highest: Any) -> Any:
-    value = code.select(code.icmp_signed("<", value, value.type(0)), value.type(0), value)
-    return code.select(code.icmp_signed(">", value, highest), highest, value)
+_PIXELS_AT_ONCE = 4
+_RUN_PIXELS = 16
 
 
 def bilinear(module: ir.Module, from_bytes: bool, channels: int) -> None:
-    """(source, output, row offset pairs, row fractions, column offset pairs, column fractions, h, w)."""
-    item = _BYTE if from_bytes else _FLOAT
-    code, arguments = _function(module, [item, _FLOAT, _SIZE, _FLOAT, _SIZE, _FLOAT], 2)
-    source, output, rows, row_fractions, columns, column_fractions, height, width = arguments
-    pixel = ir.VectorType(_FLOAT, channels)
+    """(source, output, row pairs, row shares, column pairs, column shares, old h, old w, new h, new w)."""
+    with Function(module, ENTRY, VOID, [POINTER] * 6 + [INT] * 4) as code:
+        source = code.parameters[0].array_of(BYTE if from_bytes else FLOAT)
+        output, rows, row_shares, columns, column_shares = (
+            pointer.array_of(kind)
+            for pointer, kind in zip(code.parameters[1:6], [FLOAT, INT, FLOAT, INT, FLOAT], strict=True)
+        )
+        old_height, old_width, height, width = code.parameters[6:]
 
-    def taps(offsets: Any, fractions: Any, index: Any) -> tuple[Any, Any, Any]:
-        first, second = (code.load(_at(code, offsets, code.shl(index, _SIZE(1)), i)) for i in (0, 1))
-        lane = code.insert_element(pixel(None), code.load(_at(code, fractions, index)), _WORD(0))
-        return first, second, code.shuffle_vector(lane, lane, ir.VectorType(_WORD, channels)(None))
+        def read(row: Array, x: Value, side: int, count: int, lanes: int) -> Value:
+            starts = [columns[(x + pixel) * 2 + side] * channels for pixel in range(count)]
+            if from_bytes and count > 1:
+                words = [(row + start).pointer.array_of(INT32).load(0, 1, align=1) for start in starts]
+                return code.joined(words).reinterpreted(vector(BYTE, count * lanes)).unsigned_to_float()
+            pixels = code.joined([row.load(start, lanes, align=1) for start in starts])
+            return pixels.unsigned_to_float() if from_bytes else pixels
 
-    def read(row: Any, column: Any) -> Any:
-        address = _at(code, source, code.add(row, column))
-        value = code.load(code.bitcast(address, ir.VectorType(item, channels).as_pointer()), align=1)
-        return code.uitofp(value, pixel) if from_bytes else value
+        def resample(y: Value, x: Value, count: int, lanes: int) -> None:
+            across = column_shares.load(x, count).picked([lane // lanes for lane in range(count * lanes)])
+            top, bottom = (
+                _between(read(row, x, 0, count, lanes), read(row, x, 1, count, lanes), across)
+                for row in (source + rows[y * 2 + side] * old_width * channels for side in (0, 1))
+            )
+            mixed = _between(top, bottom, row_shares[y].splat(count * lanes))
+            kept = [lane for lane in range(count * lanes) if lane % lanes < channels]
+            output[(y * width + x) * channels] = mixed.picked(kept)
 
-    def between(start: Any, end: Any, fraction: Any) -> Any:
-        return code.fadd(start, code.fmul(code.fsub(end, start), fraction))
-
-    with _loop(code, height) as y:
-        top, bottom, down = taps(rows, row_fractions, y)
-        with _loop(code, width) as x:
-            left, right, across = taps(columns, column_fractions, x)
-            upper, lower = (between(read(row, left), read(row, right), across) for row in (top, bottom))
-            address = _at(code, output, code.mul(code.add(code.mul(y, width), x), _SIZE(channels)))
-            code.store(between(upper, lower, down), code.bitcast(address, pixel.as_pointer()), align=1)
-    code.ret_void()
-
-
-def smooth_chroma(module: ir.Module, across: bool, down: bool) -> None:
-    """(YCbCr words with repeated chroma, RGB output, a scratch row of w + 2 words, h, w).
-
-    Each chroma sample is mixed 3:1 with its nearer neighbour along the subsampled axes, rounded as
-    libjpeg does. Cb and Cr are worked on together, as the two halves of one word.
-    """
-    code, (source, output, scratch, height, width) = _function(module, [_WORD, _BYTE, _WORD], 2)
-
-    def is_odd(index: Any) -> Any:
-        return code.icmp_unsigned("!=", code.and_(code.trunc(index, _WORD), _WORD(1)), _WORD(0))
-
-    def word(row: Any, x: Any) -> Any:
-        return code.load(_at(code, source, code.add(code.mul(row, width), x)))
-
-    def chroma(row: Any, x: Any) -> Any:
-        packed = word(row, x)
-        blue = code.and_(code.lshr(packed, _WORD(8)), _WORD(0xFF))
-        return code.or_(blue, code.and_(packed, _WORD(0xFF0000)))
-
-    def mixed(near: Any, far: Any) -> Any:
-        return code.add(code.mul(near, _WORD(3)), far)
-
-    with _loop(code, height) as y:
-        neighbour = code.add(y, code.select(is_odd(y), _SIZE(1), _SIZE(-1)))
-        far_row = _clamped(code, neighbour, code.sub(height, _SIZE(1))) if down else y
-        with _loop(code, width) as x:
-            code.store(mixed(chroma(y, x), chroma(far_row, x)), _at(code, scratch, x, 1))
-        code.store(code.load(_at(code, scratch, _SIZE(1))), scratch)
-        code.store(code.load(_at(code, scratch, width)), _at(code, scratch, width, 1))
-        with _loop(code, width) as x:
-            left, near, right = (code.load(_at(code, scratch, x, i)) for i in range(3))
-            far = code.select(is_odd(x), right, left) if across else near
-            even_bias, odd_bias = (_WORD(b * _BOTH_HALVES) for b in ((8, 7) if across and down else (4, 8)))
-            total = code.add(mixed(near, far), code.select(is_odd(x if across else y), odd_bias, even_bias))
-            place = code.mul(code.add(code.mul(y, width), x), _SIZE(3))
-            for channel, value in enumerate(_to_rgb(code, code.and_(word(y, x), _WORD(0xFF)), total)):
-                code.store(value, _at(code, output, place, channel))
-    code.ret_void()
+        with code.loop(0, height) as y:
+            # A pixel is read as four lanes, which reach past its end. Near the image's end they must not.
+            room = (old_height - 1 - rows[y * 2 + 1]) * old_width * channels
+            whole = (room >= MOST_CHANNELS - channels).select(width - width % _PIXELS_AT_ONCE, 0)
+            with code.loop(0, whole, _PIXELS_AT_ONCE) as x:
+                resample(y, x, _PIXELS_AT_ONCE, MOST_CHANNELS)
+            with code.loop(whole, width) as x:
+                resample(y, x, 1, channels)
 
 
-def _to_rgb(code: Any, luma: Any, chroma_sixteenths: Any) -> Iterator[Any]:
-    """JFIF's conversion, with 16 fractional bits."""
-    blue, red = (
-        code.sub(code.and_(code.lshr(chroma_sixteenths, _WORD(shift)), _WORD(0xFF)), _WORD(128))
-        for shift in (4, 20)
-    )
-    for from_blue, from_red in ((0, 91881), (-22554, -46802), (116130, 0)):
-        change = code.add(code.mul(blue, _WORD(from_blue)), code.mul(red, _WORD(from_red)))
-        value = code.add(luma, code.ashr(code.add(change, _WORD(1 << 15)), _WORD(16)))
-        yield code.trunc(_clamped(code, value, _WORD(255)), _BYTE)
+def _between(start: Value, end: Value, share: Value) -> Value:
+    return start + (end - start) * share
+
+
+def mirror(module: ir.Module, pixel_bytes: int) -> None:
+    """(source, output, rows, bytes from one row of the source to the next, w)."""
+    with Function(module, ENTRY, VOID, [POINTER] * 2 + [INT] * 3) as code:
+        source, output = (pointer.array_of(BYTE) for pointer in code.parameters[:2])
+        rows, row_step, width = code.parameters[2:]
+        with code.loop(0, rows) as y, code.loop(0, width) as x:
+            pixel = source.load(y * row_step + (width - 1 - x) * pixel_bytes, pixel_bytes, align=1)
+            output.store((y * width + x) * pixel_bytes, pixel, align=1)
+
+
+def contrast(module: ir.Module, channels: int) -> None:
+    """(source, output, factor, h, w): one image, each channel moved away from its mean."""
+    with Function(module, ENTRY, VOID, [POINTER] * 3 + [INT] * 2) as code:
+        source, output, factor = (pointer.array_of(FLOAT) for pointer in code.parameters[:3])
+        height, width = code.parameters[3:]
+        run, row = _RUN_PIXELS * channels, width * channels
+
+        def each_run(size: Value, apply: Callable[[Value, int], None]) -> None:
+            whole = size - size % run
+            with code.loop(0, whole, run) as start:
+                apply(start, run)
+            with code.loop(whole, size, channels) as start:
+                apply(start, channels)
+
+        def zeros() -> dict[int, Variable]:
+            return {lanes: Variable(code.constant(0, vector(FLOAT, lanes))) for lanes in (run, channels)}
+
+        # Each row is summed apart, so that the rounding error of a large image stays small.
+        totals = zeros()
+        with code.loop(0, height) as y:
+            sums = zeros()
+            each_run(row, lambda at, lanes: sums[lanes].add(source.load(y * row + at, lanes)))
+            for lanes, total in totals.items():
+                total.add(sums[lanes].get())
+        mean = totals[channels].get()
+        for first in range(0, run, channels):
+            mean += totals[run].get().picked(range(first, first + channels))
+        mean /= (height * width).to_float().splat(channels)
+        means = {lanes: mean.picked([lane % channels for lane in range(lanes)]) for lanes in totals}
+        scale = factor[0]
+
+        def adjust(at: Value, lanes: int) -> None:
+            output[at] = (source.load(at, lanes) - means[lanes]) * scale.splat(lanes) + means[lanes]
+
+        each_run(height * row, adjust)

@@ -53,10 +53,10 @@ def vector_unit() -> VectorUnit:
 
 
 @functools.cache
-def source_version() -> str:
-    """A digest of the kernels' source. Plans held in compiled programs are valid for one version."""
+def source_version(package: str = __package__) -> str:
+    """A digest of a package's source. Plans held in compiled programs are valid for one version."""
     digest = hashlib.sha256()
-    for file in sorted(resources.files(__package__).iterdir(), key=lambda file: file.name):
+    for file in sorted(resources.files(package).iterdir(), key=lambda file: file.name):
         if file.name.endswith(".py"):
             digest.update(file.read_bytes())
     return digest.hexdigest()[:16]

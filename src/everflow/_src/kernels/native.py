@@ -1,19 +1,13 @@
 """Loads the generated kernels into the process, and runs plans on NumPy arrays."""
 
-import contextlib
 import ctypes
-import hashlib
-import os
-import threading
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from everflow._src.core import config
-from everflow._src.kernels import allocator, host
+from everflow._src.kernels import allocator, host, linking, stages
 from everflow._src.kernels.plan import MAX_BUFFERS, Plan
-from everflow._src.storage import disk_cache
 
 # The symbols that the generated code exports.
 RUN = "everflow_run"
@@ -28,59 +22,35 @@ class Library:
     """The kernels, loaded and ready to call."""
 
     def __init__(self) -> None:
-        machine = target_machine()
-        signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Buffers, ctypes.c_int64)
-        with linked(_object_code(machine), machine) as engine:
-            self.run = signature(engine.get_function_address(RUN))
-            self.xla_handler = ctypes.CFUNCTYPE(None)(engine.get_function_address(XLA_HANDLER))
-            self.xla_thread_limit = ctypes.c_int64.from_address(engine.get_global_value_address(THREAD_LIMIT))
-            self.xla_minor_version = ctypes.c_int32.from_address(
-                engine.get_global_value_address(MINOR_VERSION)
-            )
+        allocator.tune()
+        symbols = RUN, XLA_HANDLER, THREAD_LIMIT, MINOR_VERSION
+        addresses = linking.load(("plans", host.vector_unit()), _emit, symbols)
+        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Buffers, ctypes.c_int64)(addresses[RUN])
+        self.xla_handler = ctypes.CFUNCTYPE(None)(addresses[XLA_HANDLER])
+        self.xla_thread_limit = ctypes.c_int64.from_address(addresses[THREAD_LIMIT])
+        self.xla_minor_version = ctypes.c_int32.from_address(addresses[MINOR_VERSION])
 
 
-def target_machine() -> Any:
-    """LLVM's code generator for this CPU."""
-    from llvmlite import binding
+def _emit(module: Any) -> None:
+    from everflow._src.kernels import emit_copies, emit_pooling, emit_product, emit_runner
 
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    target = binding.Target.from_triple(binding.get_process_triple())
-    return target.create_target_machine(host.cpu_name(), host.cpu_features(), opt=2, jit=True)
-
-
-@contextlib.contextmanager
-def linked(code: bytes, machine: Any) -> Iterator[Any]:
-    """Loads object code for good. The engine gives its addresses until the block ends."""
-    from llvmlite import binding
-
-    engine = binding.create_mcjit_compiler(binding.parse_assembly("", binding.create_context()), machine)
-    engine.add_object_file(binding.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    yield engine
-    # XLA and late helper threads may enter the code while Python shuts down, so it is never freed.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
-    engine.detach()
+    unit = host.vector_unit()
+    emit_copies.emit(module)
+    emit_pooling.emit(module)
+    emit_product.emit(module, unit)
+    emit_runner.emit(module, stages.Kernel.PRODUCT + len(stages.tiles(unit)))
 
 
 _library: Library | None = None
-loading = threading.Lock()
-
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit LLVM in the middle of a compilation.
-    os.register_at_fork(
-        before=loading.acquire, after_in_parent=loading.release, after_in_child=loading.release
-    )
 
 
 def library() -> Library:
     """The kernels, generated or read from the cache on the first call."""
     global _library
     if _library is None:
-        with loading:
-            if _library is None:
-                allocator.tune()
-                _library = Library()
+        loaded = Library()
+        # Threads that race here must all end up with the same one, whose variables XLA's handler reads.
+        _library = _library or loaded
     return _library
 
 
@@ -101,16 +71,3 @@ def check_inputs(plan: Plan, inputs: tuple[Any, ...]) -> None:
     if shapes != plan.input_shapes or any(array.dtype != np.float32 for array in inputs):
         given = ", ".join(f"{array.dtype}{list(array.shape)}" for array in inputs)
         raise ValueError(f"This plan takes float32 arrays of shapes {plan.input_shapes}, but got {given}.")
-
-
-def _object_code(machine: Any) -> bytes:
-    """From the compile cache, where it is one small entry for each kind of CPU, or else generated."""
-    unit = host.vector_unit()
-    key = hashlib.sha256(repr((host.cache_key_parts(), unit)).encode()).hexdigest()
-    code = disk_cache.get(key)
-    if code is None:
-        from everflow._src.kernels import compiler
-
-        code = compiler.object_code(machine, unit)
-        disk_cache.put(key, code)
-    return code

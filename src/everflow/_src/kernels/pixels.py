@@ -1,72 +1,71 @@
-"""Runs the generated image loops on NumPy arrays, with the GIL released."""
+"""Runs the generated image loops on non-empty NumPy arrays, with the GIL released."""
 
 import ctypes
-import hashlib
+import functools
 from typing import Any
 
 import numpy as np
 
-from everflow._src.kernels import allocator, host, native
-from everflow._src.storage import disk_cache
+from everflow._src.kernels import allocator, host, linking
 
+ENTRY = "everflow_pixels"
 MOST_CHANNELS = 4
+# Below this many values NumPy is done before the code would have been generated or even called.
+_FEWEST_VALUES = 4096
 
-_loaded: dict[tuple[Any, ...], Any] = {}
+
+def suits(values: int, channels: int) -> bool:
+    """Whether these loops should make a result of so many values."""
+    return values >= _FEWEST_VALUES and channels <= MOST_CHANNELS and host.supported()
 
 
 def bilinear(images: np.ndarray, rows: tuple[Any, Any], columns: tuple[Any, Any]) -> np.ndarray:
-    """Resamples non-empty [n, h, w, c] images of uint8 or float32.
+    """Resamples [n, h, w, c] images of uint8 or float32.
 
-    `rows` and `columns` each hold the pairs of indices to mix, all in range, and the second one's share.
+    `rows` and `columns` each hold the pairs of indices to mix, in range and in order, and the second
+    one's share.
     """
     images = np.ascontiguousarray(images)
-    count, _, width, channels = images.shape
-    row_offsets = rows[0].astype(np.int64) * (width * channels)
-    column_offsets = columns[0].astype(np.int64) * channels
-    output = np.empty((count, len(row_offsets), len(column_offsets), channels), np.float32)
-    for image, resized in zip(images, output, strict=True):
-        arrays = [image, resized, row_offsets, rows[1], column_offsets, columns[1]]
-        _run(("bilinear", images.dtype == np.uint8, channels), arrays, resized.shape[:2])
+    count, height, width, channels = images.shape
+    output = np.empty((count, len(rows[1]), len(columns[1]), channels), np.float32)
+    variant, sizes = ("bilinear", images.dtype == np.uint8, channels), (height, width, *output.shape[1:3])
+    for index in range(count):
+        _run(variant, [images[index], output[index], *rows, *columns], sizes)
     return output
 
 
-def smooth_chroma(pixels: np.ndarray, across: bool, down: bool) -> np.ndarray:
-    """RGB from [h, w, 4] bytes of Y, Cb, Cr and padding, whose chroma was upsampled by repeating it."""
-    height, width, _ = pixels.shape
-    output = np.empty((height, width, 3), np.uint8)
-    _run(("smooth_chroma", across, down), [pixels, output, np.empty(width + 2, np.uint32)], (height, width))
+def mirror(images: np.ndarray) -> np.ndarray:
+    """[..., w, c] images with the order along `w` reversed."""
+    *_, width, channels = images.shape
+    rows, pixel_bytes = images.reshape(-1, width, channels), channels * images.itemsize
+    if not rows[0].flags.c_contiguous:
+        rows = np.ascontiguousarray(rows)
+    output = np.empty(images.shape, images.dtype)
+    _run(("mirror", pixel_bytes), [rows, output], (len(rows), rows.strides[0], width))
     return output
+
+
+def contrast(images: np.ndarray, factor: Any) -> np.ndarray:
+    """[..., h, w, c] images of float32, with each value's distance from its channel's mean scaled."""
+    *_, height, width, channels = images.shape
+    stack = np.ascontiguousarray(images).reshape(-1, height, width, channels)
+    output, factor = np.empty_like(stack), np.array([factor], np.float32)
+    for index in range(len(stack)):
+        _run(("contrast", channels), [stack[index], output[index], factor], (height, width))
+    return output.reshape(images.shape)
 
 
 def _run(variant: tuple[Any, ...], arrays: list[np.ndarray], sizes: tuple[int, ...]) -> None:
-    if variant not in _loaded:
-        with native.loading:
-            if variant not in _loaded:
-                signature = ctypes.CFUNCTYPE(
-                    None, *[ctypes.c_void_p] * len(arrays), *[ctypes.c_int64] * len(sizes)
-                )
-                _loaded[variant] = signature(_load(variant))
-    _loaded[variant](*[array.ctypes.data for array in arrays], *sizes)
+    _loaded(variant, len(arrays), len(sizes))(*[array.ctypes.data for array in arrays], *sizes)
 
 
-def _load(variant: tuple[Any, ...]) -> int:
-    """The address of a generator's function, from the compile cache or else compiled now."""
-    from llvmlite import binding, ir
+@functools.cache
+def _loaded(variant: tuple[Any, ...], arrays: int, sizes: int) -> Any:
+    def emit(module: Any) -> None:
+        from everflow._src.kernels import emit_pixels
 
-    from everflow._src.kernels import emit_pixels
+        getattr(emit_pixels, variant[0])(module, *variant[1:])
 
     allocator.tune()
-    machine = native.target_machine()
-    key = hashlib.sha256(repr((host.cache_key_parts(), variant)).encode()).hexdigest()
-    code = disk_cache.get(key)
-    if code is None:
-        source = ir.Module("everflow_pixels")
-        source.triple, source.data_layout = machine.triple, str(machine.target_data)
-        getattr(emit_pixels, variant[0])(source, *variant[1:])
-        module = binding.parse_assembly(str(source), binding.create_context())
-        builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2))
-        builder.getModulePassManager().run(module, builder)
-        code = bytes(machine.emit_object(module))
-        disk_cache.put(key, code)
-    with native.linked(code, machine) as engine:
-        return int(engine.get_function_address(emit_pixels.ENTRY))
+    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arrays, *[ctypes.c_int64] * sizes)
+    return signature(linking.load(variant, emit, [ENTRY])[ENTRY])

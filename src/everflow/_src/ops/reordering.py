@@ -13,6 +13,7 @@ from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op
 from everflow._src.core.overloads import overloadable
 from everflow._src.core.tensor import Tensor
+from everflow._src.kernels import pixels
 from everflow._src.ops.array_rules import as_index, past_batch, require_in_range, static_ints, vector_items
 from everflow._src.ops.families import INDEX, normalized_axis, same_shape
 
@@ -41,11 +42,10 @@ def _reverse(xp: Any, value: Any, axis: Any) -> Any:
     if axis.ndim != 1:
         raise ValueError(f"`axis` must be a vector, got a tensor of shape {axis.shape}.")
     axes = _distinct_axes(axis.tolist(), value.ndim)
-    is_pixels = xp is np and value.ndim > 2 and 1 < value.shape[-1] <= 4 and value.dtype != object
-    if is_pixels and value.ndim - 1 not in axes and value.strides[-1] == value.itemsize:
+    is_pixels = xp is np and value.ndim > 2 and value.dtype != object and value.ndim - 1 not in axes
+    if is_pixels and value.ndim - 2 in axes and pixels.suits(value.size, value.shape[-1]):
         # Every later op would crawl over a view with so short an inner loop, so whole pixels are moved now.
-        pixels = value.view(f"V{value.shape[-1] * value.itemsize}")
-        return np.ascontiguousarray(np.flip(pixels, axes)).view(value.dtype)
+        value, axes = pixels.mirror(value), tuple(set(axes) - {value.ndim - 2})
     return xp.flip(value, axes)
 
 

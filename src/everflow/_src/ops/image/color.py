@@ -15,6 +15,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op
 from everflow._src.core.tensor import Tensor
+from everflow._src.kernels import pixels
 from everflow._src.ops.array_rules import check_scalar
 from everflow._src.ops.families import FLOAT
 from everflow._src.ops.image.codecs import EncodeJpegVariableQuality
@@ -108,6 +109,8 @@ def _contrast_shape(images: Any, factor: Any) -> Any:
 
 def _adjust_contrast(xp: Any, images: Any, factor: Any) -> Any:
     *batch, height, width, channels = _contrast_shape(images, factor)
+    if xp is np and images.dtype == np.float32 and pixels.suits(height * width * channels, channels):
+        return pixels.contrast(images, factor)
     # Whole rows at a time: NumPy is slow along an axis as short as the channels.
     rows = images.reshape(*batch, height, width * channels).astype(np.float32, copy=False)
     sums = rows.sum(-2).reshape(*batch, width, channels).sum(-2, keepdims=True)

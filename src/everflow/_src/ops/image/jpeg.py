@@ -1,11 +1,12 @@
 """JPEG on arrays, with TensorFlow's pixels.
 
-Pillow offers libjpeg's fast DCT only with repeated chroma, and its accurate DCT only with smoothed
-chroma. TensorFlow's default is the fast DCT with smoothed chroma, so for that we smooth it ourselves.
+TensorFlow's default is libjpeg's fast DCT with smoothed chroma, a pair that simplejpeg offers and Pillow does
+not. Pillow decodes the rare layouts that simplejpeg does not take, and tells damage from harmless flaws.
 """
 
 from __future__ import annotations
 
+import functools
 import io
 import re
 import struct
@@ -13,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from everflow._src.kernels.pixels import smooth_chroma
 from everflow._src.ops.image import raster
 
 MAGIC = b"\xff\xd8\xff"
@@ -24,6 +24,11 @@ _MARKER = re.compile(rb"\xff([^\x00\xff\x01\xd0-\xd8])")
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BASELINE, _END, _SCAN, _JFIF, _ADOBE = 0xC0, 0xD9, 0xDA, 0xE0, 0xEE
 _LONGEST_SIDE = 65500
+# The sampling factors of luma and of chroma that libjpeg-turbo's simple interface knows.
+_USUAL_SAMPLINGS = {(luma, (1, 1)) for luma in ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1))} | {
+    ((2, 2), (1, 2)),
+    ((2, 2), (2, 1)),
+}
 
 
 class Header(NamedTuple):
@@ -100,31 +105,54 @@ def decode(
 
 
 def _pixels(data: bytes, header: Header, is_gray: bool, ratio: int, smooth: bool, fast: bool) -> np.ndarray:
-    height, width = -(-header.height // ratio), -(-header.width // ratio)
+    import simplejpeg
+
+    if not _is_usual(header, ratio):
+        return _pixels_from_pillow(data, header, is_gray, ratio, smooth, fast)
+    decompress = functools.partial(
+        simplejpeg.decode_jpeg,
+        data,
+        "GRAY" if is_gray else "RGB",
+        fastdct=fast,
+        fastupsample=not smooth,
+        min_height=-(-header.height // ratio),
+        min_width=-(-header.width // ratio),
+        min_factor=ratio,
+    )
+    try:
+        return decompress(strict=True)
+    except ValueError:
+        # Strict decoding refuses stray bytes, as cameras leave them, and lenient decoding accepts a cut file.
+        _pixels_from_pillow(data, header, is_gray, 8, smooth=False, fast=True)
+        return decompress(strict=False)
+
+
+def _is_usual(header: Header, ratio: int) -> bool:
+    # The scale is asked for by the size that it gives, and for a tiny image several scales give one size.
+    if ratio > 1 and max(header.height, header.width) <= 8:
+        return False
     luma, *chroma = header.sampling
+    return header.is_ycbcr and chroma[0] == chroma[1] and (luma, chroma[0]) in _USUAL_SAMPLINGS
+
+
+def _pixels_from_pillow(
+    data: bytes, header: Header, is_gray: bool, ratio: int, smooth: bool, fast: bool
+) -> np.ndarray:
     if is_gray and len(header.sampling) == 4:
         raise ValueError("a CMYK JPEG cannot be decoded to 1 channel. Use `channels=3`.")
-    is_upsampled = len(set(header.sampling)) > 1 and not (is_gray and header.is_ycbcr)
-    if is_upsampled and not fast and not smooth:
-        raise ValueError(
-            "`fancy_upscaling=False` is not supported together with `dct_method='INTEGER_ACCURATE'` "
-            "for a JPEG with subsampled chroma. Leave one of them at its default."
-        )
+    # Pillow smooths chroma with the accurate DCT, and only with it.
+    if len(set(header.sampling)) > 1 and not (is_gray and header.is_ycbcr):
+        if not fast and not smooth:
+            raise ValueError(
+                "`fancy_upscaling=False` is not supported together with `dct_method='INTEGER_ACCURATE'` "
+                f"for a JPEG whose components are sampled as {header.sampling}."
+            )
+        fast = not smooth or (fast and ratio == 8)  # at an eighth of the size libjpeg never smooths
+    height, width = -(-header.height // ratio), -(-header.width // ratio)
 
-    def decompress(mode: str, stored_as: str = "") -> np.ndarray:
-        return raster.decompress("JPEG", mode, height, width, data, "jpeg", mode, stored_as, ratio, int(fast))
+    def decompress(mode: str) -> np.ndarray:
+        return raster.decompress("JPEG", mode, height, width, data, "jpeg", mode, "", ratio, int(fast))
 
-    # At an eighth of the size libjpeg never smooths.
-    if is_upsampled and fast and smooth and ratio < 8:
-        if header.is_ycbcr and chroma[0] == chroma[1] and all(chroma[0]):
-            across, down = luma[0] / chroma[0][0], luma[1] / chroma[0][1]
-            if ratio > 1 and across % 2 == down % 2 == 0:
-                across, down = across / 2, down / 2  # it decodes the chroma at twice the size instead
-            if (across, down) == (1, 2) or (across == 2 and down in (1, 2) and width > 4):
-                # Calling the stored components RGB keeps libjpeg from converting them.
-                return smooth_chroma(decompress("RGBX", stored_as="RGB"), across == 2, down == 2)
-        else:
-            fast = False  # for these rare layouts the accurate DCT is the nearer choice
     if is_gray:
         return decompress("L")
     if len(header.sampling) == 4:

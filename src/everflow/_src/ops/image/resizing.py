@@ -22,7 +22,6 @@ from everflow._src.ops.image import taps
 
 _ALIGNMENT = {"align_corners": False, "half_pixel_centers": False}
 _FILTERING = {"kernel_type": "lanczos3", "antialias": True}
-_FEWEST_FOR_NATIVE = 4096  # output values; below it, loading the generated kernel would not pay
 
 
 def _resized_shape(images: Tensor, size: Tensor, *others: Tensor, **attrs: Any) -> list[Any]:
@@ -133,8 +132,7 @@ def _bilinear(xp: Any, images: Any, size: Any, **alignment: bool) -> Any:
     channels = images.shape[3]
     if images.dtype != np.uint8:
         images = images.astype(np.float32, copy=False)
-    is_large = math.prod(size.tolist()) * channels >= _FEWEST_FOR_NATIVE
-    if xp is np and is_large and channels <= pixels.MOST_CHANNELS:
+    if xp is np and pixels.suits(math.prod(size.tolist()) * channels, channels):
         return pixels.bilinear(images, rows, columns)
 
     def across(row: Any) -> Any:
