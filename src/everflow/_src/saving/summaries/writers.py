@@ -35,6 +35,10 @@ class _Settings(threading.local):
 _settings = _Settings()
 
 
+def forget_default_writer() -> None:
+    _settings.writer = None
+
+
 def _write(file: EventFile, step: Any, tensor: Any, tag: Any, metadata: Any) -> None:
     if step.shape:
         raise ValueError(f"`step` must be a scalar, got shape {list(step.shape)}.")

@@ -1,0 +1,1 @@
+"""`tf.test`: what test suites written for TensorFlow build on."""
