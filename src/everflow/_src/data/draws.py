@@ -81,7 +81,7 @@ def _in_bulk(kind: str, stream: OpStream, count: int, shape: list[int], bounds: 
         np, stream.reserve(np, count * stretch), offsets.ravel().astype(np.uint64)
     ).ravel()
     if kind == "RandomUniform":
-        values = distributions._to_unit_interval(words, np.dtype(np.float32))
+        values = distributions.to_unit_interval(words, np.dtype(np.float32))
     elif kind == "RandomStandardNormal":
         values = distributions._to_normal(np, words, np.dtype(np.float32))
     else:
@@ -94,7 +94,7 @@ def _choose_by_seed(logits: np.ndarray, seed: np.ndarray) -> Any:
     """One sample of `stateless_categorical` for each pair along the last axis of `seed`."""
     pairs = seed.reshape(-1, 2).astype(np.uint64)
     words = np.stack(philox._block(philox.scrambled(pairs[:, 0], pairs[:, 1]))[:2], axis=1)
-    fractions = distributions._to_unit_interval(words, np.dtype(np.float64)).reshape(*seed.shape[:-1], 1)
+    fractions = distributions.to_unit_interval(words, np.dtype(np.float64)).reshape(*seed.shape[:-1], 1)
     logits = np.where(np.isfinite(logits), logits, -np.inf).astype(np.float64)
     largest = logits.max(axis=-1, keepdims=True, initial=np.finfo(np.float64).min)
     totals = np.cumsum(np.exp(logits - largest), axis=-1)

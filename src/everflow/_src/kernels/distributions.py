@@ -47,7 +47,7 @@ def _draw(xp: Any, stream: Stream, count: int, dtype: np.dtype, convert: Callabl
     return values
 
 
-def _to_unit_interval(words: Any, dtype: np.dtype) -> Any:
+def to_unit_interval(words: Any, dtype: np.dtype) -> Any:
     if dtype == np.float64:
         pairs = words.reshape(-1, 2).astype(np.int64)
         return ((pairs[:, 0] & 0xFFFFF) << 32 | pairs[:, 1]).astype(np.float64) * 2.0**-52
@@ -56,13 +56,13 @@ def _to_unit_interval(words: Any, dtype: np.dtype) -> Any:
     return (mantissa.astype(np.float32) * 2.0**-bits).astype(dtype, copy=False)
 
 
-def _to_normal(xp: Any, words: Any, dtype: np.dtype) -> Any:
+def to_normal(xp: Any, words: Any, dtype: np.dtype) -> Any:
     """Normal values in the precision that they are computed in: float64, or else float32."""
-    pairs = _to_unit_interval(words, dtype if dtype == np.float64 else _SINGLE).reshape(-1, 2)
+    pairs = to_unit_interval(words, dtype if dtype == np.float64 else _SINGLE).reshape(-1, 2)
     return xp.stack(box_muller(xp, pairs[:, 0], pairs[:, 1]), axis=1).reshape(-1)
 
 
-def _to_integers(words: Any, dtype: np.dtype) -> Any:
+def to_integers(words: Any, dtype: np.dtype) -> Any:
     if dtype.itemsize == 4:
         return words.view(dtype)
     pairs = words.reshape(-1, 2).astype(np.uint64)
@@ -71,12 +71,12 @@ def _to_integers(words: Any, dtype: np.dtype) -> Any:
 
 def uniform(xp: Any, stream: Stream, count: int, dtype: np.dtype) -> Any:
     """Floats in [0, 1)."""
-    return _draw(xp, stream, count, dtype, lambda words: _to_unit_interval(words, dtype))
+    return _draw(xp, stream, count, dtype, lambda words: to_unit_interval(words, dtype))
 
 
 def full_integers(xp: Any, stream: Stream, count: int, dtype: np.dtype) -> Any:
     """Integers of 32 or 64 bits, over the whole range of their type."""
-    return _draw(xp, stream, count, dtype, lambda words: _to_integers(words, dtype))
+    return _draw(xp, stream, count, dtype, lambda words: to_integers(words, dtype))
 
 
 def bounded_integers(xp: Any, stream: Stream, count: int, low: Any, high: Any) -> Any:
@@ -90,10 +90,10 @@ def normal(xp: Any, stream: Stream, count: int, dtype: np.dtype) -> Any:
     """Standard normal floats."""
     if xp is not np and dtype != np.float64:
         lane, block = philox.blocks_by_word(xp, stream, count)
-        pair = [_to_unit_interval(xp.where(lane < 2, block[i], block[i + 2]), _SINGLE) for i in (0, 1)]
+        pair = [to_unit_interval(xp.where(lane < 2, block[i], block[i + 2]), _SINGLE) for i in (0, 1)]
         return xp.where(lane % 2 == 0, *box_muller(xp, *pair)).astype(dtype)
     even = count + count % 2
-    return _draw(xp, stream, even, dtype, lambda words: _to_normal(xp, words, dtype).astype(dtype))[:count]
+    return _draw(xp, stream, even, dtype, lambda words: to_normal(xp, words, dtype).astype(dtype))[:count]
 
 
 def truncated_normal(xp: Any, stream: Stream, count: int, dtype: np.dtype) -> Any:
@@ -108,7 +108,7 @@ def truncated_normal(xp: Any, stream: Stream, count: int, dtype: np.dtype) -> An
 
     def take_block(offsets: Any, values: Any, filled: Any) -> tuple[Any, Any, Any]:
         words = philox.blocks_at(xp, stream, offsets).reshape(-1)
-        for candidate in _to_normal(xp, words, dtype).reshape(-1, size).T:
+        for candidate in to_normal(xp, words, dtype).reshape(-1, size).T:
             passes = abs(candidate) < _TRUNCATION
             # A candidate that fails lands in the next free slot too, until a later one replaces it.
             values = xp.where(filled == xp.arange(size, dtype=np.int32)[:, None], candidate, values)
@@ -147,9 +147,9 @@ def from_each_stream(sample: Callable[..., Any], streams: Stream, count: int, dt
     even = count + count % 2
     words = philox.words_of_each(streams, even * _words_per_value(dtype)).reshape(-1)
     if sample is normal:
-        values = _to_normal(np, words, dtype).astype(dtype)
+        values = to_normal(np, words, dtype).astype(dtype)
     else:
-        values = _to_unit_interval(words, dtype) if sample is uniform else _to_integers(words, dtype)
+        values = to_unit_interval(words, dtype) if sample is uniform else to_integers(words, dtype)
     return values.reshape(rows, even)[:, :count]
 
 

@@ -3,40 +3,21 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import special
 
 from everflow._src.kernels import philox
-from everflow._src.kernels.box_muller import box_muller
-from everflow._src.kernels.distributions import _to_unit_interval
+from everflow._src.kernels.draws import Draws
 
 _DOUBLE = np.dtype(np.float64)
-
-
-class _Draws:
-    """A stretch of the stream for each value. A block makes two numbers of one kind, used last first."""
-
-    def __init__(self, stream: philox.Stream, count: int) -> None:
-        self._stream = stream
-        self._offsets = np.arange(count, dtype=np.uint64) * np.uint64(philox.BLOCKS_PER_VALUE)
-        self._spares = {kind: np.full(count, np.nan) for kind in ("uniform", "normal")}
-
-    def next(self, kind: str, owners: np.ndarray) -> np.ndarray:
-        spares = self._spares[kind]
-        values = spares[owners]
-        spares[owners] = np.nan
-        is_missing = np.isnan(values)
-        refilled = owners[is_missing]
-        blocks = philox.blocks_at(np, self._stream, self._offsets[refilled])
-        self._offsets[refilled] += 1
-        first, second = _to_unit_interval(blocks, _DOUBLE).reshape(-1, 2).T
-        spares[refilled], values[is_missing] = (
-            box_muller(np, first, second) if kind == "normal" else (first, second)
-        )
-        return values
+_PRECISION = 1e-17
+_NUDGE = 1e-30
+_FRACTION_DEPTH = 100
+_HUGE_ALPHA = 1e5
 
 
 def gamma(stream: philox.Stream, alphas: np.ndarray) -> np.ndarray:
     """A float64 value for each shape parameter, or NaN for one that is not positive and finite."""
-    draws, values = _Draws(stream, len(alphas)), np.full(len(alphas), np.nan)
+    draws, values = Draws(stream, len(alphas)), np.full(len(alphas), np.nan)
     is_exponential = np.abs(alphas - 1) <= np.finfo(_DOUBLE).eps
     values[is_exponential] = -np.log1p(-draws.next("uniform", np.flatnonzero(is_exponential)))
     is_pending = ~is_exponential & (alphas > 0) & np.isfinite(alphas)
@@ -52,3 +33,37 @@ def gamma(stream: philox.Stream, alphas: np.ndarray) -> np.ndarray:
         is_pending[owners] = ~is_accepted
     values[boosted] *= draws.next("uniform", boosted) ** (1 / alphas[boosted])
     return values
+
+
+def _slope_by_series(a: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """From P(a, x) = density * x / a * (1 + x / (a + 1) + ...), which settles fast for x < a + 1."""
+    term, harmonic = x / a, np.log(x) - special.digamma(a + 1)
+    total, step = term * harmonic, 1
+    while np.any(term > _PRECISION * np.abs(total)):
+        term, harmonic = term * x / (a + step), harmonic - 1 / (a + step)
+        total, step = total + term * harmonic, step + 1
+    return -total
+
+
+def _slope_by_fraction(a: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """From Legendre's continued fraction for Q(a, x) / (density * x), differentiated by a complex step."""
+    nudged = a + _NUDGE * 1j
+    tail = np.zeros_like(nudged)
+    for step in range(_FRACTION_DEPTH + int(2 * np.sqrt(a.max(initial=0))), 0, -1):
+        tail = step * (step - nudged) / (x - nudged + (2 * step + 1) - tail)
+    fraction = x / (x - nudged + 1 - tail)
+    return fraction.real * (np.log(x) - special.digamma(a)) + fraction.imag / _NUDGE
+
+
+def slope_in_alpha(alpha: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """How a sample moves with its shape parameter while its quantile stays, in float64."""
+    a, x = (np.array(part, np.float64) for part in np.broadcast_arrays(alpha, sample))
+    slopes = np.where(x == 0, 0, np.nan)
+    is_valid = (a > 0) & (x > 0) & np.isfinite(a + x)
+    is_huge = is_valid & (a > _HUGE_ALPHA)
+    root = np.cbrt(x / a)  # normal for a huge alpha (Wilson and Hilferty), where the sums would be long
+    slopes[is_huge] = (root**2 * (3 - root + 1 / (3 * a)) / 2)[is_huge]
+    for slope, is_its in ((_slope_by_series, x < a + 1), (_slope_by_fraction, x >= a + 1)):
+        if np.any(chosen := is_its & is_valid & ~is_huge):
+            slopes[chosen] = slope(a[chosen], x[chosen])
+    return slopes

@@ -21,6 +21,9 @@ from everflow._src.core.tracking import AutoTrackable
 from everflow._src.kernels import philox
 from everflow._src.ops import random_sampling as sampling
 from everflow._src.ops import random_stateless as stateless
+from everflow._src.ops.array_rules import as_index
+from everflow._src.ops.families import INDEX
+from everflow._src.ops.random_counts import COUNT_TYPES, binomial_values
 from everflow._src.ops.random_stateless import Algorithm, algorithm_number
 from everflow._src.ops.variables import Variable
 
@@ -40,11 +43,36 @@ def _read_and_skip(xp: Any, cell: Cell, alg: Any, delta: Any) -> Any:
     if delta.ndim:
         raise ValueError(f"`delta` must be a scalar, got shape {delta.shape}.")
     before = cell.value
-    low, high, key = stateless.unsigned_parts(xp, before)
-    blocks = delta * np.uint64(philox.BLOCKS_PER_VALUE)
-    after = philox.Stream(key, low, high).skip(int(blocks) if xp is np else blocks)
-    cell.value = xp.array([after.low, after.high, key], np.uint64).astype(np.int64)
+    _reserve(xp, cell, delta)
     return before
+
+
+def _reserve(xp: Any, cell: Cell, count: Any) -> philox.Stream:
+    """The stream of a generator's state, which moves on by `count` values."""
+    low, high, key = stateless.unsigned_parts(xp, cell.value)
+    blocks = count * np.uint64(philox.BLOCKS_PER_VALUE)
+    stream = philox.Stream(key, low, high)
+    after = stream.skip(int(blocks) if xp is np else blocks)
+    cell.value = xp.array([after.low, after.high, key], np.uint64).astype(np.int64)
+    return stream
+
+
+def _binomial(cell: Cell, algorithm: Any, shape: Any, counts: Any, probs: Any, dtype: DType) -> Any:
+    count, pairs = sampling.requested_count(shape), np.broadcast(counts, probs).size
+    stream = _reserve(np, cell, np.uint64(50 * (count + 3 * pairs)))  # as far as TensorFlow moves on
+    return binomial_values(stream, shape, counts, probs, dtype)
+
+
+StatefulRandomBinomial = Op(
+    "StatefulRandomBinomial",
+    "resource: resource, algorithm: int64, shape: S, counts: T, probs: T -> output: dtype",
+    types={"S": INDEX, "T": COUNT_TYPES, "dtype": COUNT_TYPES},
+    defaults={"dtype": dtypes.int64},
+    numpy=_binomial,
+    shape=lambda resource, algorithm, shape, *others, dtype: sampling.requested_shape(shape),
+    grad=no_gradient,
+    stateful=True,
+)
 
 
 NonDeterministicInts = Op(
@@ -214,6 +242,13 @@ class Generator(AutoTrackable):
     def uniform_full_int(self, shape: Any, dtype: Any = dtypes.uint64, name: str | None = None) -> Any:
         """Integers drawn evenly from the whole range of `dtype`."""
         return stateless.draw(stateless.StatelessRandomUniformFullIntV2, shape, dtype, self._keys, name)
+
+    def binomial(
+        self, shape: Any, counts: Any, probs: Any, dtype: Any = dtypes.int32, name: str | None = None
+    ) -> Any:
+        """Numbers of successes in `counts` trials. `shape` must end with that of `counts` and `probs`."""
+        inputs = self._state_var.handle, self._alg, as_index(shape), counts, probs
+        return StatefulRandomBinomial(*inputs, dtype=dtypes.as_dtype(dtype), name=name)
 
     def make_seeds(self, count: Any = 1) -> Any:
         """Seeds for the stateless ops, as the columns of a matrix of shape [2, count]."""

@@ -43,6 +43,32 @@ def requested_count(shape: np.ndarray) -> int:
     return math.prod(dims)
 
 
+def prefixed_shape(shape: Tensor, parameter: Tensor, **attrs: Any) -> TensorShape:
+    """The shape rule of an op that makes `shape` draws for each element of its parameter."""
+    return requested_shape(shape).concatenate(parameter.shape)
+
+
+def per_parameter(sample: Callable[..., np.ndarray], shape: np.ndarray, *parameters: Any) -> np.ndarray:
+    """Fills `shape`, which ends with that of the broadcast parameters, from a sampler of vectors.
+
+    The sampler gets each parameter repeated, since the draws for one lie together in the stream.
+    """
+    count, dims = requested_count(shape), tuple(shape.tolist())
+    columns = np.broadcast_arrays(*parameters)
+    inner, size = columns[0].shape, columns[0].size
+    if dims[max(len(dims) - len(inner), 0) :] != inner:
+        raise ValueError(f"`shape` must end with the shape {inner} of the parameters, got {dims}.")
+    if not count:
+        return np.zeros(dims)
+    return sample(*[column.repeat(count // size) for column in columns]).reshape(size, -1).T.reshape(dims)
+
+
+def joined_shape(shape: np.ndarray, parameter: Any) -> np.ndarray:
+    """`shape` followed by that of the parameter."""
+    requested_count(shape)
+    return np.array([*shape.tolist(), *parameter.shape], np.int64)
+
+
 def check_scalar_bounds(minval: Any, maxval: Any) -> None:
     for name, bound in (("minval", minval), ("maxval", maxval)):
         if bound.ndim:

@@ -27,7 +27,7 @@ _DEFAULT_GLOBAL_SEED = 87654321
 class OpStream(Cell):
     """How far a stateful op has read the stream of its seeds: a key and a counter, as three uint64."""
 
-    __slots__ = ("seeds",)
+    __slots__ = ("sampler", "seeds")
     _lock = threading.Lock()
 
     def __init__(self, seed: int, seed2: int) -> None:
@@ -37,6 +37,7 @@ class OpStream(Cell):
 
     def restart(self) -> None:
         self.value = np.array(philox.seeded(*self.seeds), np.uint64)
+        self.sampler: Any = None  # the tables of a candidate sampler, which last as long as its stream
 
     @property
     def belongs_to_call_site(self) -> bool:

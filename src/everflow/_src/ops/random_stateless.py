@@ -66,7 +66,7 @@ def unsigned_parts(xp: Any, vector: Any) -> list[Any]:
     return vector.tolist() if xp is np else list(vector)
 
 
-def _stream(xp: Any, key: Any, counter: Any) -> philox.Stream:
+def keyed_stream(xp: Any, key: Any, counter: Any) -> philox.Stream:
     return philox.Stream(*unsigned_parts(xp, key), *unsigned_parts(xp, counter))
 
 
@@ -75,7 +75,7 @@ def _check_seed(shape: Any) -> None:
         raise ValueError(f"`seed` must have shape [2], not {TensorShape(shape)}.")
 
 
-def _scrambled(xp: Any, seed: Any) -> philox.Stream:
+def seeded_stream(xp: Any, seed: Any) -> philox.Stream:
     if seed.shape != (2,):
         _check_seed(seed.shape)
     return philox.scrambled(*unsigned_parts(xp, seed))
@@ -92,7 +92,7 @@ StatelessRandomGetKeyCounter = Op(
 
 @StatelessRandomGetKeyCounter.rule("kernel")
 def _key_and_counter(xp: Any, seed: Any) -> tuple[Any, Any]:
-    parts = xp.array(_scrambled(xp, seed), np.uint64)
+    parts = xp.array(seeded_stream(xp, seed), np.uint64)
     return parts[:1], parts[1:]
 
 
@@ -106,7 +106,7 @@ def _filling_op(name: str, allowed: frozenset[DType]) -> Op:
     sample = batching.SAMPLERS[name]
 
     def kernel(xp: Any, shape: Any, key: Any, counter: Any, alg: Any, dtype: DType) -> Any:
-        values = sample(xp, _stream(xp, key, counter), sampling.requested_count(shape), dtype.numpy)
+        values = sample(xp, keyed_stream(xp, key, counter), sampling.requested_count(shape), dtype.numpy)
         return values.reshape(shape.tolist())
 
     return Op(
@@ -131,7 +131,7 @@ StatelessRandomUniformIntV2 = Op(
     f"shape: Tshape, {_KEYED}, minval: dtype, maxval: dtype -> output: dtype",
     types={"Tshape": INDEX, "dtype": INDEX},
     kernel=lambda xp, shape, key, counter, alg, minval, maxval: sampling.integers_between(
-        xp, _stream(xp, key, counter), shape, minval, maxval
+        xp, keyed_stream(xp, key, counter), shape, minval, maxval
     ),
     batch=batching.bounded_rule,
     static=["shape"],
@@ -148,7 +148,7 @@ def _uniform_int_shape(shape: Tensor, *others: Tensor) -> TensorShape:
 StatelessShuffle = Op(
     "StatelessShuffle",
     f"value: T, {_KEYED} -> output: T",
-    kernel=lambda xp, value, key, counter, alg: sampling.shuffled(xp, _stream(xp, key, counter), value),
+    kernel=lambda xp, value, key, counter, alg: sampling.shuffled(xp, keyed_stream(xp, key, counter), value),
     shape=same_shape,
 )
 
@@ -165,7 +165,7 @@ StatelessMultinomial = Op(
 @StatelessMultinomial.rule("kernel")
 def _multinomial(xp: Any, logits: Any, samples: Any, seed: Any, output_dtype: DType) -> Any:
     sampling.check_categorical(logits.shape, samples.ndim, samples)
-    return sampling.classes(xp, _scrambled(xp, seed), logits, int(samples), output_dtype)
+    return sampling.classes(xp, seeded_stream(xp, seed), logits, int(samples), output_dtype)
 
 
 def _keyed(seed: Any, alg: Any) -> tuple[Any, Any, int]:
