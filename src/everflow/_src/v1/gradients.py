@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import everflow as tf
@@ -16,6 +17,7 @@ from everflow._src.core.tensor import SymbolicTensor, Tensor
 from everflow._src.ops.identity import IdentityN
 from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.ops.variables import Variable
+from everflow._src.saving.graph_import.stateful_arrays import gradient_source
 from everflow._src.tracing.control_ops import SubgraphOp
 from everflow._src.v1.default_graph import graph_of
 
@@ -75,6 +77,15 @@ def _recorded(graph: Graph, targets: Sequence[Any], sources: Sequence[Any], stop
     return tape
 
 
+@contextlib.contextmanager
+def _source_named(name: str) -> Iterator[None]:
+    token = gradient_source.set(name)
+    try:
+        yield
+    finally:
+        gradient_source.reset(token)
+
+
 def _upstream(y: Tensor, given: Any) -> Any:
     if given is None:
         if y.dtype.is_complex:
@@ -106,7 +117,7 @@ def gradients(
             raise RuntimeError(
                 "tf.gradients is not supported when eager execution is enabled. Use tf.GradientTape instead."
             )
-        with tf.name_scope(name or "gradients"):
+        with tf.name_scope(name or "gradients") as scope, _source_named(scope):
             targets = [graph.capture(convert_to_tensor(y)) for y in ys]
             sources = [_source(graph, x) for x in xs]
             stops = [] if stop_gradients is None else [_source(graph, x) for x in _listed(stop_gradients)]

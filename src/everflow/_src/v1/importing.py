@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,10 +12,12 @@ from everflow._src.core import errors, log
 from everflow._src.core.exports import export
 from everflow._src.core.graph import Node, Placeholder
 from everflow._src.core.state import overridden, state
+from everflow._src.core.tensor import Tensor
 from everflow._src.ops.identity import Identity, IdentityN, NoOp
 from everflow._src.protos import messages
+from everflow._src.saving.graph_import import attributes
 from everflow._src.saving.graph_import.bodies import Source, Step, ancestors
-from everflow._src.saving.graph_import.importer import Frame, Importer
+from everflow._src.saving.graph_import.importer import FIRST_WITH_SCALAR_PLACEHOLDERS, Frame, Importer
 from everflow._src.saving.graph_import.variables import Reference, read
 from everflow._src.v1.default_graph import get_default_graph
 from everflow._src.v1.graph_variables import GraphVariable, VarHandleOp, VarIsInitializedOp
@@ -37,10 +40,17 @@ def _reference(node: Any, inputs: Any, attrs: Mapping[str, Any]) -> list[Any]:
     return [Reference(variable)]
 
 
+def _placeholder(producer: int, node: Any, inputs: Any, attrs: Mapping[str, Any]) -> list[Any]:
+    shape = attrs.get("shape", _UNKNOWN)
+    is_unknown = producer < FIRST_WITH_SCALAR_PLACEHOLDERS and not shape.rank
+    return [Placeholder(dtype=attrs["dtype"], shape=_UNKNOWN if is_unknown else shape, name=node.name)]
+
+
 _OVERRIDES: dict[str, Any] = {
-    "Placeholder": lambda node, inputs, attrs: [
-        Placeholder(dtype=attrs["dtype"], shape=attrs.get("shape", _UNKNOWN), name=node.name)
-    ],
+    "PlaceholderV2": functools.partial(_placeholder, FIRST_WITH_SCALAR_PLACEHOLDERS),
+    "Variable": lambda node, inputs, attrs: _reference(
+        node, inputs, attrs if attrs["shape"].rank else {**attrs, "shape": _UNKNOWN}
+    ),
     "PlaceholderWithDefault": lambda node, inputs, attrs: [
         PlaceholderWithDefault(read(inputs[0]), shape=attrs["shape"], name=node.name)
     ],
@@ -81,15 +91,24 @@ class _NamingFrame(Frame):
             own = self.operation(step.name)
         if self.graph.is_dataflow:
             own.waits_for += tuple(node for node in added if node.stateful)
+            if not self.feeds:  # other inputs may bring other shapes
+                self._add_stated_shapes(step)
         return None
+
+    def _add_stated_shapes(self, step: Step) -> None:
+        stated = step.proto.attr["_output_shapes"].list.shape if "_output_shapes" in step.proto.attr else ()
+        for tensor, shape in zip(self.outputs[step.name], map(attributes.decode_shape, stated), strict=False):
+            if isinstance(tensor, Tensor) and tensor.shape.is_compatible_with(shape):
+                tensor.set_shape(shape)
 
     def operation(self, name: str) -> Node:
         if name not in self.operations:
-            values = list(map(read, self.outputs[name]))
+            # The handle of an array that became a list is only a description.
+            values = [x if isinstance(x, Tensor) else 0 for x in map(read, self.outputs[name])]
             op = NoOp if not values else Identity if len(values) == 1 else IdentityN
             op(*values, name=name)
             self.operations[name] = node = self.graph.nodes[-1]
-            if not any(type(value) is Reference for value in self.outputs[name]):
+            if all(isinstance(value, Tensor) for value in self.outputs[name]):
                 self.outputs[name] = node.outputs
         return self.operations[name]
 
@@ -106,11 +125,10 @@ def _usable(importer: Importer, steps: list[Step], skips_unknown: bool) -> list[
     for step in steps:
         for earlier in importer.body.before(step, {}):
             followers.setdefault(earlier, []).append(step)
-        try:
-            importer.library.needs([step]).check("the graph", False)
-        except (errors.NotFoundError, errors.PermissionDeniedError):
+        needs = importer.library.needs([step])
+        if needs.unsupported or needs.file_writers:
             refused.append(step)
-            unknown.add(step.op)
+            unknown |= needs.unsupported | needs.file_writers
     left_out = ancestors(refused, followers.__getitem__)
     # A saver's own ops are built again when it saves, so losing those is not worth a warning.
     if unknown := unknown - {"SaveV2", "MergeV2Checkpoints"}:
@@ -132,7 +150,8 @@ def import_nodes(
         raise TypeError("Argument `return_elements` must be a list of strings.")
     graph = get_default_graph()
     with contextlib.nullcontext() if state.graph is graph else graph.as_default():
-        importer = Importer(graph_def, overrides=_OVERRIDES if graph.is_dataflow else {})
+        overrides = _OVERRIDES | {"Placeholder": functools.partial(_placeholder, graph_def.versions.producer)}
+        importer = Importer(graph_def, overrides=overrides if graph.is_dataflow else {})
         feeds = {Source.parse(key): tf.convert_to_tensor(value) for key, value in (input_map or {}).items()}
         if missing := [source.node for source in feeds if source.node not in importer.body.steps]:
             raise ValueError(f"Attempted to map inputs that were not found in graph_def: {missing}")

@@ -59,6 +59,7 @@ _UNLISTED = {
 
 _COMPOSITIONS = (
     "control",
+    "dataflow",
     "variables",
     "tensor_arrays",
     "renamed",

@@ -25,12 +25,16 @@ if TYPE_CHECKING:
 Tensors = Sequence[Tensor]
 
 
+def check_same_types(results: Sequence[Tensors]) -> None:
+    kinds = [[output.dtype.name for output in outputs] for outputs in results]
+    if any(other != kinds[0] for other in kinds):
+        raise ValueError(f"its branches give different types: {kinds}")
+
+
 def branch(op: Op, selector: Tensor, functions: Sequence[Callable[[], Tensors]]) -> Tensors:
     """Applies `If` or `Case` to functions that capture what they need."""
     graphs = [trace(function, (), f"branch{i}") for i, function in enumerate(functions)]
-    kinds = [[output.dtype.name for output in graph.outputs] for graph in graphs]
-    if any(other != kinds[0] for other in kinds):
-        raise ValueError(f"its branches give different types: {kinds}")
+    check_same_types([graph.outputs for graph in graphs])
     return control_ops.emit_branches(op, selector, graphs, None)
 
 

@@ -3,22 +3,35 @@
 There a conditional is the nodes between `Switch` and `Merge`, and a loop those between `Enter` and
 `Exit`. Each node is given the list of branches and loops that it lies in, and the nodes that lie
 in the same one are then applied inside one subgraph.
+
+The gradient of a conditional lies in the same branches as the conditional, and yet comes after its
+`Merge`. Such branches are cut into stages, each an `If` that also gives what the later ones use.
 """
 
 from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import everflow as tf
+from everflow._src.core.replay import trace
+from everflow._src.core.state import state
 from everflow._src.core.tensor import Tensor
 from everflow._src.saving.graph_import import control
-from everflow._src.saving.graph_import.bodies import NEXT_ITERATIONS, Source, Step, ancestors, ordered
+from everflow._src.saving.graph_import.bodies import (
+    NEXT_ITERATIONS,
+    CycleError,
+    Source,
+    Step,
+    ancestors,
+    ordered,
+)
 from everflow._src.saving.graph_import.catalog import composition
 from everflow._src.saving.graph_import.variables import read
-from everflow._src.tracing.control_ops import If
+from everflow._src.tracing.control_ops import If, emit_branches, fake_like
+from everflow._src.tracing.subgraphs import static_of
 
 if TYPE_CHECKING:
     from everflow._src.saving.graph_import.importer import Frame
@@ -72,9 +85,24 @@ class _Region:
         self.steps: list[Step] = []
 
 
+def _either(predicate: Tensor, branches: Sequence[Callable[[], Any]], shared: int) -> Sequence[Tensor]:
+    """An `If` that gives the first `shared` results of the branch taken, then the others of each branch."""
+    graphs = [trace(branch, (), f"branch{i}") for i, branch in enumerate(branches)]
+    control.check_same_types([graph.outputs[:shared] for graph in graphs])
+    others = [x for graph in graphs for x in graph.outputs[shared:]]
+    for graph in graphs:
+        with graph.as_default():
+            graph.outputs[shared:] = [
+                x if x.graph is graph else graph.capture(fake_like(x.dtype, static_of(x))) for x in others
+            ]
+    return emit_branches(If, predicate, graphs, None)
+
+
 def run(frame: Frame, steps: list[Step]) -> None:
     """Applies `steps`, which are in order but for the back edges of loops."""
-    _Structure(frame, steps).run(steps, 0)
+    structure = _Structure(frame, steps)
+    structure.run(steps, 0)
+    structure.forget(structure.carried)
 
 
 class _Structure:
@@ -83,21 +111,38 @@ class _Structure:
         self._homes: dict[str, Place] = {}  # where each node runs
         self._exits: dict[str, Place] = {}  # where its outputs are, if that differs
         self._predicates: dict[str, Source] = {}  # of the switches of conditionals
+        self._users: dict[str, list[Step]] = collections.defaultdict(list)
+        self._conditionals: dict[str, Any] = {}  # the operation of a `tf.Graph` in which each node runs
+        self.carried: list[Step] = []  # nodes whose values were taken out of their branches
+        self._loops: dict[str, Place] = {}  # where each loop is: with the deepest of its `Enter` nodes
+        known = None
+        while known != self._loops:
+            known = dict(self._loops)
+            for step in steps:
+                self._place(step)
         for step in steps:
-            self._place(step)
+            level = self._homes[step.name][-1:]
+            keys = [each.key for each in level if isinstance(each.key, Source)]
+            for source in (*step.inputs, *keys):
+                self._users[source.node].append(step)
 
     def _place_of(self, source: Source) -> Place:
         if source in self._frame.feeds:
             return ()
-        if source.node in self._predicates:
+        if source.node in self._predicates and not self._is_always_live(source):
             return (*self._homes[source.node], _Level(self._predicates[source.node], source.position))
         return self._exits.get(source.node, self._homes.get(source.node, ()))
 
-    def _origin(self, source: Source) -> Source:
+    def _is_always_live(self, source: Source) -> bool:
+        """Whether a switch repeats the choice of a branch around it, as those in a loop's gradient do."""
+        key = self._origin(self._predicates[source.node], ("Identity", *_ENTERS))
+        return _Level(key, source.position) in self._homes[source.node][:-1]
+
+    def _origin(self, source: Source, copies: Sequence[str] = ("Identity",)) -> Source:
         """The tensor of which `source` is a plain copy."""
         while source not in self._frame.feeds:
             step = self._frame.body.steps.get(source.node)
-            if step is None or step.op != "Identity" or not step.inputs:
+            if step is None or step.op not in copies or not step.inputs:
                 break
             source = step.inputs[0]
         return source
@@ -123,9 +168,14 @@ class _Structure:
         if step.op in _SWITCHES and not self._is_loop_switch(step):
             self._predicates[step.name] = self._origin(step.inputs[1])
         elif step.op in _ENTERS:
-            self._exits[step.name] = (*home, _Level(step.proto.attr["frame_name"].s.hex()))
+            loop = step.proto.attr["frame_name"].s.hex()
+            self._loops[loop] = max(self._loops.get(loop, ()), home, key=len)
+            self._exits[step.name] = (*self._loops[loop], _Level(loop))
         elif step.op in _EXITS:
             self._exits[step.name] = home[:-1]
+        elif step.op == "ControlTrigger":  # it waits for nodes in branches, taken or not
+            while home and isinstance(home[-1].key, Source):
+                home = home[:-1]
         elif step.op in _MERGES and home and not self._is_loop_merge(step):
             self._exits[step.name] = home[:-1]
             home = (*home[:-1], _Level(home[-1].key))
@@ -135,7 +185,31 @@ class _Structure:
         before = self._frame.body.before(step, self._frame.feeds)
         return [other for other in before if other.op not in NEXT_ITERATIONS]
 
-    def _regions(self, steps: Sequence[Step], depth: int) -> dict[Step, _Region]:
+    def _stays_inside(self, step: Step, depth: int) -> bool:
+        return len(self._exits.get(step.name, self._homes[step.name])) > depth
+
+    def _stages(self, steps: Sequence[Step], depth: int) -> dict[Step, int]:
+        """For each step, the most conditionals and loops at `depth` that a path to it has left."""
+        groups: dict[Any, _Region] = {}
+        for step in steps:  # a loop cannot be cut
+            home = self._homes[step.name]
+            loop = next((level for level in home[depth:] if isinstance(level.key, str)), step)
+            if loop not in groups:
+                groups[loop] = _Region(_Level(""), step.name)
+            groups[step] = groups[loop]
+            groups[step].steps.append(step)
+        stages: dict[Step, int] = {}
+        for group in self._ordered(steps, groups):
+            is_inside = len(self._homes[group.name]) > depth
+            earlier = {other for step in group.steps for other in self._before(step) if other in stages}
+            stage = 0
+            for other in earlier:
+                goes_on = is_inside and self._stays_inside(other, depth)
+                stage = max(stage, stages[other] + (len(self._homes[other.name]) > depth and not goes_on))
+            stages.update(dict.fromkeys(group.steps, stage))
+        return stages
+
+    def _regions(self, steps: Sequence[Step], depth: int, stages: Mapping[Step, int]) -> dict[Step, _Region]:
         """The conditional or loop of each step that lies deeper than `depth`."""
         inner = {step: self._homes[step.name][depth] for step in steps if len(self._homes[step.name]) > depth}
         # A loop is known by its name. Conditionals share predicates, so each is a connected set of nodes.
@@ -144,7 +218,9 @@ class _Structure:
             others: list[Any] = [level.key]
             if isinstance(level.key, Source):
                 before = [other for other in self._before(step) if other in inner]
-                others = [o for o in before if len(self._exits.get(o.name, self._homes[o.name])) > depth]
+                others = [
+                    o for o in before if self._stays_inside(o, depth) and stages.get(o) == stages.get(step)
+                ]
             for other in others:
                 links[step].append(other)
                 links[other].append(step)
@@ -155,8 +231,9 @@ class _Structure:
             regions[step].steps.append(step)
         return regions
 
-    def run(self, steps: Sequence[Step], depth: int) -> None:
-        regions, present = self._regions(steps, depth), set(steps)
+    def _ordered(self, steps: Sequence[Step], regions: Mapping[Step, _Region]) -> list[Any]:
+        """The regions, and the steps that are in none, each after those that it needs."""
+        present = set(steps)
 
         def before(unit: Any) -> list[Any]:
             members = unit.steps if isinstance(unit, _Region) else [unit]
@@ -164,7 +241,14 @@ class _Structure:
             return [other for other in (regions.get(step, step) for step in found) if other is not unit]
 
         units: list[Any] = [regions.get(step, step) for step in steps]
-        for unit in ordered(units, before):
+        return ordered(units, before)
+
+    def run(self, steps: Sequence[Step], depth: int) -> None:
+        try:
+            units = self._ordered(steps, self._regions(steps, depth, {}))
+        except CycleError:
+            units = self._ordered(steps, self._regions(steps, depth, self._stages(steps, depth)))
+        for unit in units:
             if isinstance(unit, _Region):
                 (self._conditional if isinstance(unit.key, Source) else self._loop)(unit, depth)
             elif self._is_loop_switch(unit):
@@ -172,7 +256,7 @@ class _Structure:
             else:
                 self._frame.apply(unit)
 
-    def _forget(self, steps: Sequence[Step]) -> None:
+    def forget(self, steps: Sequence[Step]) -> None:
         for step in steps:
             self._frame.outputs.pop(step.name, None)
 
@@ -180,6 +264,8 @@ class _Structure:
         frame, key = self._frame, region.key
         assert isinstance(key, Source)
         merges = [step for step in region.steps if self._homes[step.name][depth].branch is None]
+        members = set(region.steps)
+        carried: dict[int, list[tuple[Step, Sequence[Any]]]] = {}  # by branch: the values for later stages
 
         def branch(taken: int) -> list[Any]:
             steps = [step for step in region.steps if self._homes[step.name][depth].branch == taken]
@@ -191,13 +277,24 @@ class _Structure:
                 if not live:
                     raise ValueError(f"The node {merge.name!r} has no input from one of its branches.")
                 results += [read(frame.value(merge.inputs[live[0]])), tf.constant(live[0])]
-            self._forget(steps)
-            return results
+            wanted = [step for step in steps if not members.issuperset(self._users[step.name])]
+            carried[taken] = [
+                (step, frame.outputs[step.name]) for step in wanted if step.name in frame.outputs
+            ]
+            self.forget(steps)
+            return [*results, *(x for _, values in carried[taken] for x in values if isinstance(x, Tensor))]
 
-        branches = [functools.partial(branch, 1), functools.partial(branch, 0)]
-        outputs = control.branch(If, read(frame.value(key)), branches)
-        for i, merge in enumerate(merges):
-            frame.outputs[merge.name] = outputs[2 * i : 2 * i + 2]
+        waits = {self._conditionals.get(name): None for step in region.steps for name in step.controls}
+        with tf.control_dependencies([operation for operation in waits if operation is not None]):
+            branches = [functools.partial(branch, 1), functools.partial(branch, 0)]
+            outputs = iter(_either(read(frame.value(key)), branches, 2 * len(merges)))
+        if state.graph is not None and state.graph.is_dataflow:
+            self._conditionals.update((step.name, state.graph.nodes[-1]) for step in region.steps)
+        for merge in merges:
+            frame.outputs[merge.name] = [next(outputs), next(outputs)]
+        for step, values in (*carried[1], *carried[0]):
+            frame.outputs[step.name] = [next(outputs) if isinstance(x, Tensor) else x for x in values]
+            self.carried.append(step)
 
     def _loop(self, region: _Region, depth: int) -> None:
         frame = self._frame
@@ -219,7 +316,7 @@ class _Structure:
             needed = ancestors(frame.body.named(source.node for source in wanted), before)
             self.run([step for step in region.steps if step in needed], depth + 1)
             results = [read(frame.value(source)) for source in wanted]
-            self._forget(region.steps)
+            self.forget(region.steps)
             return results
 
         initial = [read(frame.value(first)) for first, _ in edges]
@@ -232,7 +329,8 @@ class _Structure:
         by_merge = {merge.name: result for merge, result in zip(merges, results, strict=True)}
         for step in own:
             if step.op in _EXITS:
-                switch = frame.body.step(step.inputs[0].node)
-                if not self._is_loop_switch(switch) or switch.inputs[0].node not in by_merge:
+                switch = frame.body.step(self._origin(step.inputs[0]).node)
+                variable = self._origin(switch.inputs[0]).node if self._is_loop_switch(switch) else ""
+                if variable not in by_merge:
                     raise ValueError(f"The node {step.name!r} does not give a variable of its loop.")
-                frame.outputs[step.name] = [by_merge[switch.inputs[0].node]]
+                frame.outputs[step.name] = [by_merge[variable]]

@@ -22,6 +22,8 @@ from everflow._src.saving.graph_import.bodies import Body, Source, Step
 from everflow._src.saving.graph_import.library import MAX_NODES, Library, Needs, public_attrs, too_large
 from everflow._src.saving.graph_import.variables import MadeTable, read
 
+FIRST_WITH_SCALAR_PLACEHOLDERS = 22  # before this version of graphs, a shape of [] meant an unknown one
+
 Override = Callable[[Any, list[Any], dict[str, Any]], Sequence[Any]]
 """From a NodeDef, its inputs and its attributes to its outputs."""
 
@@ -32,6 +34,7 @@ class Site(NamedTuple):
     importer: Importer
     name: str
     function: str  # empty outside the library
+    op_types: frozenset[str] = frozenset()  # those of the nodes that are applied with it
 
 
 class Importer:
@@ -113,11 +116,13 @@ class Frame:
         self.function = function
         self.outputs: dict[str, Sequence[Any]] = {}
         self._applied = 0
+        self._op_types: frozenset[str] = frozenset()
 
     def run(self, steps: list[Step]) -> None:
+        self._op_types = frozenset(step.op for step in steps)
         # Finding the user's line walks the stack, so it is done once and not for each node.
         with overridden(origin=state.origin or user_origin() or Origin("<stored graph>", 0, self.function)):
-            if any(step.op in dataflow.OP_TYPES for step in steps):
+            if self._op_types & dataflow.OP_TYPES:
                 dataflow.run(self, steps)
             else:
                 for step in steps:
@@ -184,7 +189,7 @@ class Frame:
             result = entry.apply(*inputs, name=step.name, **attrs)
             return (result,) if entry.op.single_output else result or ()
         with _inside(step.name):
-            site = (Site(importer, step.name, self.function),) if entry.takes_site else ()
+            site = (Site(importer, step.name, self.function, self._op_types),) if entry.takes_site else ()
             result = entry.apply(*site, *inputs, **attrs)
         outputs = () if result is None else result if type(result) in (list, tuple) else (result,)
         return outputs if self.function else _named(outputs, step.name)

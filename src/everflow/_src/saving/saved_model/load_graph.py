@@ -16,7 +16,7 @@ from everflow._src.protos import messages
 from everflow._src.saving import structures
 from everflow._src.saving.graph_import import attributes
 from everflow._src.saving.graph_import.bodies import Source
-from everflow._src.saving.graph_import.importer import Importer
+from everflow._src.saving.graph_import.importer import FIRST_WITH_SCALAR_PLACEHOLDERS, Importer
 from everflow._src.saving.graph_import.library import public_attrs
 from everflow._src.saving.saved_model import load_constants as constants
 from everflow._src.saving.saved_model import load_files
@@ -24,7 +24,6 @@ from everflow._src.saving.saved_model.load_functions import LoadedFunction
 from everflow._src.saving.saved_model.load_objects import _SignatureMap
 from everflow._src.saving.saved_model.load_tables import LoadedTable
 
-_FIRST_WITH_SCALAR_PLACEHOLDERS = 22  # before this version of graphs, a shape of [] meant an unknown one
 _NOT_CALLABLE = (constants.INIT_OP_SIGNATURE_KEY, constants.TRAIN_OP_SIGNATURE_KEY)
 
 
@@ -104,7 +103,7 @@ class GraphLoader:
         if spec is None:
             raise ValueError(f"The input {key!r} of a signature has no dtype.")
         if isinstance(spec, TensorSpec):
-            is_old = self._importer.producer < _FIRST_WITH_SCALAR_PLACEHOLDERS
+            is_old = self._importer.producer < FIRST_WITH_SCALAR_PLACEHOLDERS
             return [(key, TensorSpec(None, spec.dtype, key) if is_old and not spec.shape.rank else spec)]
         parts = nest.flatten(spec, expand_composites=True)
         endings = [f"component_{i}" for i in range(len(parts))]
