@@ -4,6 +4,7 @@ import tempfile
 
 import pytest
 
+from support.minio import minio, s3  # noqa: F401
 from support.oracle import PYTHON_VARIABLE, Oracle
 
 # These run only when `-m` names them. pyproject.toml says what each needs.

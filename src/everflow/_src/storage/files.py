@@ -1,15 +1,51 @@
 """File operations on any path. Each one is served by the filesystem of the path's scheme."""
 
+import functools
 import posixpath
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from everflow._src.core import errors
 from everflow._src.storage import filesystem, limits, patterns
-from everflow._src.storage.filesystem import FileStatistics, Lock, PathLike, Reader, Writer, as_path, resolve
+from everflow._src.storage.filesystem import (
+    FileChangedError,
+    FileStatistics,
+    FileSystem,
+    Lock,
+    PathLike,
+    Reader,
+    Writer,
+    as_path,
+    resolve,
+)
 from everflow._src.storage.local import LocalFileSystem
 
+T = TypeVar("T")
+
+_MAX_REREADS = 100
+
+
+def _object_filesystem(scheme: str) -> FileSystem:
+    from everflow._src.storage.objects import schemes
+
+    return schemes.filesystem_for(scheme)
+
+
 _local = LocalFileSystem()
-filesystem.register("", _local)
-filesystem.register("file", _local)
+for _scheme in ("", "file"):
+    filesystem.register(_scheme, lambda: _local)
+for _scheme in ("ram", "s3", "gs", "az"):
+    filesystem.register(_scheme, functools.partial(_object_filesystem, _scheme))
+
+
+def is_local(path: PathLike) -> bool:
+    return filesystem.scheme_of(as_path(path)) in ("", "file")
+
+
+def renames_by_copying(path: PathLike) -> bool:
+    """Whether `path` is on a filesystem, such as an object store, where a rename takes several steps."""
+    return resolve(path)[0].renames_by_copying
 
 
 def join(path: PathLike, *names: PathLike) -> str:
@@ -39,22 +75,54 @@ def open_atomic(path: PathLike) -> Writer:
     return system.open_atomic(path)
 
 
+def rereading(read: Callable[[], T]) -> T:
+    """Calls `read`, and again whenever a file was replaced under it."""
+    for _ in range(_MAX_REREADS):
+        with suppress(FileChangedError):
+            return read()
+    return read()
+
+
 def read_bytes(path: PathLike) -> bytes:
-    with open_read(path) as reader:
-        return reader.read()
+    return read_limited(as_path(path), 2**63)
 
 
 def read_limited(path: str, limit: int = limits.MAX_METADATA_BYTES) -> bytes:
-    with open_read(path) as file:
-        if file.size() > limit:
-            message = f"{path} has {file.size()} bytes, over the limit of {limit} for such a file."
-            raise errors.fail(errors.ResourceExhaustedError, message)
-        return file.read(limit)
+    def read() -> bytes:
+        with open_read(path) as file:
+            if file.size() > limit:
+                message = f"{path} has {file.size()} bytes, over the limit of {limit} for such a file."
+                raise errors.fail(errors.ResourceExhaustedError, message)
+            return file.read(limit)
+
+    return rereading(read)
+
+
+def read_with_etag(path: str) -> tuple[bytes, str]:
+    """A small file, and the etag with which `put_if` replaces just that version."""
+
+    def read() -> tuple[bytes, str]:
+        etag = stat(path).etag
+        data = read_limited(path)
+        if stat(path).etag != etag:
+            raise errors.fail(FileChangedError, f"{path} keeps changing while it is read.")
+        return data, etag
+
+    return rereading(read)
 
 
 def write_atomic(path: PathLike, data: bytes) -> None:
     with open_atomic(path) as writer:
         writer.write(data)
+
+
+def put_if(path: PathLike, data: bytes, etag: str | None) -> str | None:
+    """Writes a small file in one step, only if it has that `etag`, or with None only if it is missing.
+
+    Gives the new etag, or None if the condition failed. Of several racing calls, one succeeds.
+    """
+    system, path = resolve(path)
+    return system.put_if(path, data, etag)
 
 
 def stat(path: PathLike) -> FileStatistics:
@@ -81,6 +149,12 @@ def listdir(path: PathLike) -> list[str]:
     """The sorted names in a folder."""
     system, path = resolve(path)
     return system.listdir(path)
+
+
+def entries(path: PathLike) -> dict[str, bool]:
+    """For each of the sorted names in a folder, whether it is a folder."""
+    system, path = resolve(path)
+    return system.entries(path)
 
 
 def glob(pattern: PathLike) -> list[str]:
@@ -143,3 +217,14 @@ def lock(path: PathLike, shared: bool = False) -> Lock:
     held = system.lock(path, shared, wait=True)
     assert held is not None
     return held
+
+
+@contextmanager
+def lock_file(path: str) -> Iterator[Lock]:
+    """Holds an exclusive lock on a file that is there only for as long."""
+    with lock(path) as held:
+        try:
+            yield held
+        finally:
+            with suppress(errors.OpError):  # The next holder removes it.
+                remove(path)

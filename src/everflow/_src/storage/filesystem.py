@@ -2,19 +2,31 @@
 
 import abc
 import os
+import posixpath
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 from everflow._src.core import errors
+from everflow._src.core.exports import export
 from everflow._src.storage import limits
 
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9.+-]*)://")
+SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9.+-]*)://")
+
+# What stands in for an empty folder, and for locks, where a filesystem has neither. Listings leave them out.
+FOLDER_MARKER = ".everflow-folder"
+LOCKS = ".everflow-locks"
 
 
+class FileChangedError(errors.AbortedError):
+    """The version of a file that was being read is no longer there."""
+
+
+@export("storage.FileStatistics")
 @dataclass(frozen=True, slots=True)
 class FileStatistics:
     """What is known of a path. `etag` is opaque, and differs between two versions of a file."""
@@ -55,8 +67,12 @@ class Stream(Closing):
         return b"".join(parts)
 
 
+@export("storage.Reader")
 class Reader(Stream):
-    """An open file, read by range or in order from `position`. Replacing its path does not affect it."""
+    """An open file, read by range or in order from `position`.
+
+    If its path is replaced, it goes on with the version that it opened, or raises AbortedError.
+    """
 
     position = 0
 
@@ -72,9 +88,17 @@ class Reader(Stream):
         self.position += len(data)
         return data
 
+    def pinned(self) -> "Reader":
+        """A reader of the same version that outlasts any change to the path, if need be by copying it."""
+        return self
 
+
+@export("storage.Writer")
 class Writer(Closing):
     """A file written in order. A `with` block closes it, or aborts it if the block raises."""
+
+    flush_rewrites = False
+    """Whether each flush sends the whole file again, as on an object store."""
 
     @abc.abstractmethod
     def write(self, data: bytes | bytearray | memoryview) -> None: ...
@@ -94,12 +118,18 @@ class Writer(Closing):
             self.abort()
 
 
+@export("storage.Lock")
 class Lock(Closing):
     """A held lock. It ends when it is closed or dropped, or when its process dies."""
+
+    def confirm(self) -> None:
+        """Raises AbortedError if others have taken this process for dead, and its lock away."""
 
 
 class FileSystem(abc.ABC):
     """The files of one scheme. Paths come whole, scheme included; failures are `tf.errors` that name them."""
+
+    renames_by_copying = False
 
     @abc.abstractmethod
     def open_read(self, path: str) -> Reader: ...
@@ -111,6 +141,13 @@ class FileSystem(abc.ABC):
     @abc.abstractmethod
     def open_atomic(self, path: str) -> Writer:
         """Stages a file. Closing it replaces `path` in one step, and returns once that is durable."""
+
+    @abc.abstractmethod
+    def put_if(self, path: str, data: bytes, etag: str | None) -> str | None:
+        """Writes a small file in one step, only if it has that `etag`, or with None only if it is missing.
+
+        Gives the new etag, or None if the condition failed. Of several racing calls, one succeeds.
+        """
 
     @abc.abstractmethod
     def stat(self, path: str) -> FileStatistics:
@@ -157,19 +194,34 @@ class FileSystem(abc.ABC):
             return self.stat(path)
         return None
 
+    def entries(self, path: str) -> dict[str, bool]:
+        """For each of the sorted names in a folder, whether it is a folder that can be reached."""
+        kinds = dict.fromkeys(self.listdir(path), False)
+        for name in kinds:
+            with suppress(errors.OpError):
+                kinds[name] = self.stat(posixpath.join(path, name)).is_directory
+        return kinds
+
 
 _filesystems: dict[str, FileSystem] = {}
+_makers: dict[str, Callable[[], FileSystem]] = {}
 
 
-def register(scheme: str, filesystem: FileSystem) -> None:
-    """Serves `scheme://` paths from `filesystem`. The empty scheme is that of plain paths."""
-    if scheme in _filesystems:
+def register(scheme: str, make: Callable[[], FileSystem]) -> None:
+    """Serves `scheme://` paths from what `make` gives at their first use. Plain paths have the scheme ""."""
+    if _makers.setdefault(scheme, make) is not make:
         raise errors.fail(errors.AlreadyExistsError, f"File system scheme '{scheme}' is already registered")
-    _filesystems[scheme] = filesystem
+
+
+def _add_installed_plugins() -> None:
+    from everflow._src.storage.plugins import registration
+
+    registration.add_installed()
 
 
 def schemes() -> list[str]:
-    return sorted(_filesystems)
+    _add_installed_plugins()
+    return sorted(_makers)
 
 
 def as_path(path: PathLike) -> str:
@@ -177,7 +229,7 @@ def as_path(path: PathLike) -> str:
 
 
 def scheme_of(path: str) -> str:
-    match = _SCHEME.match(path)
+    match = SCHEME.match(path)
     return match[1] if match else ""
 
 
@@ -186,11 +238,13 @@ def resolve(path: PathLike) -> tuple[FileSystem, str]:
     path = as_path(path)
     scheme = scheme_of(path)
     if scheme not in _filesystems:
-        known = ", ".join(f"{name}://" for name in schemes() if name)
-        message = (
-            f"File system scheme '{scheme}' not implemented (file: '{path}'). Use a local path or {known}"
-        )
-        raise errors.fail(errors.UnimplementedError, message)
+        if scheme not in _makers and scheme not in schemes():
+            known = ", ".join(f"{name}://" for name in schemes() if name)
+            message = (
+                f"File system scheme '{scheme}' not implemented (file: '{path}'). Use a local path or {known}"
+            )
+            raise errors.fail(errors.UnimplementedError, message)
+        _filesystems.setdefault(scheme, _makers[scheme]())
     if "\0" in path:
         raise errors.fail(errors.InvalidArgumentError, f"A path cannot hold a zero byte: {path!r}")
     return _filesystems[scheme], path

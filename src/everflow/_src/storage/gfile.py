@@ -45,9 +45,18 @@ def glob(pattern: PathLike | Iterable[PathLike]) -> list[str]:
 @export("io.gfile.listdir")
 def listdir(path: PathLike) -> list[str]:
     """The names in a folder, sorted."""
-    if not files.isdir(path):
-        raise errors.fail(errors.NotFoundError, f"Could not find directory {as_path(path)}")
+    _check_folder(path)
     return files.listdir(path)
+
+
+def _check_folder(path: PathLike) -> None:
+    try:
+        if files.stat(path).is_directory:
+            return
+        cause = "it is a file"
+    except errors.NotFoundError as error:
+        cause = error.message.removeprefix(f"{as_path(path)}; ")
+    raise errors.fail(errors.NotFoundError, f"Could not find directory {as_path(path)}: {cause}")
 
 
 @export("io.gfile.mkdir")
@@ -112,15 +121,14 @@ def walk(
     """
     top = as_path(top)
     try:
-        names = listdir(top)
+        _check_folder(top)
+        entries = files.entries(top)
     except errors.NotFoundError as error:
         if onerror is not None:
             onerror(error)
         return
-    folder_names: list[str] = []
-    file_names: list[str] = []
-    for name in names:
-        (folder_names if isdir(files.join(top, name)) else file_names).append(name)
+    folder_names = [name for name, is_folder in entries.items() if is_folder]
+    file_names = [name for name, is_folder in entries.items() if not is_folder]
     if topdown:
         yield top, folder_names, file_names
     for name in folder_names:

@@ -1,6 +1,5 @@
 """The local filesystem: plain paths and `file://`."""
 
-import errno
 import fcntl
 import io
 import itertools
@@ -8,50 +7,17 @@ import os
 import shutil
 import stat
 import weakref
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from typing import cast
 
 from everflow._src.core import errors
 from everflow._src.storage import limits
 from everflow._src.storage.filesystem import FileStatistics, FileSystem, Lock, Reader, Writer
-
-_ERRNOS = {
-    errors.NotFoundError: (errno.ENOENT, errno.ENODEV, errno.ENXIO),
-    errors.AlreadyExistsError: (errno.EEXIST,),
-    errors.PermissionDeniedError: (errno.EACCES, errno.EPERM, errno.EROFS),
-    errors.InvalidArgumentError: (errno.EINVAL, errno.ENAMETOOLONG, errno.ESPIPE),
-    errors.FailedPreconditionError: (errno.EISDIR, errno.ENOTDIR, errno.ENOTEMPTY, errno.EBUSY, errno.EPIPE),
-    errors.ResourceExhaustedError: (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM),
-    errors.OutOfRangeError: (errno.EFBIG, errno.EOVERFLOW),
-    errors.UnimplementedError: (errno.EXDEV, errno.ENOSYS, errno.ENOTSUP),
-    errors.UnavailableError: (errno.EAGAIN, errno.ENOLCK),
-    errors.DeadlineExceededError: (errno.ETIMEDOUT,),
-}
-_ERROR_CLASSES: dict[int | None, type[errors.OpError]] = {
-    code: cls for cls, codes in _ERRNOS.items() for code in codes
-}
+from everflow._src.storage.os_errors import os_errors, translated
 
 _BUFFER_BYTES = 1 << 16
 # Leaves room for the staging suffix within the usual 255 bytes of a name.
 _MAX_STAGED_NAME_BYTES = 200
-
-
-def _translated(error: OSError, path: str) -> errors.OpError:
-    error_class = _ERROR_CLASSES.get(error.errno, errors.UnknownError)
-    return errors.fail(error_class, f"{path}; {error.strerror or error}")
-
-
-class _os_errors:
-    """Translates errors. As a generator it would leave a cycle that keeps every caller's frame alive."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if isinstance(error, OSError):
-            raise _translated(error, self._path) from None
 
 
 def _native(path: str) -> str:
@@ -59,6 +25,11 @@ def _native(path: str) -> str:
     if not path.startswith("file://"):
         return path
     return "/" + path.removeprefix("file://").partition("/")[2]
+
+
+def _hidden_beside(native: str, suffix: str) -> str:
+    folder, name = os.path.split(native)
+    return os.path.join(folder, f".{os.fsdecode(os.fsencode(name)[:_MAX_STAGED_NAME_BYTES])}.{suffix}")
 
 
 def _sync(native: str) -> None:
@@ -72,19 +43,19 @@ def _sync(native: str) -> None:
 class _LocalReader(Reader):
     def __init__(self, path: str) -> None:
         self._path = path
-        with _os_errors(path):
+        with os_errors(path):
             self._file = io.FileIO(_native(path))
         weakref.finalize(self, self._file.close).atexit = False
 
     def size(self) -> int:
-        with _os_errors(self._path):
+        with os_errors(self._path):
             return os.fstat(self._file.fileno()).st_size
 
     def read_at(self, offset: int, size: int) -> bytes:
         if size > limits.CHUNK_BYTES:  # pread allocates all that is asked for.
             size = min(size, max(self.size() - offset, limits.CHUNK_BYTES))
         parts = []
-        with _os_errors(self._path):
+        with os_errors(self._path):
             while size > 0 and (part := os.pread(self._file.fileno(), size, offset)):
                 parts.append(part)
                 offset += len(part)
@@ -105,14 +76,14 @@ class _LocalWriter(Writer):
         try:
             self._file.write(data)
         except OSError as error:
-            raise _translated(error, self._path) from None
+            raise translated(error, self._path) from None
 
     def flush(self) -> None:
-        with _os_errors(self._path):
+        with os_errors(self._path):
             self._file.flush()
 
     def close(self) -> None:
-        with _os_errors(self._path):
+        with os_errors(self._path):
             self._file.close()
 
     def abort(self) -> None:
@@ -178,7 +149,7 @@ class _AtomicWriter(Writer):
         self._target = os.path.realpath(_native(path))
         self._buffer = bytearray()
         self._committed = False
-        with _os_errors(path):
+        with os_errors(path):
             for slot in itertools.count():
                 if lock := _acquire(self._slot_path(slot), shared=False, wait=False):
                     break
@@ -190,9 +161,7 @@ class _AtomicWriter(Writer):
             self._remove_leftovers(slot + 1)
 
     def _slot_path(self, slot: int) -> str:
-        folder, name = os.path.split(self._target)
-        name = os.fsdecode(os.fsencode(name)[:_MAX_STAGED_NAME_BYTES])
-        return os.path.join(folder, f".{name}.staging{slot}")
+        return _hidden_beside(self._target, f"staging{slot}")
 
     def _remove_leftovers(self, first_slot: int) -> None:
         for staged in itertools.takewhile(os.path.exists, map(self._slot_path, itertools.count(first_slot))):
@@ -223,19 +192,25 @@ class _AtomicWriter(Writer):
             raise errors.fail(errors.FailedPreconditionError, f"The write of {self._path} has already ended")
         rest = memoryview(data).cast("B")
         try:
-            with _os_errors(self._path):
+            with os_errors(self._path):
                 while rest:
                     rest = rest[os.write(self._lock.descriptor, rest) :]
         except BaseException:
             self.abort()  # A file with a hole must never be committed.
             raise
 
+    def date_after(self, mtime_nsec: int) -> None:
+        """Inodes are reused and the clock is coarse, so only a later time makes sure of a new etag."""
+        self.flush()
+        if os.fstat(self._lock.descriptor).st_mtime_ns <= mtime_nsec:
+            os.utime(self._lock.descriptor, ns=(mtime_nsec + 1000,) * 2)
+
     def close(self) -> None:
         if self._committed:
             return
         try:
             self.flush()
-            with _os_errors(self._path):
+            with os_errors(self._path):
                 with suppress(FileNotFoundError):
                     os.fchmod(self._lock.descriptor, stat.S_IMODE(os.stat(self._target).st_mode))
                 os.fsync(self._lock.descriptor)
@@ -255,7 +230,7 @@ class LocalFileSystem(FileSystem):
         return _LocalReader(path)
 
     def open_write(self, path: str, append: bool = False) -> Writer:
-        with _os_errors(path):
+        with os_errors(path):
             return _LocalWriter(path, io.FileIO(_native(path), "a" if append else "w"))
 
     def open_atomic(self, path: str) -> Writer:
@@ -264,8 +239,21 @@ class LocalFileSystem(FileSystem):
             return self.open_write(path)  # A device or a pipe is written to, never replaced.
         return _AtomicWriter(path)
 
+    def put_if(self, path: str, data: bytes, etag: str | None) -> str | None:
+        guard = _hidden_beside(os.path.realpath(_native(path)), "swap-lock")
+        with os_errors(path), ExitStack() as cleanup:
+            cleanup.enter_context(cast(Lock, _acquire(guard, shared=False, wait=True)))
+            cleanup.callback(os.remove, guard)
+            found = self.find(path)
+            if (found and found.etag) != etag:
+                return None
+            with _AtomicWriter(path) as writer:
+                writer.write(data)
+                writer.date_after(found.mtime_nsec if found else 0)
+            return self.stat(path).etag
+
     def stat(self, path: str) -> FileStatistics:
-        with _os_errors(path):
+        with os_errors(path):
             try:
                 found = os.stat(_native(path))
             except NotADirectoryError as error:
@@ -274,40 +262,40 @@ class LocalFileSystem(FileSystem):
         return FileStatistics(found.st_size, found.st_mtime_ns, stat.S_ISDIR(found.st_mode), etag)
 
     def listdir(self, path: str) -> list[str]:
-        with _os_errors(path):
+        with os_errors(path):
             return sorted(os.listdir(_native(path)))
 
     def mkdir(self, path: str) -> None:
-        with _os_errors(path), suppress(FileExistsError):
+        with os_errors(path), suppress(FileExistsError):
             os.mkdir(_native(path))
 
     def makedirs(self, path: str) -> None:
-        with _os_errors(path):
+        with os_errors(path):
             try:
                 os.makedirs(_native(path) or ".", exist_ok=True)
             except FileExistsError:
                 raise errors.fail(errors.FailedPreconditionError, f"{path} is not a directory") from None
 
     def remove(self, path: str) -> None:
-        with _os_errors(path):
+        with os_errors(path):
             os.remove(_native(path))
 
     def rmtree(self, path: str) -> None:
         native = _native(path)
-        with _os_errors(path):
+        with os_errors(path):
             if stat.S_ISDIR(os.lstat(native).st_mode):
                 shutil.rmtree(native)
             else:
                 os.remove(native)
 
     def rename(self, source: str, target: str) -> None:
-        with _os_errors(f"{source} (renaming it to {target})"):
+        with os_errors(f"{source} (renaming it to {target})"):
             os.replace(_native(source), _native(target))
 
     def sync(self, path: str) -> None:
-        with _os_errors(path):
+        with os_errors(path):
             _sync(_native(path) or ".")
 
     def lock(self, path: str, shared: bool = False, wait: bool = True) -> Lock | None:
-        with _os_errors(path):
+        with os_errors(path):
             return _acquire(_native(path), shared, wait)

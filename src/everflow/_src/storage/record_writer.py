@@ -117,7 +117,7 @@ class _BatchingWriter:
         batch, self._batch, self._batch_bytes = self._batch, [], 0
         try:
             self._output.write(records.frame(batch))
-            if self._flush_each_batch:
+            if self._flush_each_batch and not self._file.flush_rewrites:
                 self._file.flush()
         except errors.OpError:
             # Later records must not hide the gap.
@@ -144,8 +144,8 @@ class _BatchingWriter:
 class TFRecordWriter:
     """Writes records to a TFRecord file. `options` is a `TFRecordOptions` or a compression type.
 
-    The file is written in place, so a reader sees all that has been flushed. A writer that is
-    dropped, or is still open when Python exits, is closed.
+    A reader sees all that has been flushed. A writer that is dropped, or is still open when Python
+    exits, is closed.
     """
 
     def __init__(self, path: PathLike, options: TFRecordOptions | str | int | None = None) -> None:

@@ -1,0 +1,1 @@
+"""Filesystems on object stores: `s3://`, `gs://`, `az://` and `ram://`."""

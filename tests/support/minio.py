@@ -1,0 +1,169 @@
+"""A real MinIO on loopback, with TLS from a test authority.
+
+Tests that take these fixtures need the `servers` mark. `minio` is the server, and
+`s3` is the URL of an empty folder, with the environment set for this process and its children.
+"""
+
+import os
+import secrets
+import socket
+import ssl
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+BUCKET = "everflow"
+ACCESS_KEY = "everflow-test"
+SECRET_KEY = "everflow-test-secret"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def _make_certificate(folder, name, key, certificate, *options):
+    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    command += ["-days", "30", "-subj", f"/CN={name}", "-keyout", key, "-out", certificate, *options]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+
+class Minio:
+    """`stop` kills the server, and `start` brings it back on the same port with the same data."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.port = free_port()
+        self.endpoint = f"https://127.0.0.1:{self.port}"
+        self.authority = self.folder / "ca.crt"
+        self._process = None
+        (self.folder / "certs").mkdir()
+        (self.folder / "data" / BUCKET).mkdir(
+            parents=True
+        )  # A folder that is there at the start is a bucket.
+        _make_certificate(folder, "test-ca", "ca.key", "ca.crt", "-addext", "keyUsage=critical,keyCertSign")
+        _make_certificate(
+            *(
+                folder,
+                "localhost",
+                "certs/private.key",
+                "certs/public.crt",
+                "-CA",
+                "ca.crt",
+                "-CAkey",
+                "ca.key",
+            ),
+            *("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"),
+        )
+
+    @property
+    def environment(self):
+        """All that a client needs, with nothing left to a default or to the user's own files."""
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+            "AWS_CA_BUNDLE": str(self.authority),
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_PROXY": "127.0.0.1",
+        }
+
+    def use(self, monkeypatch):
+        for name in [name for name in os.environ if name.startswith(("AWS_", "S3_"))]:
+            monkeypatch.delenv(name)
+        for name, value in self.environment.items():
+            monkeypatch.setenv(name, value)
+
+    def start(self):
+        environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.folder),
+            "MINIO_ROOT_USER": ACCESS_KEY,
+            "MINIO_ROOT_PASSWORD": SECRET_KEY,
+            "MINIO_UPDATE": "off",
+            "MINIO_BROWSER": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+        }
+        command = ["minio", "server", "data", "--certs-dir", "certs", "--address", f"127.0.0.1:{self.port}"]
+        command += ["--console-address", f"127.0.0.1:{free_port()}"]
+        with open(self.folder / "log", "ab") as log:
+            self._process = subprocess.Popen(
+                command, cwd=self.folder, env=environment, stdout=log, stderr=log
+            )
+        https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.authority))
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), https)
+        deadline = time.monotonic() + 90
+        while self._process.poll() is None and time.monotonic() < deadline:
+            try:
+                opener.open(f"{self.endpoint}/minio/health/cluster", timeout=5).close()
+                return
+            except OSError:
+                time.sleep(0.1)
+        self.stop()
+        raise RuntimeError(f"MinIO did not start:\n{(self.folder / 'log').read_text()}")
+
+    def stop(self):
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+            self._process = None
+
+    def client(self):
+        """The bare client, which sees the objects that everflow hides."""
+        from obstore.store import S3Store
+
+        return S3Store(
+            BUCKET,
+            aws_endpoint_url_s3=self.endpoint,
+            region="us-east-1",
+            access_key_id=ACCESS_KEY,
+            secret_access_key=SECRET_KEY,
+            client_options={"root_certificate": self.authority.read_bytes()},
+        )
+
+    def keys(self, url):
+        """Of every object under a folder, relative to it."""
+        prefix = url.removeprefix(f"s3://{BUCKET}/")
+        return sorted(
+            meta["path"].removeprefix(f"{prefix}/") for meta in self.client().list(prefix).collect()
+        )
+
+    def download(self, url, target):
+        """Copies every object under a folder, as a sync tool would."""
+        client, prefix = self.client(), url.removeprefix(f"s3://{BUCKET}/")
+        for key in self.keys(url):
+            (target / key).parent.mkdir(parents=True, exist_ok=True)
+            (target / key).write_bytes(client.get(f"{prefix}/{key}").bytes())
+
+    def unfinished_uploads(self):
+        return set((self.folder / "data/.minio.sys/multipart").glob("*/*"))
+
+
+@contextmanager
+def running(folder):
+    server = Minio(folder)
+    server.start()
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(minio, monkeypatch):
+    minio.use(monkeypatch)
+    return f"s3://{BUCKET}/{secrets.token_hex(6)}"
