@@ -54,9 +54,11 @@ class Tagged:
         return cls(*metadata, components)
 
 
-class IntervalSpec:
-    _is_composite = True
+class IntervalSpec(tf.TypeSpec):
     _component_specs = ("low spec", "high spec")
+
+    def _serialize(self):
+        return ()
 
     def _to_components(self, value):
         return value.low, value.high
@@ -66,7 +68,7 @@ class IntervalSpec:
 
 
 @dataclasses.dataclass
-class Interval:
+class Interval(tf.__internal__.CompositeTensor):
     _type_spec = IntervalSpec()
     low: int
     high: int

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import everflow as tf
-from everflow._src.autodiff.gradient_tape import GradientTape, traced_tensor, with_traced_tensor
+from everflow._src.autodiff.composites import gradient_parts, with_gradient_parts
+from everflow._src.autodiff.gradient_tape import GradientTape, traced_tensor
 from everflow._src.autodiff.gradients import DIFFERENTIABLE, dense
 from everflow._src.autodiff.tape import variable_of
 from everflow._src.autodiff.vectorize import (
@@ -135,8 +136,6 @@ def _as_source(argument: Any) -> Tensor | None:
 def _as_gradient(gradient: Any, source: Tensor) -> Any:
     if gradient is None or isinstance(gradient, IndexedSlices):
         return gradient
-    if isinstance(gradient, CompositeTensor):
-        return traced_tensor(gradient, "custom_gradient")
     return convert_to_tensor(gradient, None, None if source.dtype is dtypes.resource else source.dtype)
 
 
@@ -144,7 +143,7 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     finder = _VariableFinder()
     with overridden(recorders=(finder, *state.recorders)):
         result, grad_fn = function(*args, **kwargs)
-    arguments = [_as_source(argument) for argument in nest.flatten(args)]
+    arguments = [_as_source(argument) for argument in gradient_parts(nest.flatten(args))]
     given = {getattr(argument, "_serial", None) for argument in nest.flatten((args, kwargs))}
     variables = [variable for serial, variable in sorted(finder.found.items()) if serial not in given]
     if variables and not _takes_variables(grad_fn):
@@ -157,15 +156,16 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         leaf if isinstance(leaf, CompositeTensor) else convert_to_tensor(leaf)
         for leaf in nest.flatten(result)
     ]
-    results = [traced_tensor(leaf, "custom_gradient") for leaf in leaves]
+    results = [traced_tensor(leaf, "custom_gradient") for leaf in gradient_parts(leaves)]
 
     def closure(upstream: Sequence[Tensor]) -> list[Any]:
+        upstream = with_gradient_parts(leaves, upstream)
         of_arguments, of_variables = (
             grad_fn(*upstream, variables=variables) if variables else (grad_fn(*upstream), [])
         )
         if len(of_variables) != len(variables):
             raise ValueError(f"Expected gradients for {len(variables)} variables, got {len(of_variables)}.")
-        flat = nest.flatten(of_arguments) if arguments else []
+        flat = gradient_parts(nest.flatten(of_arguments), keep_slices=True) if arguments else []
         if len(flat) != len(arguments):
             raise ValueError(
                 f"The custom gradient function was expected to return {len(arguments)} gradients, one for "
@@ -175,7 +175,7 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         return [_as_gradient(gradient, source) for gradient, source in pairs if source is not None]
 
     outputs = _attach(results, [x for x in sources if x is not None], *_replayable(closure, results))
-    return nest.pack_sequence_as(result, list(map(with_traced_tensor, leaves, outputs)))
+    return nest.pack_sequence_as(result, with_gradient_parts(leaves, outputs))
 
 
 class _Decorated:
@@ -224,7 +224,7 @@ def _call_recomputing(function: Callable[..., Any], args: tuple[Any, ...], kwarg
             result = function(*args, **kwargs)
 
         def backward(*upstream: Tensor, variables: Sequence[Any] = ()) -> Any:
-            flat = nest.flatten(args)
+            flat, upstream = nest.flatten(args), tuple(gradient_parts(upstream))
             held = [i for i, x in enumerate(flat) if isinstance(x, Tensor) and x.dtype.is_numeric]
             fresh = _Barrier(*upstream, *(flat[i] for i in held))
             for i, tensor in zip(held, fresh[len(upstream) :], strict=True):

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import everflow as tf
 from everflow._src.autodiff import jacobians
+from everflow._src.autodiff.composites import gradient_parts, with_gradient_parts
 from everflow._src.autodiff.explain import warn_all_none
 from everflow._src.autodiff.gradients import DIFFERENTIABLE, zero_gradient
 from everflow._src.autodiff.tape import Tape
@@ -37,23 +38,13 @@ def traced_tensor(value: Any, argument: str) -> Tensor:
     """The tensor that recorders follow for `value`: itself, a variable's handle or a composite's values."""
     if isinstance(value, Tensor):
         return value
-    if isinstance(value, CompositeTensor) and hasattr(value, "values"):
-        return traced_tensor(value.values, argument)
+    if isinstance(value, CompositeTensor) and len(parts := gradient_parts([value])) == 1:
+        return traced_tensor(parts[0], argument)
     if isinstance(handle := getattr(value, "handle", None), Tensor):
         return handle
     raise ValueError(
         f"`{argument}` takes tensors and variables, got {value!r:.200} of type {type(value).__name__}."
     )
-
-
-def with_traced_tensor(value: Any, tensor: Any) -> Any:
-    """A composite like `value` with `tensor` in place of `traced_tensor(value)`; otherwise `tensor`."""
-    if tensor is None or not isinstance(value, CompositeTensor):
-        return tensor
-    values = with_traced_tensor(value.values, tensor)  # type: ignore[attr-defined]
-    if isinstance(value, IndexedSlices):
-        return IndexedSlices(values, value.indices, value.dense_shape)
-    return value.with_values(values)  # type: ignore[attr-defined]
 
 
 @export("GradientTape", "autodiff.GradientTape")
@@ -102,6 +93,10 @@ class GradientTape:
         if self._tape is None:
             self._tape = Tape(self._watch_accessed_variables)
         for value in nest.flatten(tensor):
+            if isinstance(value, CompositeTensor):
+                parts = nest.flatten(value, expand_composites=True)
+                self.watch([part for part in parts if part.dtype in DIFFERENTIABLE])
+                continue
             traced = traced_tensor(value, "watch")
             if traced.dtype in DIFFERENTIABLE and as_dtype(value.dtype) in DIFFERENTIABLE:
                 self._tape.watch(traced)
@@ -165,15 +160,15 @@ class GradientTape:
             raise TypeError("Argument `target` should be a tensor or a nest of tensors, but received None.")
         fill = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
         flat_sources = nest.flatten(sources)
-        traced = [traced_tensor(source, "sources") for source in flat_sources]
-        targets = [self._as_target(value) for value in nest.flatten(target)]
+        traced = [traced_tensor(source, "sources") for source in gradient_parts(flat_sources)]
+        targets = [self._as_target(value) for value in gradient_parts(nest.flatten(target))]
         tape = self._use()
         found = tape.gradients(targets, _upstream(targets, output_gradients), traced, keep=self._persistent)
         if fill:
             found = [zero_gradient(x) if g is None else g for g, x in zip(found, traced, strict=True)]
         elif found and targets and all(g is None for g in found):
             warn_all_none(tape, targets, traced)
-        return nest.pack_sequence_as(sources, list(map(with_traced_tensor, flat_sources, found)))
+        return nest.pack_sequence_as(sources, with_gradient_parts(flat_sources, found))
 
     def _as_target(self, value: Any) -> Tensor:
         if isinstance(value, Tensor | CompositeTensor):
@@ -226,7 +221,9 @@ class GradientTape:
 
 
 def _upstream(targets: Sequence[Tensor], output_gradients: Any) -> list[Any]:
-    given = [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
+    given: list[Any] = [None] * len(targets)
+    if output_gradients is not None:
+        given = gradient_parts(nest.flatten(output_gradients), keep_slices=True)
     if len(given) != len(targets):
         raise ValueError(f"Got {len(given)} `output_gradients` for {len(targets)} targets.")
     upstream = []
@@ -237,8 +234,6 @@ def _upstream(targets: Sequence[Tensor], output_gradients: Any) -> list[Any]:
                 dtypes.variant,
             )
             upstream.append(tf.ones_like(target) if is_number else None)
-        elif isinstance(gradient, CompositeTensor) and not isinstance(gradient, IndexedSlices):
-            upstream.append(traced_tensor(gradient, "output_gradients"))
         else:
             upstream.append(
                 gradient

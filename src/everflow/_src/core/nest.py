@@ -1,7 +1,7 @@
 """`tf.nest`: nested containers, taken apart into leaves and put together again.
 
 Mappings are walked in the order of their sorted keys. `None`, strings, sets and arrays are leaves.
-With `expand_composites`, a value that has a `_type_spec`, or a spec whose `_is_composite` is true,
+With `expand_composites`, a `CompositeTensor`, or a spec whose `_is_composite` is true,
 is a container whose only child is its components.
 """
 
@@ -12,6 +12,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, MutableMapping, Sequence
 from typing import Any
 
+from everflow._src.core.composite import CompositeTensor
 from everflow._src.core.exports import export
 
 Path = tuple[Any, ...]
@@ -52,11 +53,11 @@ def _kind_of_class(cls: type) -> _Kind | None:
 def _kind(value: Any, expand_composites: bool) -> _Kind | None:
     """What sort of container `value` is, or `None` for a leaf."""
     cls: type = type(value)
-    if expand_composites and not isinstance(value, type):
-        if getattr(value, "_is_composite", False) is True and hasattr(cls, "_from_components"):
-            return _Kind.SPEC
-        if hasattr(value, "_type_spec"):
+    if expand_composites:
+        if isinstance(value, CompositeTensor):
             return _Kind.COMPOSITE
+        if getattr(cls, "_is_composite", False) is True and hasattr(cls, "_from_components"):
+            return _Kind.SPEC
     return _kind_of_class(cls)
 
 
@@ -236,8 +237,8 @@ def _find_difference(a: Any, b: Any, check_types: bool, expand_composites: bool)
         if kind_a is _Kind.MAPPING and set(a) != set(b):
             return ValueError(f"The dictionaries don't have the same set of keys: {list(a)} and {list(b)}.")
     if kind_a in _COMPOSITE_KINDS and kind_b in _COMPOSITE_KINDS:
-        spec_a, spec_b = getattr(a, "_type_spec", a), getattr(b, "_type_spec", b)
-        if type(spec_a) is not type(spec_b):
+        spec_a, spec_b = (getattr(x, "_type_spec", x)._without_tensor_names() for x in (a, b))
+        if spec_a.most_specific_common_supertype([spec_b]) is None:
             return ValueError(f"Incompatible CompositeTensor TypeSpecs: {spec_a} and {spec_b}.")
     children_a, children_b = list(_children(a, kind_a)), list(_children(b, kind_b))
     for child_a, child_b in zip(children_a, children_b, strict=False):

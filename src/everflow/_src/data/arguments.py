@@ -50,7 +50,7 @@ def batch_parameters(batch_size: Any, drop_remainder: Any) -> tuple[int | None, 
 
 def sliced(value: Any) -> tuple[Structure, list[Tensor]]:
     """The structure and components of a value whose leaves must agree in their first dimension."""
-    whole, tensors = describe(value)
+    whole, tensors = describe(value, minimum_rank=1)
     if not tensors:
         raise ValueError("Invalid `element`. `element` should not be empty.")
     whole.unbatched()

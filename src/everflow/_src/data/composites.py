@@ -37,13 +37,13 @@ def is_ragged(spec: Any) -> bool:
 
 
 def stacks_by_component(structure: Structure) -> bool:
-    return not any(is_sparse(leaf) or is_ragged(leaf) for leaf in structure.leaves)
+    return not any(is_sparse(leaf) or is_ragged(leaf) for leaf in structure.atoms.leaves)
 
 
 def stack(structure: Structure, block: Block) -> Row:
     """The batch of a block's elements, which have `structure`."""
     row: list[Any] = []
-    for index, (leaf, span) in enumerate(zip(structure.leaves, structure.spans, strict=True)):
+    for index, (leaf, span) in enumerate(zip(structure.atoms.leaves, structure.atoms.spans, strict=True)):
         columns = block.columns[span]
         if is_sparse(leaf):
             row += _stack_sparse(*[list(column) for column in columns])
@@ -96,7 +96,7 @@ def _stack_ragged(spec: Any, columns: list[list[Any]]) -> list[Any]:
 def unstack(structure: Structure, row: Row) -> Block:
     """The slices of a batch that has `structure`. The block may be empty."""
     columns: list[Column] = []
-    for leaf, span in zip(structure.leaves, structure.spans, strict=True):
+    for leaf, span in zip(structure.atoms.leaves, structure.atoms.spans, strict=True):
         if is_sparse(leaf):
             columns += _unstack_sparse(*row[span])
         elif is_ragged(leaf) and span.stop - span.start > 1:

@@ -10,10 +10,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import everflow as tf
-from everflow._src.core import nest
+from everflow._src.core import encoding, nest
 from everflow._src.core.conversion import convert_to_tensor
-from everflow._src.core.specs import TensorSpec, TypeSpec
+from everflow._src.core.specs import TensorSpec, TypeSpec, without_variables
 from everflow._src.core.tensor import Tensor, wrap
 from everflow._src.data.blocks import Row
 from everflow._src.tracing.trace_type import put_together, take_apart
@@ -57,7 +56,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 def _normalized_leaf(leaf: Any) -> Any:
     if leaf is None or hasattr(type(leaf), "_type_spec"):
-        return leaf
+        return None if leaf is None else without_variables(leaf)
     if isinstance(leaf, list) and leaf and all(hasattr(item, "_variant_tensor") for item in leaf):
         return leaf[0]._type_spec._stack(leaf)
     return convert_to_tensor(leaf)
@@ -69,11 +68,11 @@ def _spec_of_leaf(leaf: Any) -> TypeSpec:
     return TensorSpec(leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf._type_spec
 
 
-def describe(value: Any) -> tuple[Structure, list[Tensor]]:
+def describe(value: Any, minimum_rank: int = 0) -> tuple[Structure, list[Tensor]]:
     """The structure of a value taken as an element, and its flat components."""
     value = map_leaves(_normalized_leaf, value)
     structure = Structure(map_leaves(_spec_of_leaf, value))
-    return structure, structure.flatten(value)
+    return structure, structure.flatten(value, minimum_rank)
 
 
 class Structure:
@@ -85,7 +84,7 @@ class Structure:
         for leaf in self.leaves:
             if not isinstance(leaf, TypeSpec):
                 raise TypeError(f"An element spec must be a nest of `tf.TypeSpec`, but it holds {leaf!r}.")
-        parts = [nest.flatten(leaf, expand_composites=True) for leaf in self.leaves]
+        parts = [leaf._flat_tensor_specs for leaf in self.leaves]
         self.components: list[TensorSpec] = list(itertools.chain.from_iterable(parts))
         ends = itertools.accumulate(map(len, parts), initial=0)
         self.spans = [slice(start, stop) for start, stop in itertools.pairwise(ends)]
@@ -108,6 +107,17 @@ class Structure:
         return sum((c.shape.num_elements() or 1) * c.dtype.numpy.itemsize for c in self.components)
 
     @property
+    def atoms(self) -> Structure:
+        """The same components, with each composite that is batched by its parts replaced by those."""
+        return self._opened or self
+
+    @functools.cached_property
+    def _opened(self) -> Structure | None:
+        if all(map(encoding.is_atom, self.leaves)):
+            return None
+        return Structure(tuple(atom for leaf in self.leaves for atom in encoding.atom_specs(leaf)))
+
+    @property
     def output_attrs(self) -> dict[str, Any]:
         """The attributes of an op that gives an element."""
         return {"output_types": self.dtypes, "output_shapes": self.shapes}
@@ -115,16 +125,19 @@ class Structure:
     def with_leaves(self, leaves: Sequence[Any]) -> Structure:
         return Structure(nest.pack_sequence_as(self.spec, leaves))
 
-    def flatten(self, value: Any) -> list[Tensor]:
+    def flatten(self, value: Any, minimum_rank: int = 0) -> list[Tensor]:
         """The components of a value of this structure. Plain values are converted."""
         tensors: list[Tensor] = []
         for leaf, item in zip(self.leaves, nest.flatten_up_to(self.spec, value), strict=True):
-            tensors += map(convert_to_tensor, nest.flatten(leaf._to_components(item), expand_composites=True))
+            tensors += leaf._to_tensor_list(item, minimum_rank)
         return tensors
 
     def pack(self, tensors: Sequence[Any]) -> Any:
         """The element that has these components."""
-        return nest.pack_sequence_as(self.spec, list(tensors), expand_composites=True)
+        if self.atoms is self:
+            return nest.pack_sequence_as(self.spec, list(tensors), expand_composites=True)
+        atoms = iter(self.atoms.pack(tensors))
+        return nest.pack_sequence_as(self.spec, [encoding.from_atoms(leaf, atoms) for leaf in self.leaves])
 
     @functools.cached_property
     def pack_row(self) -> Callable[[Row], Any]:
@@ -139,13 +152,13 @@ class Structure:
             position = {key: index for index, key in enumerate(sorted(spec))}
             places = [(key, position[key], spec[key].dtype) for key in spec]
             return lambda row: {key: wrap(row[index], kind) for key, index, kind in places}
-        return lambda row: nest.pack_sequence_as(spec, list(map(wrap, row, kinds)), expand_composites=True)
+        return lambda row: self.pack(list(map(wrap, row, kinds)))
 
     def batched(self, size: int | None) -> Structure:
-        return self.with_leaves([_batched_leaf(leaf, size) for leaf in self.leaves])
+        return self.with_leaves([_batchable(leaf)._batch(size) for leaf in self.leaves])
 
     def unbatched(self) -> Structure:
-        return self.with_leaves([_unbatched_leaf(leaf) for leaf in self.leaves])
+        return self.with_leaves([_batchable(leaf)._unbatch() for leaf in self.leaves])
 
     def common_supertype(self, other: Structure) -> Structure | None:
         """The narrowest structure that covers both, or None."""
@@ -156,20 +169,6 @@ class Structure:
         pairs = zip(self.leaves, other.leaves, strict=True)
         leaves = [mine.most_specific_common_supertype([theirs]) for mine, theirs in pairs]
         return None if any(leaf is None for leaf in leaves) else self.with_leaves(leaves)
-
-
-def _batched_leaf(leaf: Any, size: int | None) -> Any:
-    if isinstance(leaf, TensorSpec):
-        return TensorSpec(tf.TensorShape([size]).concatenate(leaf.shape), leaf.dtype)
-    return _batchable(leaf)._batch(size)
-
-
-def _unbatched_leaf(leaf: Any) -> Any:
-    if not isinstance(leaf, TensorSpec):
-        return _batchable(leaf)._unbatch()
-    if leaf.shape.rank == 0:
-        raise ValueError("Unbatching a tensor is only supported for rank >= 1, but got a scalar.")
-    return TensorSpec(leaf.shape[1:], leaf.dtype)
 
 
 def _batchable(leaf: Any) -> Any:

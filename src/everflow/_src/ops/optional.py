@@ -96,7 +96,8 @@ class Optional(CompositeTensor):
         """An optional that holds `value`."""
         value = nest.map_structure(_as_element, value)
         spec = nest.map_structure(lambda leaf: None if leaf is None else type_spec_from_value(leaf), value)
-        parts = [part for part in nest.flatten(value, expand_composites=True) if part is not None]
+        pairs = zip(nest.flatten(spec), nest.flatten(value), strict=True)
+        parts = [part for kind, leaf in pairs if leaf is not None for part in kind._to_tensor_list(leaf)]
         return Optional(OptionalFromValue(*parts), spec)
 
     @staticmethod
@@ -114,10 +115,14 @@ class Optional(CompositeTensor):
 
     def get_value(self, name: str | None = None) -> Any:
         """The value. Raises `InvalidArgumentError` if there is none."""
-        specs = nest.flatten(self._element_spec, expand_composites=True)
-        parts = iter(_components_of(self._variant_tensor, [spec for spec in specs if spec is not None]))
-        leaves = [None if spec is None else next(parts) for spec in specs]
-        return nest.pack_sequence_as(self._element_spec, leaves, expand_composites=True)
+        specs = [spec for spec in nest.flatten(self._element_spec) if spec is not None]
+        wanted = [part for spec in specs for part in spec._flat_tensor_specs]
+        parts = iter(_components_of(self._variant_tensor, wanted))
+
+        def value_of(spec: Any) -> Any:
+            return spec._from_tensor_list([next(parts) for _ in spec._flat_tensor_specs])
+
+        return nest.map_structure(lambda spec: None if spec is None else value_of(spec), self._element_spec)
 
     @property
     def _type_spec(self) -> OptionalSpec:

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 import everflow as tf
-from everflow._src.core import dtypes, errors, nest
+from everflow._src.core import dtypes, errors, nest, spec_registry
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.specs import TensorSpec, TypeSpec
+from everflow._src.core.specs import TensorSpec, TypeSpec, VariableSpec
+from everflow._src.ops.extension.specs import ExtensionTypeSpec
+from everflow._src.ops.extension.types import AnonymousExtensionType
 from everflow._src.protos import messages, tensors
 
 # A level of a dict is three levels of messages, and protobuf parses no more than 100 of those.
@@ -25,16 +27,15 @@ _BUILT_IN_SPECS = {
     _SpecClass.DATA_DATASET_SPEC: "data.DatasetSpec",
     _SpecClass.DATA_ITERATOR_SPEC: "data.IteratorSpec",
     _SpecClass.OPTIONAL_SPEC: "OptionalSpec",
+    _SpecClass.ROW_PARTITION_SPEC: "python.ops.ragged.row_partition.RowPartitionSpec",
 }
 _BUILT_IN_NUMBERS = {path.rpartition(".")[2]: number for number, path in _BUILT_IN_SPECS.items()}
+# The registered specs that are ours, with the public name whose first use registers each.
+_REGISTERED_ON_USE = {
+    "tf.DynamicRaggedShape.Spec": "DynamicRaggedShape",
+    "tf.StructuredTensor.Spec": "StructuredTensor",
+}
 _SCALAR_FIELDS = {bool: "bool_value", int: "int64_value", float: "float64_value", str: "string_value"}
-
-_registered_specs: dict[str, type[TypeSpec]] = {}
-
-
-def register_spec(name: str, spec_class: type[TypeSpec]) -> None:
-    """Lets specs of a class that the format has no number for be stored under `name`."""
-    _registered_specs[name] = spec_class
 
 
 def encode(value: Any, depth: int = 0) -> Any:
@@ -82,13 +83,22 @@ def _encoded_shape(shape: TensorShape) -> Any:
 
 
 def _encoded_spec(spec: TypeSpec, depth: int) -> Any:
-    name = type(spec).__name__
-    registered = [each for each, spec_class in _registered_specs.items() if spec_class is type(spec)]
-    if not registered and name not in _BUILT_IN_NUMBERS:
-        raise TypeError(f"A {name} cannot be stored.")
+    name = spec_registry.registered_name(type(spec))
+    if name is not None:
+        is_extension = isinstance(spec, ExtensionTypeSpec)
+        number = _SpecClass.EXTENSION_TYPE_SPEC if is_extension else _SpecClass.REGISTERED_TYPE_SPEC
+    elif (name := type(spec).__name__) in _BUILT_IN_NUMBERS:
+        number = _BUILT_IN_NUMBERS[name]
+    elif isinstance(spec, VariableSpec):
+        number = _SpecClass.VARIABLE_SPEC
+    else:
+        raise TypeError(
+            f"A {name} cannot be stored, because it has no registered name. "
+            "An extension type gets one from a `__name__` in its class body."
+        )
     return messages.TypeSpecProto(
-        type_spec_class=_SpecClass.REGISTERED_TYPE_SPEC if registered else _BUILT_IN_NUMBERS[name],
-        type_spec_class_name=registered[0] if registered else name,
+        type_spec_class=number,
+        type_spec_class_name=name,
         type_state=encode(spec._serialize(), depth),
         num_flat_components=len(nest.flatten(spec._component_specs, expand_composites=True)),
     )
@@ -136,9 +146,16 @@ def _spec_class(proto: Any) -> Any:
     number, name = proto.type_spec_class, proto.type_spec_class_name
     if number in _BUILT_IN_SPECS:
         return operator.attrgetter(_BUILT_IN_SPECS[number])(tf)
-    if number == _SpecClass.REGISTERED_TYPE_SPEC and name in _registered_specs:
-        return _registered_specs[name]
-    raise errors.fail(errors.UnimplementedError, f"The stored type spec {name!r} is not supported.")
+    if number == _SpecClass.VARIABLE_SPEC:
+        return VariableSpec
+    if name in _REGISTERED_ON_USE:
+        getattr(tf.experimental, _REGISTERED_ON_USE[name])
+    if number == _SpecClass.EXTENSION_TYPE_SPEC:
+        return spec_registry.registered_class(name) or AnonymousExtensionType.Spec
+    if number == _SpecClass.REGISTERED_TYPE_SPEC and (found := spec_registry.registered_class(name)):
+        return found
+    message = f"The stored type spec {name!r} is not supported. Import the module that registers it first."
+    raise errors.fail(errors.UnimplementedError, message)
 
 
 def to_bytes(value: Any) -> bytes:

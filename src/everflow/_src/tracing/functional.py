@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import everflow as tf
-from everflow._src.core import dtypes, errors, nest
+from everflow._src.core import dtypes, encoding, errors, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.specs import TensorSpec, TypeSpec, type_spec_from_value
+from everflow._src.core.specs import BatchableTypeSpec, TensorSpec, TypeSpec, type_spec_from_value
 from everflow._src.core.state import state
 from everflow._src.core.tensor import SymbolicTensor, Tensor
 from everflow._src.ops.tensor_array import TensorArray
 from everflow._src.ops.tensor_list import TensorListGetItem, encoded_shape
 from everflow._src.ops.tensor_list_bulk import TensorListFromTensor
 from everflow._src.tracing.autograph.api import converted
-from everflow._src.tracing.structures import as_leaf
+from everflow._src.tracing.structures import as_leaf, atoms_of
 from everflow._src.tracing.while_loop import while_loop
 
 
@@ -88,9 +88,19 @@ def _row_spec(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
         return TensorSpec(None, leaf.dtype)
     spec = type_spec_from_value(leaf)
-    if not hasattr(spec, "_from_pieces"):
-        raise TypeError(f"`tf.map_fn` maps over dense, ragged and sparse tensors, not {type(leaf).__name__}.")
-    return spec._unbatch()  # type: ignore[attr-defined]
+    if not isinstance(spec, BatchableTypeSpec):
+        raise TypeError(f"`tf.map_fn` maps over tensors and batchable composites, not {type(leaf).__name__}.")
+    return spec._unbatch()
+
+
+def _as_result(value: Any, spec: Any) -> Any:
+    value = as_leaf(value, getattr(spec, "dtype", None))
+    if not spec.is_compatible_with(value):
+        raise ValueError(
+            f"Error in map_fn: expected `fn` to return a {spec}, but it returned a "
+            f"{type_spec_from_value(value)}. Say so with `fn_output_signature`."
+        )
+    return value
 
 
 class _DenseResults:
@@ -112,20 +122,14 @@ class _CompositeResults:
 
     def __init__(self, spec: Any, count: Any, infer_shape: bool) -> None:
         if not hasattr(spec, "_from_pieces"):
-            raise TypeError(f"`tf.map_fn` gives dense, ragged and sparse tensors, not {spec!r}.")
+            raise TypeError(f"`tf.map_fn` gives tensors and batchable composites, not {spec!r}.")
         self._spec, self._count = spec, count
         self.start = [
             TensorArray(x.dtype, count, infer_shape=False, element_shape=x.shape) for x in spec._piece_specs
         ]
 
     def parts(self, value: Any) -> list[Any]:
-        value = as_leaf(value, self._spec.dtype)
-        if not self._spec.is_compatible_with(value):
-            raise ValueError(
-                f"Error in map_fn: expected `fn` to return a {self._spec}, but it returned a "
-                f"{type_spec_from_value(value)}. Say so with `fn_output_signature`."
-            )
-        return self._spec._to_pieces(value)
+        return self._spec._to_pieces(_as_result(value, self._spec))
 
     def finish(self, arrays: Sequence[TensorArray]) -> Any:
         def empty() -> list[Tensor]:
@@ -138,8 +142,29 @@ class _CompositeResults:
         return self._spec._from_pieces(empty() if is_empty else [array.concat() for array in arrays])
 
 
-def _results_for(kind: Any, count: Any, infer_shape: bool) -> _DenseResults | _CompositeResults:
+class _EncodedResults:
+    """The same for other composites, whose atoms are gathered one by one."""
+
+    def __init__(self, spec: Any, count: Any, infer_shape: bool) -> None:
+        self._spec, self._count = spec, count
+        self._atoms = [_results_for(atom, count, infer_shape) for atom in encoding.atom_specs(spec)]
+        self.start = [array for atom in self._atoms for array in atom.start]
+
+    def parts(self, value: Any) -> list[Any]:
+        values = encoding.to_atoms(self._spec, _as_result(value, self._spec))
+        return [part for atom, value in zip(self._atoms, values, strict=True) for part in atom.parts(value)]
+
+    def finish(self, arrays: Sequence[TensorArray]) -> Any:
+        remaining = iter(arrays)
+        atoms = [atom.finish([next(remaining) for _ in atom.start]) for atom in self._atoms]
+        size = self._count if isinstance(self._count, int) else None
+        return encoding.from_atoms(self._spec._batch(size), iter(atoms))
+
+
+def _results_for(kind: Any, count: Any, infer_shape: bool) -> Any:
     spec = kind if isinstance(kind, TypeSpec) else TensorSpec(None, kind)
+    if not encoding.is_atom(spec):
+        return _EncodedResults(spec, count, infer_shape)
     return (_DenseResults if isinstance(spec, TensorSpec) else _CompositeResults)(spec, count, infer_shape)
 
 
@@ -158,13 +183,15 @@ def map_fn(
     """`fn` on each row of `elems`, stacked. Results unlike the rows need an `fn_output_signature`."""
     fn = _prepared(fn)
     leaves = [as_leaf(value) for value in nest.flatten(elems)]
-    row_specs = nest.pack_sequence_as(elems, list(map(_row_spec, leaves)))
-    rows = _Rows(leaves)
+    specs = list(map(_row_spec, leaves))
+    row_specs = nest.pack_sequence_as(elems, specs)
+    rows = _Rows(atoms_of(leaves, minimum_rank=1))
     signature = next(given for given in (fn_output_signature, dtype, row_specs) if given is not None)
     results = [_results_for(kind, rows.count, infer_shape) for kind in nest.flatten(signature)]
 
     def step(index: Any, groups: list[list[TensorArray]]) -> list[list[TensorArray]]:
-        values = fn(nest.pack_sequence_as(elems, rows[index]))
+        atoms = iter(rows[index])
+        values = fn(nest.pack_sequence_as(elems, [encoding.from_atoms(spec, atoms) for spec in specs]))
         nest.assert_same_structure(signature, values)
         return [
             [array.write(index, part) for array, part in zip(arrays, result.parts(value), strict=True)]

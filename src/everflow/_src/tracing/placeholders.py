@@ -6,12 +6,16 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from everflow._src.autodiff.tape import mark_of
-from everflow._src.core import dtypes, nest
+from everflow._src.core import dtypes
 from everflow._src.core.graph import Graph
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.specs import TensorSpec, TypeSpec
-from everflow._src.core.tensor import Tensor, handle_of
+from everflow._src.core.specs import TensorSpec, TypeSpec, VariableSpec
+from everflow._src.core.state import init_scope
+from everflow._src.core.tensor import Tensor, handle_of, wrap
+from everflow._src.ops.variables import Variable
 from everflow._src.tracing.subgraphs import loosened
 from everflow._src.tracing.trace_type import (
     ContainerType,
@@ -95,11 +99,21 @@ class Placeholders:
         if type(kind) is LiteralType:
             return value
         if isinstance(kind.spec, TypeSpec):
-            parts = [self._argument(spec, name) for spec in nest.flatten(kind.spec, expand_composites=True)]
-            return nest.pack_sequence_as(kind.spec, parts, expand_composites=True)
+            return self._composite(value, kind, name)
         if specs := kind.spec.flatten():
             return kind.spec.from_tensors(iter([self._argument(spec, name) for spec in specs]))
         return kind.spec.placeholder_value(None)
+
+    def _composite(self, value: Any, kind: SpecType, name: str) -> Any:
+        specs, variables = kind.spec.flatten(), iter(kind.variables)
+        given = kind.spec.to_tensors(value) if kind.variables and not isinstance(value, TypeSpec) else specs
+        parts = [
+            self._variable(part, next(variables), name)
+            if isinstance(spec, VariableSpec)
+            else self._argument(spec, name)
+            for spec, part in zip(specs, given, strict=True)
+        ]
+        return kind.spec.from_tensors(iter(parts))
 
     def _argument(self, like: Any, name: str) -> Tensor:
         given = next(self._tensors)
@@ -109,8 +123,20 @@ class Placeholders:
 
     def _variable(self, variable: Any, kind: VariableType, name: str) -> Any:
         if kind.alias_id not in self._variables:
-            handle = self._argument(TensorSpec(TensorShape([]), dtypes.resource), name)
+            if isinstance(variable, VariableSpec):
+                variable = _variable_like(variable)
+            next(self._tensors)
+            contents = loosened(handle_of(variable.handle))
+            handle = self._graph.add_argument(dtypes.resource, TensorShape([]), contents, name)
             # The function may also reach the variable in another way, and a tape must see only one.
             handle._mark = mark_of(variable.handle)
             self._variables[kind.alias_id] = variable._with_handle(handle)
         return self._variables[kind.alias_id]
+
+
+def _variable_like(spec: VariableSpec) -> Any:
+    """A variable to trace with, which takes no memory."""
+    blank = np.array(b"" if spec.dtype is dtypes.string else 0, spec.dtype.numpy)
+    value = wrap(np.broadcast_to(blank, [size or 0 for size in spec.shape._dims or ()]), spec.dtype)
+    with init_scope():
+        return Variable(value, spec.trainable, shape=spec.shape)

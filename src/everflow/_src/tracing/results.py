@@ -9,7 +9,7 @@ from typing import Any
 from everflow._src.core import nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.graph import Node
-from everflow._src.core.specs import TensorSpec
+from everflow._src.core.specs import CompositeTensor, TensorSpec, without_variables
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.identity import Identity
 
@@ -31,6 +31,9 @@ def as_outputs(result: Any, function_name: str) -> Any:
             ) from error
         return Identity(tensor)
 
+    result = nest.map_structure(
+        lambda x: without_variables(x) if isinstance(x, CompositeTensor) else x, result
+    )
     return nest.map_structure(output, result, expand_composites=True)
 
 

@@ -5,17 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from everflow._src.core import nest
+from everflow._src.core import encoding, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.graph import Node
-from everflow._src.core.specs import CompositeTensor, TensorSpec, TypeSpec, type_spec_from_value
+from everflow._src.core.specs import (
+    CompositeTensor,
+    TensorSpec,
+    TypeSpec,
+    type_spec_from_value,
+    without_variables,
+)
 
 
 def as_leaf(value: Any, dtype_hint: Any = None) -> Any:
     """A tensor or a composite, or None for what has no value."""
     if value is None or isinstance(value, Node):
         return None
-    return value if isinstance(value, CompositeTensor) else convert_to_tensor(value, dtype_hint=dtype_hint)
+    if isinstance(value, CompositeTensor):
+        return without_variables(value)
+    return convert_to_tensor(value, dtype_hint=dtype_hint)
 
 
 def spec_of(leaf: Any) -> TypeSpec | None:
@@ -31,6 +39,11 @@ def component_specs(specs: Iterable[TypeSpec | None]) -> list[TensorSpec]:
 
 def components(leaves: Iterable[Any]) -> list[Any]:
     return nest.flatten([leaf for leaf in leaves if leaf is not None], expand_composites=True)
+
+
+def atoms_of(leaves: Iterable[Any], minimum_rank: int = 0) -> list[Any]:
+    """What is batched in place of these leaves."""
+    return [atom for leaf in leaves for atom in encoding.to_atoms(spec_of(leaf), leaf, minimum_rank)]
 
 
 def from_components(specs: Sequence[TypeSpec | None], tensors: Sequence[Any]) -> list[Any]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import abc
 import inspect
+import itertools
 import reprlib
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.specs import TensorSpec, TypeSpec
+from everflow._src.core.specs import TensorSpec, TypeSpec, VariableSpec
 from everflow._src.core.tensor import SymbolicTensor, Tensor, handle_of
 from everflow._src.ops.variables import Variable
 
@@ -59,6 +60,9 @@ class TraceType(abc.ABC):
 
     @abc.abstractmethod
     def __hash__(self) -> int: ...
+
+
+TraceType.register(TypeSpec)
 
 
 class TracingContext:
@@ -152,13 +156,7 @@ class SpecType(NamedTuple):
     """A composite tensor's `TypeSpec`, or a user's `TraceType`."""
 
     spec: Any
-
-    def tensors_of(self, value: Any) -> list[Any]:
-        if isinstance(self.spec, TypeSpec):
-            parts = nest.flatten(self.spec._to_components(value), expand_composites=True)
-        else:
-            parts = self.spec.to_tensors(value)
-        return [convert_to_tensor(part) for part in parts]
+    variables: tuple[VariableType, ...] = ()  # those among its components
 
     def __str__(self) -> str:
         return repr(self.spec)
@@ -175,7 +173,7 @@ class Describer:
         self.tensors: list[Any] = []  # None where a spec stood for a tensor
         self._allow_specs = allow_specs
         self._variables_by_identity = variables_by_identity
-        self._aliases: dict[int, int] = {}
+        self._aliases: dict[Any, int] = {}
 
     def describe(self, value: Any) -> Any:
         kind = type(value)
@@ -199,9 +197,9 @@ class Describer:
         if isinstance(value, TypeSpec):
             return self._describe_spec(value)
         if hasattr(kind, "__tf_tracing_type__"):
-            return self._with_tensors(_custom_type(value), value)
+            return self._describe_parts(_custom_type(value), value)
         if hasattr(kind, "_type_spec"):
-            return self._with_tensors(SpecType(value._type_spec), value)
+            return self._describe_parts(value._type_spec, value)
         if nest.is_nested(value) and not isinstance(value, bytearray | memoryview):
             layout, children = take_apart(value)
             return ContainerType(value.__class__, layout, tuple([self.describe(child) for child in children]))
@@ -211,13 +209,16 @@ class Describer:
             return self.describe(convert_to_tensor(value))
         return _object_type(value)
 
+    def _alias_id(self, key: Any, handle: Tensor | None) -> int:
+        if key not in self._aliases:
+            self._aliases[key] = len(self._aliases)
+            self.tensors.append(handle)
+        return self._aliases[key]
+
     def _describe_variable(self, variable: Variable) -> VariableType:
         handle = variable.handle
-        if id(handle) not in self._aliases:
-            self._aliases[id(handle)] = len(self._aliases)
-            self.tensors.append(handle)
         identity = mark_of(handle) if self._variables_by_identity else None
-        alias_id = self._aliases[id(handle)]
+        alias_id = self._alias_id(id(handle), handle)
         return VariableType(variable.dtype, variable.shape._dims, variable.trainable, alias_id, identity)
 
     def _describe_spec(self, spec: TypeSpec) -> Any:
@@ -226,14 +227,30 @@ class Describer:
                 f"A tf.function is called with values, but got {spec!r}. "
                 "To trace it for a spec, use `get_concrete_function`."
             )
-        self.tensors += [None] * len(nest.flatten(spec, expand_composites=True))
         if isinstance(spec, TensorSpec):
+            self.tensors.append(None)
             return TensorType(spec.dtype, spec.shape._dims, spec.name)
-        return SpecType(spec)
+        variables = []
+        for part in nest.flatten(spec, expand_composites=True):
+            if isinstance(part, VariableSpec):
+                alias_id = self._alias_id(("spec", part.alias), None)
+                variables.append(VariableType(part.dtype, part.shape._dims, part.trainable, alias_id, None))
+            else:
+                self.tensors.append(None)
+        return variables[0] if isinstance(spec, VariableSpec) else SpecType(spec, tuple(variables))
 
-    def _with_tensors(self, described: SpecType, value: Any) -> SpecType:
-        self.tensors += described.tensors_of(value)
-        return described
+    def _describe_parts(self, spec: Any, value: Any) -> SpecType:
+        parts = spec.to_tensors(value)
+        if all(isinstance(part, Tensor) for part in parts):
+            self.tensors += parts
+            return SpecType(spec)
+        variables = []
+        for part, like in itertools.zip_longest(parts, spec.flatten()):
+            if isinstance(like, VariableSpec):
+                variables.append(self._describe_variable(part))
+            else:
+                self.tensors.append(convert_to_tensor(part))
+        return SpecType(spec, tuple(variables))
 
     def conform(self, value: Any, wanted: Any) -> None:
         """Collects the tensors of `value`, converting plain values. Raises TypeError unless it fits."""
@@ -271,13 +288,13 @@ def put_together(like: Any, children: list[Any]) -> Any:
     return nest._rebuild(like, nest._kind(like, False), children)  # type: ignore[arg-type]
 
 
-def _custom_type(value: Any) -> SpecType:
+def _custom_type(value: Any) -> Any:
     described = value.__tf_tracing_type__(TracingContext())
     if not isinstance(described, TraceType | TypeSpec):
         raise TypeError(
             f"`{type(value).__name__}.__tf_tracing_type__` must return a TraceType, got {described!r}."
         )
-    return SpecType(described)
+    return described
 
 
 def _object_type(value: Any) -> LiteralType:
@@ -308,6 +325,10 @@ def same_layout(a: Any, b: Any) -> bool:
     return type(a) is type(b) is ContainerType and (a[:2], len(a.children)) == (b[:2], len(b.children))
 
 
+def _same_kind(a: SpecType, b: SpecType) -> bool:
+    return type(a.spec) is type(b.spec) and a.variables == b.variables
+
+
 def is_subtype(a: Any, b: Any) -> bool:
     """Whether a graph traced for `b` can serve arguments of type `a`."""
     if type(a) is not type(b):
@@ -323,7 +344,7 @@ def is_subtype(a: Any, b: Any) -> bool:
     if type(a) is ContainerType:
         return same_layout(a, b) and all(map(is_subtype, a.children, b.children))
     if type(a) is SpecType:
-        return type(a.spec) is type(b.spec) and bool(a.spec.is_subtype_of(b.spec))
+        return _same_kind(a, b) and bool(a.spec.is_subtype_of(b.spec))
     return bool(a == b)
 
 
@@ -335,7 +356,7 @@ def supertype(a: Any, b: Any) -> Any:
     if same_layout(a, b):
         children = tuple(map(supertype, a.children, b.children))
         return None if None in children else a._replace(children=children)
-    if type(a) is type(b) is SpecType and type(a.spec) is type(b.spec):
+    if type(a) is type(b) is SpecType and _same_kind(a, b):
         spec = a.spec.most_specific_common_supertype([b.spec])
-        return None if spec is None else SpecType(spec)
+        return None if spec is None else a._replace(spec=spec)
     return a if a == b else None

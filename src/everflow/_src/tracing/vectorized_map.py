@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import everflow as tf
 from everflow._src.autodiff.vectorize import leading_size, vectorize_function
-from everflow._src.core import nest
+from everflow._src.core import encoding, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
-from everflow._src.core.graph import Node
 from everflow._src.core.tensor import Tensor
 from everflow._src.tracing.autograph.api import converted
+from everflow._src.tracing.structures import as_leaf, atoms_of, spec_of
 
 
 @export("vectorized_map")
@@ -20,7 +20,8 @@ def vectorized_map(
     fn: Callable[[Any], Any], elems: Any, fallback_to_while_loop: bool = True, warn: bool = True
 ) -> Any:
     """`fn` on each row of `elems`, stacked, with each of its ops applied to all rows at once."""
-    batches = [convert_to_tensor(value) for value in nest.flatten(elems)]
+    leaves = [as_leaf(value) for value in nest.flatten(elems)]
+    batches = [convert_to_tensor(atom) for atom in atoms_of(leaves, minimum_rank=1)]
     if not batches or any(batch.shape.rank == 0 for batch in batches):
         raise ValueError("`vectorized_map` needs `elems` of rank 1 or more, to map over their first axis.")
     sizes = [leading_size(batch) for batch in batches]
@@ -36,9 +37,19 @@ def vectorized_map(
     structures = []
 
     def flat_function(*rows: Tensor) -> list[Any]:
-        result = converted(fn)(nest.pack_sequence_as(elems, rows))
-        structures.append(result)
-        return [None if isinstance(leaf, Node) else leaf for leaf in nest.flatten(result)]
+        result = converted(fn)(nest.pack_sequence_as(elems, _rebuilt(leaves, rows, lambda s: s._unbatch())))
+        outputs = [as_leaf(value) for value in nest.flatten(result)]
+        structures.append((result, outputs))
+        return atoms_of(outputs)
 
-    results = vectorize_function(flat_function, batches, size, fallback_to_while_loop)
-    return nest.pack_sequence_as(structures[0], results)
+    stacks = vectorize_function(flat_function, batches, size, fallback_to_while_loop)
+    result, outputs = structures[0]
+    count = size if isinstance(size, int) else None
+    return nest.pack_sequence_as(result, _rebuilt(outputs, stacks, lambda spec: spec._batch(count)))
+
+
+def _rebuilt(leaves: Sequence[Any], atoms: Sequence[Any], changed: Callable[[Any], Any]) -> list[Any]:
+    """Values like `leaves` that are made of `atoms`. The spec of each composite is `changed`."""
+    remaining = iter(atoms)
+    specs = [spec if encoding.is_atom(spec) else changed(spec) for spec in map(spec_of, leaves)]
+    return [encoding.from_atoms(spec, remaining) for spec in specs]

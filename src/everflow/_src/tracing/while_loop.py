@@ -95,12 +95,7 @@ def _invariant_spec(leaf: Any, invariant: Any) -> TypeSpec | None:
         _, dtype, indices_dtype, shape_dtype, _ = spec._serialize()
         dense_shape = TensorShape([None]).concatenate(invariant[1:])
         return IndexedSlicesSpec(dense_shape, dtype, indices_dtype, shape_dtype, invariant[:1])
-    parts = spec._serialize()  # a ragged or sparse tensor's spec starts with its shape
-    if not isinstance(parts[0], TensorShape):
-        raise TypeError(
-            f"The shape invariant of a {type(leaf).__name__} must be a TypeSpec, got {invariant!r}."
-        )
-    return spec._deserialize((invariant, *parts[1:]))
+    return leaf._shape_invariant_to_type_spec(invariant)
 
 
 class _TracedLoop:
@@ -184,8 +179,15 @@ def _like_before(value: Any, before: Any) -> Any:
         raise ValueError(
             f"A loop variable enters the loop as {before!r}, but is {leaf!r} after one iteration."
         )
-    if is_composite and len(components([leaf])) != len(components([before])):
+    if is_composite and not _is_same_kind(leaf, before):
         raise ValueError(
             f"A loop variable changes from {spec_of(before)} to {spec_of(leaf)} in one iteration."
         )
     return leaf
+
+
+def _is_same_kind(leaf: Any, before: Any) -> bool:
+    """Whether two composites differ at most in their tensors."""
+    if type(leaf) is type(before) and isinstance(before, IndexedSlices | tf.TensorArray):
+        return len(components([leaf])) == len(components([before]))
+    return before._type_spec.most_specific_common_supertype([leaf._type_spec]) is not None

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from everflow._src.core import dtypes, errors, nest
+from everflow._src.core import dtypes, errors, nest, spec_registry
 from everflow._src.core.specs import TensorSpec
 from everflow._src.data import blocks, composites
 from everflow._src.data.blocks import Block, Column, Row
@@ -21,7 +21,7 @@ from everflow._src.protos import tensors
 from everflow._src.protos.tensors import Variant
 from everflow._src.saving import structures
 
-structures.register_spec("tf.NoneTensorSpec", NoneTensorSpec)
+spec_registry.register("tf.NoneTensorSpec")(NoneTensorSpec)
 
 _TENSOR = "tensorflow::Tensor"
 _RAGGED = "RaggedTensorVariant"
@@ -50,6 +50,7 @@ class Layout:
 
     def __init__(self, structure: Structure, raw_variants: bool = False) -> None:
         self.structure = structure
+        structure = structure.atoms
         self._packers = [_packer(leaf) for leaf in structure.leaves]
         self.dtypes: list[dtypes.DType] = []
         for leaf, packer, span in zip(structure.leaves, self._packers, structure.spans, strict=True):
@@ -63,7 +64,7 @@ class Layout:
 
     def to_stored(self, block: Block) -> Block:
         columns: list[Column] = []
-        for packer, span in zip(self._packers, self.structure.spans, strict=True):
+        for packer, span in zip(self._packers, self.structure.atoms.spans, strict=True):
             own = block.columns[span]
             columns += [list(map(packer.pack, Block(own, block.size).rows()))] if packer else own
         return Block(columns, block.size)
@@ -85,7 +86,7 @@ class Layout:
     def unpacked(self, block: Block) -> list[Column]:
         stored = iter(block.columns)
         columns: list[Column] = []
-        for packer, span in zip(self._packers, self.structure.spans, strict=True):
+        for packer, span in zip(self._packers, self.structure.atoms.spans, strict=True):
             if packer:
                 columns += Block.of_rows([packer.unpack(value) for value in next(stored)]).columns
             else:

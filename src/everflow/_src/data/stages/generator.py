@@ -89,8 +89,7 @@ def _components(structure: Structure, item: Any, casts: bool) -> Row:
         elif leaf is not None or spec.value_type is not type(None):
             if hasattr(leaf, "_type_spec") and not spec.is_compatible_with(leaf):
                 raise TypeError(f"It has {leaf._type_spec} where {spec} was expected.")
-            parts = nest.flatten(spec._to_components(leaf), expand_composites=True)
-            row += [convert_to_tensor(part)._value for part in parts]
+            row += [part._value for part in spec._to_tensor_list(leaf)]
     return row
 
 

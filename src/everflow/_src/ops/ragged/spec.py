@@ -12,16 +12,17 @@ from everflow._src.core import dtypes
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.specs import TensorSpec, TypeSpec, type_spec_from_value
+from everflow._src.core.specs import BatchableTypeSpec, TensorSpec, TypeSpec, type_spec_from_value
 from everflow._src.core.tensor import Tensor, wrap
 from everflow._src.ops.ragged.partition import Partition, from_lengths, is_ragged, length_of, nested
 
 
 @export("RaggedTensorSpec")
-class RaggedTensorSpec(TypeSpec):
+class RaggedTensorSpec(BatchableTypeSpec):
     """The static form of a `RaggedTensor`. With `ragged_rank=0` it is a dense row of one."""
 
     __slots__ = ("_dtype", "_ragged_rank", "_row_splits_dtype", "_shape")
+    _is_atom = True
 
     def __init__(
         self,

@@ -11,12 +11,12 @@ import numpy as np
 
 import everflow as tf
 from everflow._src.core import dtypes
+from everflow._src.core.composite import CompositeTensor, ValuesGradient
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.overloads import NotDense
 from everflow._src.core.recognition import COMPOSITES_MODULE
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.specs import CompositeTensor
 from everflow._src.core.tensor import EagerTensor
 from everflow._src.ops.families import INDEX, normalized_axis
 from everflow._src.ops.ragged import broadcasting, dense, indexing
@@ -33,6 +33,7 @@ class RaggedTensor(Factories, CompositeTensor):
     __module__ = COMPOSITES_MODULE
 
     __array_priority__ = 100
+    __composite_gradient__ = ValuesGradient()
 
     def __init__(self, values: Any, row_partition: Partition, internal: bool = False) -> None:
         if not internal:
@@ -211,6 +212,9 @@ class RaggedTensor(Factories, CompositeTensor):
     @property
     def _type_spec(self) -> RaggedTensorSpec:
         return RaggedTensorSpec.from_value(self)
+
+    def _shape_invariant_to_type_spec(self, shape: Any) -> RaggedTensorSpec:
+        return RaggedTensorSpec(shape, self.dtype, self.ragged_rank, self.row_splits.dtype)
 
     def __tf_tensor__(self, dtype: DType | None = None, name: Name = None) -> NoReturn:
         raise NotDense(self, "Use its `to_tensor()`, or `tf.ragged.map_flat_values`.")

@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 
 import everflow as tf
 from everflow._src.core import dtypes
+from everflow._src.core.composite import CompositeTensor, ValuesGradient
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.overloads import NotDense
 from everflow._src.core.recognition import COMPOSITES_MODULE
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.specs import CompositeTensor, TensorSpec, TypeSpec
+from everflow._src.core.specs import BatchableTypeSpec, TensorSpec
 from everflow._src.core.state import state
 from everflow._src.core.static import static_shape
 from everflow._src.core.tensor import SymbolicTensor, Tensor
@@ -40,6 +41,7 @@ class SparseTensor(CompositeTensor):
     __module__ = COMPOSITES_MODULE
 
     __array_priority__ = 100
+    __composite_gradient__ = ValuesGradient()
 
     def __init__(self, indices: Any, values: Any, dense_shape: Any) -> None:
         self._indices: Any = convert_to_tensor(indices, dtypes.int64)
@@ -100,6 +102,12 @@ class SparseTensor(CompositeTensor):
     def _type_spec(self) -> SparseTensorSpec:
         return SparseTensorSpec(self.shape, self.dtype)
 
+    def _shape_invariant_to_type_spec(self, shape: Any) -> SparseTensorSpec:
+        # The invariant is that of `dense_shape`, so all it can state is the rank.
+        if shape.rank not in (None, 1):
+            raise ValueError(f"The shape invariant of a SparseTensor is [rank], got {shape}.")
+        return SparseTensorSpec(None if shape[0] is None else [None] * shape[0], self.dtype)
+
     def __str__(self) -> str:
         return (
             f"SparseTensor(indices={self._indices!s}, values={self._values!s}, "
@@ -144,10 +152,11 @@ class SparseTensor(CompositeTensor):
 
 
 @export("SparseTensorSpec")
-class SparseTensorSpec(TypeSpec):
+class SparseTensorSpec(BatchableTypeSpec):
     """The dtype and static shape of a `SparseTensor`."""
 
     __slots__ = ("_dtype", "_shape")
+    _is_atom = True
 
     def __init__(self, shape: Any = None, dtype: Any = dtypes.float32) -> None:
         self._shape = TensorShape(shape)

@@ -13,14 +13,13 @@ from typing import Any
 import everflow as tf
 from everflow._src.core import errors, nest
 from everflow._src.core.conversion import convert_to_tensor
-from everflow._src.core.specs import TensorSpec, TypeSpec
+from everflow._src.core.specs import TensorSpec, TypeSpec, VariableSpec
 from everflow._src.core.state import init_scope
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.variables import Variable
 from everflow._src.saving.graph_import.elements import note_specs
 from everflow._src.saving.graph_import.variables import unset_variable
 from everflow._src.saving.saved_model import load_structures
-from everflow._src.saving.saved_model.load_structures import VariableSpec
 from everflow._src.tracing import results
 from everflow._src.tracing.concrete import ConcreteFunction, call_type
 from everflow._src.tracing.function import Function, Options

@@ -1,0 +1,1 @@
+"""Extension types: composite tensors that are declared by their fields, and dispatch on them."""
