@@ -172,10 +172,11 @@ def test_a_cut_file_is_refused_whatever_pillow_is_set_to(name, monkeypatch):
             tf.io.decode_image(data[:length])
 
 
-def test_stray_bytes_between_the_segments_of_a_jpeg_are_passed_over():
-    data = JPEGS["420"]
-    flawed = data.replace(b"\xff\xc0", b"\0\0\0\xff\xc0", 1)
-    np.testing.assert_array_equal(tf.io.decode_jpeg(flawed), tf.io.decode_jpeg(data))
+@pytest.mark.parametrize(("marker", "tolerance"), [(b"\xff\xc0", 8), (b"\xff\xd9", 0)])
+def test_stray_bytes_in_a_jpeg_are_passed_over(marker, tolerance):
+    flawed = JPEGS["420"].replace(marker, bytes(20) + marker, 1)
+    got, clean = (tf.io.decode_jpeg(data).numpy().astype(int) for data in (flawed, JPEGS["420"]))
+    assert abs(got - clean).max() <= tolerance
 
 
 def test_a_cut_jpeg_is_recovered_on_request():

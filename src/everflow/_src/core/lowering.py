@@ -44,7 +44,7 @@ active = _Active()
 def require(xp: Any, holds: Any, message: Callable[[], str]) -> None:
     """A check on values inside a kernel, which works in compiled code too."""
     if xp is np:
-        if not np.all(holds):
+        if not (holds.all() if isinstance(holds, np.ndarray) else np.all(holds)):
             raise ValueError(message())
     else:
         assert active.lowering is not None

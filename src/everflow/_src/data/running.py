@@ -22,6 +22,7 @@ from everflow._src.data import blocks
 from everflow._src.data.blocks import Block, Row
 from everflow._src.data.draws import Drawer, can_draw_apart
 from everflow._src.data.functions import Call, Function, is_random, nested_nodes
+from everflow._src.data.image_chains import fused
 from everflow._src.data.parsed_apart import ParsedApart
 from everflow._src.data.stage import Context, Effects, invalid
 from everflow._src.engines.executable import executable_of
@@ -88,7 +89,8 @@ class Plan:
     def run_element(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
         # What is decoded differs in size from file to file, and XLA would compile for each size.
         if any(node.type.startswith("Decode") for node in nested_nodes(self.graph)):
-            return NumpyProgram(self.graph).run_values
+            # Applying a random op again would give it another stream.
+            return NumpyProgram(self.graph if self.inner_streams else fused(self.graph)).run_values
         return executable_of(self.graph).run_values
 
     @functools.cached_property

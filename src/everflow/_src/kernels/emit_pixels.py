@@ -8,7 +8,6 @@ from everflow._src.kernels.emit import (
     BYTE,
     FLOAT,
     INT,
-    INT32,
     POINTER,
     VOID,
     Array,
@@ -19,46 +18,58 @@ from everflow._src.kernels.emit import (
 )
 from everflow._src.kernels.pixels import ENTRY, MOST_CHANNELS
 
-_PIXELS_AT_ONCE = 4
+_PAIR_LANES = 2 * MOST_CHANNELS
 _RUN_PIXELS = 16
 
 
 def bilinear(module: ir.Module, from_bytes: bool, channels: int) -> None:
-    """(source, output, row pairs, row shares, column pairs, column shares, old h, old w, new h, new w)."""
+    """(source, output, row pairs, row shares, column starts, value shares, old h, old w, new h, new w).
+
+    A column's start is the offset of its left pixel. Its right one follows, unless its share is zero.
+    """
     with Function(module, ENTRY, VOID, [POINTER] * 6 + [INT] * 4) as code:
         source = code.parameters[0].array_of(BYTE if from_bytes else FLOAT)
-        output, rows, row_shares, columns, column_shares = (
+        output, rows, row_shares, starts, shares = (
             pointer.array_of(kind)
             for pointer, kind in zip(code.parameters[1:6], [FLOAT, INT, FLOAT, INT, FLOAT], strict=True)
         )
         old_height, old_width, height, width = code.parameters[6:]
+        run = _RUN_PIXELS if from_bytes else _RUN_PIXELS // 4
 
-        def read(row: Array, x: Value, side: int, count: int, lanes: int) -> Value:
-            starts = [columns[(x + pixel) * 2 + side] * channels for pixel in range(count)]
-            if from_bytes and count > 1:
-                words = [(row + start).pointer.array_of(INT32).load(0, 1, align=1) for start in starts]
-                return code.joined(words).reinterpreted(vector(BYTE, count * lanes)).unsigned_to_float()
-            pixels = code.joined([row.load(start, lanes, align=1) for start in starts])
-            return pixels.unsigned_to_float() if from_bytes else pixels
+        def run_of_pairs(row: Array, x: Value) -> list[Value]:
+            """Each pair is one load of eight values, which may reach past its end."""
+            places = [row + starts[x + pixel] for pixel in range(run)]
+            if from_bytes:
+                words = [place.pointer.array_of(INT).load(0, 1, align=1) for place in places]
+                pairs = code.joined(words).reinterpreted(vector(BYTE, run * _PAIR_LANES))
+            else:
+                pairs = code.joined([place.load(0, _PAIR_LANES) for place in places])
+            lefts = [pixel * _PAIR_LANES + channel for pixel in range(run) for channel in range(channels)]
+            return [pairs.picked([lane + shift for lane in lefts]) for shift in (0, channels)]
 
-        def resample(y: Value, x: Value, count: int, lanes: int) -> None:
-            across = column_shares.load(x, count).picked([lane // lanes for lane in range(count * lanes)])
-            top, bottom = (
-                _between(read(row, x, 0, count, lanes), read(row, x, 1, count, lanes), across)
-                for row in (source + rows[y * 2 + side] * old_width * channels for side in (0, 1))
-            )
-            mixed = _between(top, bottom, row_shares[y].splat(count * lanes))
-            kept = [lane for lane in range(count * lanes) if lane % lanes < channels]
-            output[(y * width + x) * channels] = mixed.picked(kept)
+        def one_pair(row: Array, x: Value) -> list[Value]:
+            right = (starts[x] + channels).at_most((old_width - 1) * channels)
+            return [row.load(start, channels, align=1) for start in (starts[x], right)]
+
+        def resample(y: Value, x: Value, count: int, read: Callable[[Array, Value], list[Value]]) -> None:
+            share, mixed = shares.load(x * channels, count * channels), []
+            for side in (0, 1):
+                left, right = read(source + rows[y * 2 + side] * old_width * channels, x)
+                if from_bytes:
+                    left, right = left.unsigned_to_float(), right.unsigned_to_float()
+                else:  # a neighbour that has no share may be NaN
+                    right = (share > 0).select(right, left)
+                mixed.append(_between(left, right, share))
+            top, bottom = mixed
+            output[(y * width + x) * channels] = _between(top, bottom, row_shares[y].splat(count * channels))
 
         with code.loop(0, height) as y:
-            # A pixel is read as four lanes, which reach past its end. Near the image's end they must not.
-            room = (old_height - 1 - rows[y * 2 + 1]) * old_width * channels
-            whole = (room >= MOST_CHANNELS - channels).select(width - width % _PIXELS_AT_ONCE, 0)
-            with code.loop(0, whole, _PIXELS_AT_ONCE) as x:
-                resample(y, x, _PIXELS_AT_ONCE, MOST_CHANNELS)
+            values_below = (old_height - 1 - rows[y * 2 + 1]) * old_width * channels
+            whole = (values_below >= _PAIR_LANES).select(width - width % run, 0)
+            with code.loop(0, whole, run) as x:
+                resample(y, x, run, run_of_pairs)
             with code.loop(whole, width) as x:
-                resample(y, x, 1, channels)
+                resample(y, x, 1, one_pair)
 
 
 def _between(start: Value, end: Value, share: Value) -> Value:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,17 @@ def suits(values: int, channels: int) -> bool:
 def bilinear(images: np.ndarray, rows: tuple[Any, Any], columns: tuple[Any, Any]) -> np.ndarray:
     """Resamples [n, h, w, c] images of uint8 or float32.
 
-    `rows` and `columns` each hold the pairs of indices to mix, in range and in order, and the second
+    `rows` and `columns` each hold the pairs of indices to mix, equal or adjacent, and the second
     one's share.
     """
     images = np.ascontiguousarray(images)
     count, height, width, channels = images.shape
     output = np.empty((count, len(rows[1]), len(columns[1]), channels), np.float32)
     variant, sizes = ("bilinear", images.dtype == np.uint8, channels), (height, width, *output.shape[1:3])
+    left, right = columns[0].T
+    across = left * channels, (columns[1] * (left < right)).repeat(channels)
     for index in range(count):
-        _run(variant, [images[index], output[index], *rows, *columns], sizes)
+        _run(variant, [images[index], output[index], *rows, *across], sizes)
     return output
 
 
@@ -45,14 +48,17 @@ def mirror(images: np.ndarray) -> np.ndarray:
     return output
 
 
-def contrast(images: np.ndarray, factor: Any) -> np.ndarray:
-    """[..., h, w, c] images of float32, with each value's distance from its channel's mean scaled."""
-    *_, height, width, channels = images.shape
-    stack = np.ascontiguousarray(images).reshape(-1, height, width, channels)
-    output, factor = np.empty_like(stack), np.array([factor], np.float32)
-    for index in range(len(stack)):
-        _run(("contrast", channels), [stack[index], output[index], factor], (height, width))
-    return output.reshape(images.shape)
+def contrast(images: np.ndarray, factor: Any, output: np.ndarray | None = None) -> np.ndarray:
+    """[..., h, w, c] images of float32, with each value's distance from its channel's mean scaled.
+
+    `output`, a contiguous array like `images`, may be `images` itself.
+    """
+    images, factor = np.ascontiguousarray(images), np.array([factor], np.float32)
+    output = np.empty_like(images) if output is None else output
+    *leading, height, width, channels = images.shape
+    for index in itertools.product(*map(range, leading)):
+        _run(("contrast", channels), [images[index], output[index], factor], (height, width))
+    return output
 
 
 def _run(variant: tuple[Any, ...], arrays: list[np.ndarray], sizes: tuple[int, ...]) -> None:

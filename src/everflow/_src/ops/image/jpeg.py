@@ -6,6 +6,7 @@ not. Pillow decodes the rare layouts that simplejpeg does not take, and tells da
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import re
@@ -20,9 +21,10 @@ MAGIC = b"\xff\xd8\xff"
 MAX_SCANS = 1000
 """Each scan of a progressive file costs a pass over the whole image, however few bytes it has."""
 
-_MARKER = re.compile(rb"\xff([^\x00\xff\x01\xd0-\xd8])")
+_MARKER = re.compile(rb"\xff[^\x00\xff\x01\xd0-\xd8]")
 _FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BASELINE, _END, _SCAN, _JFIF, _ADOBE = 0xC0, 0xD9, 0xDA, 0xE0, 0xEE
+_TABLES = (0xC4, 0xDB)
 _LONGEST_SIDE = 65500
 # The sampling factors of luma and of chroma that libjpeg-turbo's simple interface knows.
 _USUAL_SAMPLINGS = {(luma, (1, 1)) for luma in ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1))} | {
@@ -44,9 +46,11 @@ def read_header(data: bytes) -> Header:
     if not data.startswith(MAGIC):
         raise ValueError(f"Invalid JPEG data: it starts with {data[:8]!r}, not with {MAGIC!r}.")
     frame, transform, is_jfif, is_baseline, scans, position = b"", None, False, False, 0, 2
-    while (found := _MARKER.search(data, position)) and (marker := found[1][0]) != _END:
-        position = found.end() + max(int.from_bytes(data[found.end() : found.end() + 2]), 2)
-        body = data[found.end() + 2 : position]
+    while (found := _MARKER.search(data, position)) and (marker := data[(start := found.end()) - 1]) != _END:
+        position = start + (int.from_bytes(data[start : start + 2]) or 2)
+        if marker in _TABLES:
+            continue
+        body = data[start + 2 : position]
         if marker in _FRAME_MARKERS and not frame:
             frame, is_baseline = body, marker == _BASELINE
         elif marker == _SCAN:
@@ -119,12 +123,15 @@ def _pixels(data: bytes, header: Header, is_gray: bool, ratio: int, smooth: bool
         min_width=-(-header.width // ratio),
         min_factor=ratio,
     )
-    try:
+    with contextlib.suppress(ValueError):
         return decompress(strict=True)
-    except ValueError:
-        # Strict decoding refuses stray bytes, as cameras leave them, and lenient decoding accepts a cut file.
-        _pixels_from_pillow(data, header, is_gray, 8, smooth=False, fast=True)
+    # Strict decoding refuses stray bytes, as cameras leave them. Lenient decoding accepts a cut file, so
+    # Pillow goes first, and still refuses a flawed header, for which Pillow's pixels will do.
+    nearly = _pixels_from_pillow(data, header, is_gray, ratio, smooth, fast or not smooth)
+    try:
         return decompress(strict=False)
+    except ValueError:
+        return nearly
 
 
 def _is_usual(header: Header, ratio: int) -> bool:
