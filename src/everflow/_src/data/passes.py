@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -41,10 +41,10 @@ def _loses_draws(stage: Stage, repeated: bool, cut: bool) -> bool:
 
 
 @contextlib.contextmanager
-def reading(stage: Stage) -> Iterator[Feed]:
+def reading(stage: Stage, resume: Callable[[Context], Feed] | None = None) -> Iterator[Feed]:
     """A pass over a whole pipeline, whose threads and files are released after the block."""
     context = context_for(stage)
-    feed = context.open(stage)
+    feed = context.open(stage) if resume is None else resume(context)
     try:
         yield feed
     finally:

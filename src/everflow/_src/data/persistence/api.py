@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
 from everflow._src.core import dtypes, errors
@@ -14,19 +13,15 @@ from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.state import state
 from everflow._src.core.tensor import Tensor
-from everflow._src.data import passes
-from everflow._src.data.blocks import BLOCK_ROWS
-from everflow._src.data.building import Scalar, build, scalar
+from everflow._src.data.building import Scalar, scalar
 from everflow._src.data.dataset import Dataset
 from everflow._src.data.dataset_base import DatasetSpec, staged
-from everflow._src.data.functions import Call, Function
-from everflow._src.data.persistence import fingerprints, runs
+from everflow._src.data.functions import Function
+from everflow._src.data.persistence import fingerprints, runs, saving
 from everflow._src.data.persistence.caches import FileCache
 from everflow._src.data.persistence.layout import Layout
 from everflow._src.data.persistence.reading import Load, check_compression
 from everflow._src.data.persistence.snapshots import Snapshot
-from everflow._src.data.persistence.writing import RunWriter, Sharder
-from everflow._src.data.stage import INFINITE, Transform, invalid
 from everflow._src.data.structure import Structure
 from everflow._src.saving import structures
 from everflow._src.storage.compression import KINDS
@@ -84,26 +79,7 @@ def _check_storable(structure: Structure) -> None:
     structures.encode(structure.spec)
 
 
-class Save(Transform):
-    """The arguments of a save. It is never read as a dataset."""
-
-    path: bytes
-    compression: str
-    shard_function: Call | None
-
-
-def _run_save(stage: Save) -> None:
-    if stage.input.cardinality() == INFINITE:
-        raise invalid("An infinite dataset cannot be saved. Use `take` to end it.")
-    writer = RunWriter(os.fsdecode(stage.path), Layout(stage.structure), stage.compression)
-    with closing(writer), passes.reading(stage.input) as feed:
-        sharder = Sharder(stage.shard_function, feed.context)
-        while (block := feed.read(BLOCK_ROWS)) is not None:
-            writer.write(block, sharder.shard_ids(block, writer.count))
-        writer.commit()
-
-
-RunSave = Op("_RunSave", "save: variant ->", numpy=_run_save, grad=no_gradient, stateful=True)
+RunSave = Op("_RunSave", "save: variant ->", numpy=saving.run, grad=no_gradient, stateful=True)
 DatasetFingerprint = Op(
     "DatasetFingerprint",
     "input_dataset: variant -> fingerprint: uint64",
@@ -115,24 +91,29 @@ DatasetFingerprint = Op(
 )
 
 
-def save(
-    dataset: Dataset, path: Any, compression: Any, shard_func: UserFunction, checkpoint_args: Any
-) -> None:
-    if checkpoint_args:
-        raise NotImplementedError(
-            "`checkpoint_args` is not supported: a save that is interrupted starts again."
-        )
+def while_saving(dataset: Dataset, path: Any, compression: Any, shard_func: UserFunction) -> Dataset:
+    """The same elements. A pass that reaches their end has saved them."""
     structure = dataset._structure
     _check_storable(structure)
-    stage = build(
-        Save,
-        structure,
-        input=dataset,
+    return dataset._then(
+        "_SaveDataset",
+        saving.Save,
+        None,
         path=_path(path, "path"),
         compression=_compression(compression, auto=""),
         shard_function=_shard_function(shard_func, structure),
     )
-    RunSave(stage)
+
+
+def save(
+    dataset: Dataset, path: Any, compression: Any, shard_func: UserFunction, checkpoint_args: Any
+) -> None:
+    """As in TensorFlow, a save in a traced function takes no checkpoints."""
+    stage: Any = while_saving(dataset, path, compression, shard_func)._variant_tensor
+    if checkpoint_args and state.graph is None:
+        saving.run_with_checkpoints(stage._value, checkpoint_args)
+    else:
+        RunSave(stage)
 
 
 def _open(path: str, wait: bool) -> runs.Run:
