@@ -152,3 +152,18 @@ def test_bad_attributes(arguments, error, message):
 def test_strides_with_dilations_are_refused(convolve):
     with pytest.raises(ValueError, match="cannot both be greater than 1"):
         convolve(IMAGES, FILTERS, 2, "SAME", dilations=2)
+
+
+def test_the_backprop_functions_give_the_gradients_of_conv2d():
+    """TensorFlow has no kernels for these two."""
+    x, filters = (
+        tf.random.stateless_normal([1, 5, 4, 2], [1, 2]),
+        tf.random.stateless_normal([2, 2, 2, 3], [3, 4]),
+    )
+    with tf.GradientTape() as tape:
+        tape.watch([x, filters])
+        y = tf.nn.conv2d(x, filters, 2, [[0, 0], [1, 0], [0, 2], [0, 0]])
+    functions = tf.conv2d_backprop_input_v2, tf.conv2d_backprop_filter_v2
+    for function, want in zip(functions, tape.gradient(y, [x, filters], y), strict=True):
+        got = function(x, filters, y, [1, 2, 2, 1], "EXPLICIT", explicit_paddings=[0, 0, 1, 0, 0, 2, 0, 0])
+        np.testing.assert_array_equal(got, want)

@@ -56,3 +56,10 @@ def test_unigrams_come_from_the_last_column_of_a_file(tmp_path):
     assert found.true_expected_count.numpy().tolist() == [[2, 0, 6]]
     with pytest.raises(tf.errors.InvalidArgumentError, match="3 unique classes of 2"):
         tf.random.fixed_unigram_candidate_sampler([[0]], 1, 3, True, 3, str(path))
+
+
+def test_a_generator_moves_on_after_binomials_as_tensorflows_does():
+    generator = tf.random.Generator.from_seed(5)
+    draws = [generator.binomial([8], 40.0, 0.3).numpy().tolist() for _ in range(2)]
+    assert draws == [[12, 10, 12, 10, 16, 10, 13, 15], [5, 11, 16, 17, 9, 17, 19, 14]]
+    assert generator.state.numpy().tolist() == [281605, 0, 0]

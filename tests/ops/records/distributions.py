@@ -30,7 +30,7 @@ def _generator_binomials(tf, counts, probs):
     with tf.init_scope():
         generator = tf.random.Generator.from_seed(5)
     generator.reset_from_seed(5)
-    return generator.binomial([3, 4, 6], counts, probs), generator.state.read_value()
+    return generator.binomial([3, 4, 6], counts, probs)
 
 
 def _truncated(tf, *parameters):

@@ -12,16 +12,22 @@ from typing import Any
 
 from everflow._src.core import encoding, nest
 from everflow._src.core.conversion import convert_to_tensor
+from everflow._src.core.exports import export
 from everflow._src.core.specs import TensorSpec, TypeSpec, without_variables
 from everflow._src.core.tensor import Tensor, wrap
 from everflow._src.data.blocks import Row
 from everflow._src.tracing.trace_type import put_together, take_apart
 
 
+@export("NoneTensorSpec")
 class NoneTensorSpec(TypeSpec):
     """The spec of a `None` in an element. It has no components."""
 
     __slots__ = ()
+
+    @staticmethod
+    def from_value(value: None) -> NoneTensorSpec:
+        return NoneTensorSpec()
 
     @property
     def value_type(self) -> type:
@@ -120,7 +126,7 @@ class Structure:
     @property
     def output_attrs(self) -> dict[str, Any]:
         """The attributes of an op that gives an element."""
-        return {"output_types": self.dtypes, "output_shapes": self.shapes}
+        return {"output_types": self.dtypes, "output_shapes": self.shapes, "_structure": self}
 
     def with_leaves(self, leaves: Sequence[Any]) -> Structure:
         return Structure(nest.pack_sequence_as(self.spec, leaves))

@@ -6,6 +6,7 @@ Images are channels-last. Functions that take `xp` work on NumPy and on jax.nump
 from collections.abc import Iterator
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from everflow._src.kernels.plan import Shape
@@ -58,16 +59,7 @@ def maximum(images: np.ndarray, window: Window, floor: Any) -> np.ndarray:
 
 def maximum_gradient(images: np.ndarray, gradient: np.ndarray, window: Window) -> np.ndarray:
     """A window's first pixel gets its gradient, unless a later one is greater."""
-    padded, inside = _pad(np, images, window, 0), _inside_mask(images.shape, window)
-    best, winner = np.zeros_like(gradient), np.full(gradient.shape, -1)
-    for index, (_, pixels) in enumerate(_taps(window, images.shape)):
-        wins = inside[pixels] & ((winner < 0) | (padded[pixels] > best))
-        np.copyto(best, padded[pixels], where=wins)
-        np.copyto(winner, index, where=wins)
-    result = np.zeros_like(padded)
-    for index, (_, pixels) in enumerate(_taps(window, images.shape)):
-        result[pixels] += np.where(winner == index, gradient, 0)
-    return result[_inside(images.shape, window)]
+    return to_taps(np, gradient, best_taps(np, images, window)[1], images.shape, window)
 
 
 def tied_maximum_gradient(xp: Any, images: Any, maxima: Any, gradient: Any, window: Window) -> Any:
@@ -91,6 +83,34 @@ def at_maximum(xp: Any, images: Any, maxima: Any, values: Any, window: Window) -
     for _, pixels in reversed(list(_taps(window, images.shape))):
         result = xp.where((padded[pixels] == maxima) & inside[pixels], padded_values[pixels], result)
     return result
+
+
+def best_taps(xp: Any, images: Any, window: Window, heights: Any = None) -> tuple[Any, Any]:
+    """Each window's greatest pixel, with `heights[tap]` added if given, and the number of its first tap.
+
+    A window that lies wholly in the padding has the lowest value and the tap -1.
+    """
+    padded, inside = _pad(xp, images, window, 0), _inside_mask(images.shape, window)
+    limits = np.iinfo(images.dtype) if images.dtype.kind in "iu" else ml_dtypes.finfo(images.dtype)
+    best = xp.full(window.output_shape(images.shape, images.shape[-1]), limits.min, images.dtype)
+    winner = xp.full(best.shape, -1, np.int32)
+    for index, (tap, pixels) in enumerate(_taps(window, images.shape)):
+        values = padded[pixels] if heights is None else padded[pixels] + heights[tap]
+        wins = inside[pixels] & ((winner < 0) | (values > best))
+        best, winner = xp.where(wins, values, best), xp.where(wins, np.int32(index), winner)
+    return best, winner
+
+
+def to_taps(xp: Any, gradient: Any, winner: Any, images: Shape, window: Window) -> Any:
+    """Images that hold each window's gradient at the pixel under its winning tap."""
+    result = xp.zeros(_padded_shape(images, window), gradient.dtype)
+    for index, (_, pixels) in enumerate(_taps(window, images)):
+        share = xp.where(winner == index, gradient, xp.zeros_like(gradient))
+        if xp is np:
+            result[pixels] += share
+        else:
+            result = result.at[pixels].add(share)
+    return result[_inside(images, window)]
 
 
 def average(images: np.ndarray, window: Window) -> np.ndarray:

@@ -188,3 +188,10 @@ def gelu(features: Any, approximate: bool = False, name: str | None = None) -> A
     else:
         twice_probability = tf.math.erfc(x * -math.sqrt(0.5))
     return tf.multiply(0.5 * x, twice_probability, name)
+
+
+@export("nn.crelu")
+def crelu(features: Any, axis: Any = -1, name: str | None = None) -> Any:
+    """The positive parts and then the negative parts, joined along `axis`."""
+    features = tf.convert_to_tensor(features)
+    return tf.nn.relu(tf.concat([features, -features], axis), name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -191,3 +191,45 @@ def required_space_to_batch_paddings(
     extra = -(sizes + tf.reduce_sum(base, 1)) % blocks
     crops = tf.stack([tf.zeros_like(extra), extra], 1)
     return tf.add(base, crops, name), crops
+
+
+@export("nn.with_space_to_batch")
+def with_space_to_batch(
+    input: Any,
+    dilation_rate: Any,
+    padding: Any,
+    op: Callable[[Any, int, Any], Any],
+    filter_shape: Any = None,
+    spatial_dims: Any = None,
+    data_format: str | None = None,
+) -> Any:
+    """Dilates `op(input, num_spatial_dims, padding)`, by running it on each phase as a batch item."""
+    input, rates = tf.convert_to_tensor(input), tf.convert_to_tensor(dilation_rate, tf.int32)
+    if rates.shape.rank != 1 or (rank := rates.shape[0]) is None:
+        raise ValueError(f"`dilation_rate` must be a vector of known length, got shape {rates.shape}.")
+    first = 2 if (data_format or "").startswith("NC") else 1
+    axes = list(range(first, first + rank) if spatial_dims is None else spatial_dims)
+    if axes != sorted(set(axes)) or axes[0] < 1:
+        raise ValueError(f"`spatial_dims` must be positive and increasing, got {axes}.")
+    if (known := tf.get_static_value(rates)) is not None and known.min() < 1:
+        raise ValueError(f"`dilation_rate` must be positive, got {known}.")
+    if known is not None and known.max() == 1:
+        return op(input, rank, padding)
+    if isinstance(padding, list | tuple):
+        base = padding[first : first + rank]
+    elif padding == "SAME" and filter_shape is not None:
+        total = (tf.cast(tf.convert_to_tensor(filter_shape)[:rank], tf.int32) - 1) * rates
+        base = tf.stack([total // 2, total - total // 2], 1)
+    elif padding == "VALID":
+        base = None
+    else:
+        raise ValueError(
+            f"`padding` must be 'VALID', pairs, or 'SAME' with a `filter_shape`; got {padding!r}."
+        )
+    sizes = tf.shape(input)
+    margins = required_space_to_batch_paddings(tf.stack([sizes[axis] for axis in axes]), rates, base)
+    # The axes between the spatial ones get blocks of one.
+    places = [[axis - 1] for axis in axes]
+    blocks = tf.scatter_nd(places, rates - 1, [axes[-1]]) + 1
+    paddings, crops = (tf.scatter_nd(places, pairs, [axes[-1], 2]) for pairs in margins)
+    return batch_to_space(op(space_to_batch(input, blocks, paddings), rank, "VALID"), blocks, crops)

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
+import numpy as np
+from scipy import special
+
 import everflow as tf
-from everflow._src.core import dtypes
+from everflow._src.core import dtypes, errors
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
+from everflow._src.core.graph import named
+from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.tensor import Tensor
+from everflow._src.kernels.beam_search import best_labellings
 from everflow._src.ops.families import dims_of
 
 # Finite, so that impossible paths give no NaN to a gradient.
@@ -83,3 +91,95 @@ def ctc_greedy_decoder(
     scores = tf.reduce_sum(tf.where(is_running, peaks, tf.zeros_like(peaks)), 1, keepdims=True)
     is_kept.set_shape([None, None])
     return [tf.ragged.boolean_mask(tf.ensure_shape(best, [None, None]), is_kept).to_sparse()], -scores
+
+
+def _beam_search(
+    inputs: Any, sequence_length: Any, beam_width: int, top_paths: int, merge_repeated: bool
+) -> Any:
+    if inputs.ndim != 3 or sequence_length.shape != inputs.shape[1:2] or 0 in inputs.shape[::2]:
+        raise ValueError("it takes logits of [frames, batch, classes], and a length for each sequence.")
+    if sequence_length.max(initial=0) > len(inputs):
+        message = f"A `sequence_length` of {sequence_length.max()} is more than the {len(inputs)} frames."
+        raise errors.fail(errors.FailedPreconditionError, message)
+    if not 1 <= top_paths <= beam_width:
+        raise ValueError(f"`top_paths` must be from 1 to the beam width {beam_width}, got {top_paths}.")
+    log_probs = special.log_softmax(inputs.astype(np.float64), axis=2)
+    found = [
+        best_labellings(log_probs[: max(length, 0), row], beam_width, top_paths)
+        for row, length in enumerate(sequence_length)
+    ]
+    sparse = []
+    for rank in range(top_paths):
+        paths = [beams[rank][0] for beams in found]
+        if merge_repeated:
+            paths = [[label for label, _ in itertools.groupby(path)] for path in paths]
+        indices = [(row, place) for row, path in enumerate(paths) for place in range(len(path))]
+        parts = indices, [*itertools.chain(*paths)], (len(paths), max(map(len, paths), default=0))
+        sparse.append([np.array(part, np.int64) for part in parts])
+    scores = np.array([[score for _, score in beams] for beams in found], inputs.dtype)
+    places, values, shapes = zip(*sparse, strict=True)
+    return [*(part.reshape(-1, 2) for part in places), *values, *shapes, scores.reshape(-1, top_paths)]
+
+
+def _beam_shapes(inputs: Tensor, sequence_length: Tensor, top_paths: int, **attrs: Any) -> list[Any]:
+    batch = inputs.shape.with_rank(3)[1:2].merge_with(sequence_length.shape)
+    return [*(shape for shape in ([None, 2], [None], [2]) for _ in range(top_paths)), [*batch, top_paths]]
+
+
+CTCBeamSearchDecoder = Op(
+    "CTCBeamSearchDecoder",
+    "inputs: T, sequence_length: int32 -> decoded_indices: top_paths*int64, decoded_values: top_paths*int64,"
+    " decoded_shape: top_paths*int64, log_probability: T",
+    types={"T": {dtypes.float32, dtypes.float64}},
+    defaults={"merge_repeated": True},
+    numpy=_beam_search,
+    shape=_beam_shapes,
+    grad=no_gradient,
+)
+
+
+def beam_search(
+    inputs: Any, sequence_length: Any, beam_width: int, top_paths: int, merge_repeated: bool
+) -> tuple[list[Any], Any]:
+    attrs = {"beam_width": beam_width, "top_paths": top_paths, "merge_repeated": merge_repeated}
+    *parts, scores = CTCBeamSearchDecoder(inputs, sequence_length, **attrs)
+    return [tf.SparseTensor(*parts[rank::top_paths]) for rank in range(top_paths)], scores
+
+
+@export("nn.ctc_beam_search_decoder")
+def ctc_beam_search_decoder(
+    inputs: Any, sequence_length: Any, beam_width: int = 100, top_paths: int = 1
+) -> tuple[list[Any], Any]:
+    """The `top_paths` likeliest labellings that a beam finds, and their log-probabilities. Blank is last."""
+    return beam_search(inputs, sequence_length, beam_width, top_paths, merge_repeated=False)
+
+
+def _packed(values: Any, is_kept: Any, width: Any) -> Any:
+    """The kept values of each row at its front, followed by zeros."""
+    places = tf.where(is_kept)
+    columns = tf.gather_nd(tf.cumsum(tf.cast(is_kept, dtypes.int64), 1), places) - 1
+    shape = tf.cast(tf.stack([tf.shape(values)[0], width]), dtypes.int64)
+    return tf.scatter_nd(tf.stack([places[:, 0], columns], 1), tf.gather_nd(values, places), shape)
+
+
+@export("nn.collapse_repeated")
+def collapse_repeated(labels: Any, seq_length: Any, name: str | None = None) -> tuple[Any, Any]:
+    """Each row with its runs of equal labels merged, padded with zeros, and the new lengths."""
+    labels, seq_length = tf.ensure_shape(labels, [None, None]), convert_to_tensor(seq_length)
+    width = dims_of(labels)[1]
+    is_new = (labels != tf.roll(labels, 1, 1)) | (tf.range(width) == 0)
+    is_kept = is_new & tf.sequence_mask(seq_length, width)
+    lengths = tf.reduce_sum(tf.cast(is_kept, dtypes.int32), 1)
+    return named(_packed(labels, is_kept, tf.reduce_max(lengths)), name), tf.cast(lengths, seq_length.dtype)
+
+
+@export("nn.ctc_unique_labels")
+def ctc_unique_labels(labels: Any, name: str | None = None) -> list[Any]:
+    """The distinct labels of each row, padded with zeros, and the place of each label among them."""
+    labels = tf.cast(tf.ensure_shape(labels, [None, None]), dtypes.int64)
+    width = dims_of(labels)[1]
+    is_same = labels[:, :, None] == labels[:, None, :]
+    firsts = tf.reduce_min(tf.where(is_same, tf.range(width), width), 2)
+    is_first = firsts == tf.range(width)
+    numbers = tf.cumsum(tf.cast(is_first, dtypes.int32), 1, exclusive=True)
+    return [named(_packed(labels, is_first, width), name), tf.gather(numbers, firsts, batch_dims=1)]

@@ -64,7 +64,7 @@ def unary_function(op: Op, name: str, doc: str) -> Callable[..., Any]:
     def function(x: Any, name: str | None = None) -> Any:
         return op(x, name=name)
 
-    return _described(function, name, doc)
+    return described(function, name, doc)
 
 
 def binary_function(op: Op, name: str, doc: str) -> Callable[..., Any]:
@@ -73,10 +73,10 @@ def binary_function(op: Op, name: str, doc: str) -> Callable[..., Any]:
     def function(x: Any, y: Any, name: str | None = None) -> Any:
         return op(x, y, name=name)
 
-    return _described(function, name, doc)
+    return described(function, name, doc)
 
 
-def _described(function: Callable[..., Any], name: str, doc: str) -> Callable[..., Any]:
+def described(function: Callable[..., Any], name: str, doc: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function

@@ -99,6 +99,18 @@ def stop_gradient(input: Any, name: str | None = None) -> Any:
     return _through(StopGradient, input, name)
 
 
+@export("guarantee_const")
+def guarantee_const(input: Any, name: str | None = None) -> Any:
+    """The same value. It promises an optimiser that the value never changes, which ours has no use for."""
+    return Identity(input, name=name)
+
+
+@export("is_symbolic_tensor")
+def is_symbolic_tensor(tensor: Any) -> bool:
+    """Whether this is a tensor of a graph, which has no value yet."""
+    return isinstance(tensor, SymbolicTensor)
+
+
 @export("identity_n")
 def identity_n(input: Iterable[Any], name: str | None = None) -> list[Any]:
     """A list of tensors with the same contents as those given."""

@@ -315,3 +315,11 @@ def split(
             f"Cannot infer argument `num` from sizes of shape {sizes.shape}. Pass it to `tf.split`."
         )
     return list(SplitV(value, sizes, axis, num_split=num, name=name) or ())
+
+
+@export("parallel_stack")
+def parallel_stack(values: Any, name: str | None = "parallel_stack") -> Any:
+    """`tf.stack` along the first axis. As in TensorFlow, it is only for graphs."""
+    if tf.executing_eagerly():
+        raise RuntimeError("tf.parallel_stack() is not compatible with eager execution. Use `tf.stack`.")
+    return stack(list(values), name=name)

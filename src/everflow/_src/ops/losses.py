@@ -13,6 +13,7 @@ from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.overloads import maps_over
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.axes import as_rows
+from everflow._src.ops.checks import checked
 from everflow._src.ops.families import FLOAT, INDEX, scalar_shape
 from everflow._src.ops.precision import in_float32
 
@@ -109,3 +110,46 @@ def log_poisson_loss(
         return loss
     stirling = targets * tf.math.log(targets) - targets + 0.5 * tf.math.log(2 * math.pi * targets)
     return loss + tf.where((targets >= 0) & (targets <= 1), 0, stirling)
+
+
+def _replicas(function_name: str) -> int:
+    if tf.distribute.has_strategy() and tf.distribute.in_cross_replica_context():
+        raise RuntimeError(
+            f"You are calling `{function_name}` in cross replica context. Call it inside `strategy.run`."
+        )
+    return int(tf.distribute.get_strategy().num_replicas_in_sync)
+
+
+@export("nn.scale_regularization_loss")
+def scale_regularization_loss(regularization_loss: Any) -> Any:
+    """This replica's share of a loss that every replica computes: its sum over their number."""
+    return tf.reduce_sum(regularization_loss) / _replicas("scale_regularization_loss")
+
+
+def _weighted(losses: Any, weights: Any) -> Any:
+    """Weights may lack the last axis of the losses, or have one more of length one."""
+    weights = tf.cast(weights, losses.dtype)
+    if weights.shape.rank == 0:
+        return losses * weights
+    extra, dims = tf.rank(weights) - tf.rank(losses), tf.shape(weights)
+    length = tf.rank(weights) - tf.where(tf.abs(extra) == 1, extra, 0)
+    return losses * tf.reshape(weights, tf.pad(dims, [[0, 1]], constant_values=1)[:length])
+
+
+@export("nn.compute_average_loss")
+def compute_average_loss(
+    per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None
+) -> Any:
+    """The sum of the weighted losses over the size of the batch on all replicas together."""
+    losses = convert_to_tensor(per_example_loss)
+    if losses.shape.rank == 0:
+        raise ValueError("Invalid value passed for `per_example_loss`: it needs a batch axis, got a scalar.")
+    if global_batch_size is None:
+        size = tf.shape(losses)[0] * _replicas("compute_average_loss")
+    else:
+        size = convert_to_tensor(global_batch_size)
+        tf.debugging.assert_scalar(size, "global_batch_size must be scalar.")
+        tf.debugging.assert_integer(size, "global_batch_size must be an integer.")
+        size = checked(size, size >= 0, "global_batch_size must be non-negative.")
+    total = tf.reduce_sum(losses if sample_weight is None else _weighted(losses, sample_weight))
+    return tf.math.divide_no_nan(total, tf.cast(size, losses.dtype))

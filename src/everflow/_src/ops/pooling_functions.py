@@ -10,8 +10,9 @@ import everflow as tf
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.ops import window_arguments as arguments
-from everflow._src.ops.families import dims_of
+from everflow._src.ops.families import described, dims_of
 from everflow._src.ops.pooling import AvgPool, AvgPool3D, MaxPool, MaxPool3D
+from everflow._src.ops.windows import DATA_FORMATS
 
 _OPS = {"MAX": {1: MaxPool, 2: MaxPool, 3: MaxPool3D}, "AVG": {1: AvgPool, 2: AvgPool, 3: AvgPool3D}}
 
@@ -40,108 +41,33 @@ def _pool(
     return tf.squeeze(op(tf.expand_dims(images, axis), name=name, **attrs), [axis])
 
 
-@export("nn.max_pool")
-def max_pool(
-    input: Any,
-    ksize: Any,
-    strides: Any,
-    padding: Any,
-    data_format: str | None = None,
-    name: str | None = None,
-) -> Any:
-    """The maximum of each window, along one, two or three spatial axes."""
-    return _pool("MAX", None, input, ksize, strides, padding, data_format, name)
+def _pooling(kind: str, rank: int | None) -> Callable[..., Any]:
+    """The public function for a number of spatial axes, or with None for any."""
+    layout = None if rank is None else DATA_FORMATS[rank][0]
+
+    def function(
+        input: Any,
+        ksize: Any,
+        strides: Any,
+        padding: Any,
+        data_format: str | None = layout,
+        name: str | None = None,
+    ) -> Any:
+        return _pool(kind, rank, input, ksize, strides, padding, data_format, name)
+
+    what = "maximum of each window" if kind == "MAX" else "mean of each window, without its padding"
+    suffix = "" if rank is None else f"{rank}d"
+    return described(function, f"{kind.lower()}_pool{suffix}", f"The {what}, of {arguments.SUBJECTS[rank]}.")
 
 
-@export("nn.max_pool1d")
-def max_pool1d(
-    input: Any,
-    ksize: Any,
-    strides: Any,
-    padding: Any,
-    data_format: str | None = "NWC",
-    name: str | None = None,
-) -> Any:
-    """The maximum of each window of a batch of sequences."""
-    return _pool("MAX", 1, input, ksize, strides, padding, data_format, name)
-
-
-@export("nn.max_pool2d")
-def max_pool2d(
-    input: Any,
-    ksize: Any,
-    strides: Any,
-    padding: Any,
-    data_format: str | None = "NHWC",
-    name: str | None = None,
-) -> Any:
-    """The maximum of each window of a batch of images."""
-    return _pool("MAX", 2, input, ksize, strides, padding, data_format, name)
-
-
-@export("nn.max_pool3d")
-def max_pool3d(
-    input: Any,
-    ksize: Any,
-    strides: Any,
-    padding: Any,
-    data_format: str | None = "NDHWC",
-    name: str | None = None,
-) -> Any:
-    """The maximum of each window of a batch of volumes."""
-    return _pool("MAX", 3, input, ksize, strides, padding, data_format, name)
-
-
-@export("nn.avg_pool")
-def avg_pool(
-    input: Any,
-    ksize: Any,
-    strides: Any,
-    padding: Any,
-    data_format: str | None = None,
-    name: str | None = None,
-) -> Any:
-    """The mean of each window, along one, two or three spatial axes. Padding does not count."""
-    return _pool("AVG", None, input, ksize, strides, padding, data_format, name)
-
-
-@export("nn.avg_pool1d")
-def avg_pool1d(
-    input: Any,
-    ksize: Any,
-    strides: Any,
-    padding: Any,
-    data_format: str | None = "NWC",
-    name: str | None = None,
-) -> Any:
-    """The mean of each window of a batch of sequences. Padding does not count."""
-    return _pool("AVG", 1, input, ksize, strides, padding, data_format, name)
-
-
-@export("nn.avg_pool2d")
-def avg_pool2d(
-    input: Any,
-    ksize: Any,
-    strides: Any,
-    padding: Any,
-    data_format: str | None = "NHWC",
-    name: str | None = None,
-) -> Any:
-    """The mean of each window of a batch of images. Padding does not count."""
-    return _pool("AVG", 2, input, ksize, strides, padding, data_format, name)
-
-
-@export("nn.avg_pool3d")
-def avg_pool3d(
-    input: Any,
-    ksize: Any,
-    strides: Any,
-    padding: Any,
-    data_format: str | None = "NDHWC",
-    name: str | None = None,
-) -> Any:
-    """The mean of each window of a batch of volumes. Padding does not count."""
-    return _pool("AVG", 3, input, ksize, strides, padding, data_format, name)
+max_pool = export("nn.max_pool")(_pooling("MAX", None))
+max_pool1d = export("nn.max_pool1d")(_pooling("MAX", 1))
+max_pool2d = export("nn.max_pool2d")(_pooling("MAX", 2))
+max_pool3d = export("nn.max_pool3d")(_pooling("MAX", 3))
+avg_pool = export("nn.avg_pool")(_pooling("AVG", None))
+avg_pool1d = export("nn.avg_pool1d")(_pooling("AVG", 1))
+avg_pool2d = export("nn.avg_pool2d")(_pooling("AVG", 2))
+avg_pool3d = export("nn.avg_pool3d")(_pooling("AVG", 3))
 
 
 @export("nn.pool")

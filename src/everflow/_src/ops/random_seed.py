@@ -160,6 +160,11 @@ def seed_attrs(op_seed: Any, *kind: Hashable) -> dict[str, Any]:
     return {"seed": seeds[0], "seed2": seeds[1], "_stream": stream}
 
 
+def unseeded_attrs() -> dict[str, Any]:
+    """As `seed_attrs`, for an op that the global seed does not reach."""
+    return {"seed": 0, "seed2": 0, "_stream": _traced_stream(0, 0)}
+
+
 def _reseed_in_child() -> None:
     OpStream._lock = threading.Lock()
     for stream in (*_eager.streams.values(), *_live_traced_streams()):

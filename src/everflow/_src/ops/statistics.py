@@ -19,6 +19,7 @@ from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.array_rules import as_index, past_batch, static_int, unknown_dims
 from everflow._src.ops.axes import single_axis
+from everflow._src.ops.checks import checked
 from everflow._src.ops.families import FLOAT, INDEX, REAL, conj
 from everflow._src.ops.precision import widened
 
@@ -205,6 +206,18 @@ def histogram_fixed_width(
 ) -> Any:
     """The counts in `nbins` equal parts of `value_range`. Values outside it go to the first or last."""
     return HistogramFixedWidth(values, value_range, nbins, dtype=dtypes.as_dtype(dtype), name=name)
+
+
+@export("histogram_fixed_width_bins")
+def histogram_fixed_width_bins(
+    values: Any, value_range: Any, nbins: Any = 100, dtype: Any = dtypes.int32, name: str | None = None
+) -> Any:
+    """The bin of `histogram_fixed_width` for each value. As in TensorFlow it is int32, whatever `dtype`."""
+    values, nbins = tf.convert_to_tensor(values), tf.convert_to_tensor(nbins, dtypes.int32)
+    limits = tf.convert_to_tensor(value_range, dtype_hint=values.dtype)
+    fractions = (values - limits[0]) / (limits[1] - limits[0])
+    count = tf.cast(checked(nbins, nbins > 0, "`nbins` must be positive."), fractions.dtype)
+    return tf.cast(tf.clip_by_value(tf.floor(count * fractions), 0, count - 1), dtypes.int32, name)
 
 
 @export("math.confusion_matrix")

@@ -8,6 +8,9 @@ from typing import Any
 
 from everflow._src.ops.windows import DATA_FORMATS
 
+SUBJECTS = {None: "sequences, images or volumes", 1: "sequences", 2: "images", 3: "volumes"}
+"""What has each number of spatial axes, for docstrings."""
+
 
 def channels_first(data_format: str | None) -> bool:
     return data_format is not None and data_format.startswith("NC")

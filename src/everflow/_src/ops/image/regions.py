@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import everflow as tf
 from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
+from everflow._src.core.graph import named
 from everflow._src.ops.families import dims_of
 from everflow._src.ops.image.geometry import check
+from everflow._src.ops.random_seed import unseeded_attrs
+from everflow._src.ops.random_stateful import RandomStandardNormal, RandomUniform
 
 
 def _samples_along(start: Any, end: Any, count: Any, side: Any) -> tuple[Any, Any]:
@@ -66,27 +70,96 @@ def crop_and_resize(
     return tf.where(is_inside, crops, float(extrapolation_value), name=name)
 
 
-@export("image.extract_patches")
-def extract_patches(
-    images: Any, sizes: Any, strides: Any, rates: Any, padding: str, name: str | None = None
-) -> Any:
-    """The pixels under a sliding window, flattened into the last axis. Sizes are [1, rows, columns, 1]."""
-    for label, steps in (("sizes", sizes), ("strides", strides), ("rates", rates)):
-        if len(steps) != 4 or steps[0] != 1 or steps[3] != 1 or min(steps) < 1:
-            raise ValueError(f"`{label}` must be [1, rows, columns, 1] and positive, got {steps}.")
+def _patches(images: Any, rank: int, padding: str, name: str | None, **steps: Any) -> Any:
+    """`steps` are the window's sizes, strides and rates, under the names that the caller has for them."""
+    for label, entries in steps.items():
+        if len(entries) != rank + 2 or entries[0] != 1 or entries[-1] != 1 or min(entries) < 1:
+            raise ValueError(f"`{label}` must be {rank} positive integers between two ones, got {entries}.")
     if padding not in ("SAME", "VALID"):
         raise ValueError(f"`padding` must be 'SAME' or 'VALID', got {padding!r}.")
-    images = tf.ensure_shape(images, [None] * 4)
+    sizes, strides, rates = steps.values()
+    images = tf.ensure_shape(images, [None] * (rank + 2))
     dims = dims_of(images)
     margins, windows, counts = [], [], []
-    for axis in (1, 2):
+    for axis in range(1, rank + 1):
         side, stride, span = dims[axis], strides[axis], (sizes[axis] - 1) * rates[axis] + 1
         count = (side + stride - (1 if padding == "SAME" else span)) // stride
         missing = tf.maximum((count - 1) * stride + span - side, 0) if padding == "SAME" else 0
         margins.append([missing // 2, missing - missing // 2])
         windows.append(tf.range(count)[:, None] * stride + tf.range(sizes[axis]) * rates[axis])
         counts.append(count)
-    padded = tf.pad(images, [[0, 0], *margins, [0, 0]]) if padding == "SAME" else images
-    patches = tf.gather(tf.gather(padded, windows[1], axis=2), windows[0], axis=1)
-    shape = [dims[0], *counts, sizes[1] * sizes[2] * dims[3]]
-    return tf.reshape(tf.transpose(patches, [0, 1, 3, 2, 4, 5]), shape, name=name)
+    patches = tf.pad(images, [[0, 0], *margins, [0, 0]]) if padding == "SAME" else images
+    for axis in range(rank, 0, -1):
+        patches = tf.gather(patches, windows[axis - 1], axis=axis)
+    order = [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1]
+    return tf.reshape(
+        tf.transpose(patches, order), [dims[0], *counts, math.prod(sizes) * dims[-1]], name=name
+    )
+
+
+@export("image.extract_patches")
+def extract_patches(
+    images: Any, sizes: Any, strides: Any, rates: Any, padding: str, name: str | None = None
+) -> Any:
+    """The pixels under a sliding window, flattened into the last axis. Sizes are [1, rows, columns, 1]."""
+    return _patches(images, 2, padding, name, sizes=sizes, strides=strides, rates=rates)
+
+
+@export("extract_volume_patches")
+def extract_volume_patches(
+    input: Any, ksizes: Any, strides: Any, padding: str, name: str | None = None
+) -> Any:
+    """`tf.image.extract_patches` for volumes. Sizes are [1, planes, rows, columns, 1]."""
+    return _patches(input, 3, padding, name, ksizes=ksizes, strides=strides, rates=[1] * 5)
+
+
+def _noise(kind: str, images: Any, shape: Any) -> Any:
+    """Values like those of each image, for where a glimpse leaves it."""
+    if kind == "zero":
+        return 0.0
+    if kind not in ("uniform", "gaussian"):
+        raise ValueError(f"`noise` must be 'uniform', 'gaussian' or 'zero', got {kind!r}.")
+    op, axes = (RandomUniform, [1, 2, 3]) if kind == "uniform" else (RandomStandardNormal, [1, 2])
+    draws = op(shape, dtype=dtypes.float32, **unseeded_attrs())
+    low, high = tf.reduce_min(images, axes, keepdims=True), tf.reduce_max(images, axes, keepdims=True)
+    if kind == "uniform":
+        return low + draws * (high - low)
+    mean, variance = tf.nn.moments(images, axes, keepdims=True)
+    return tf.clip_by_value(mean + draws * tf.sqrt(variance), low, high)
+
+
+def glimpses(
+    images: Any, size: Any, offsets: Any, centered: bool, normalized: bool, noise: str, by_middle: bool
+) -> Any:
+    """`by_middle` says that an offset places the middle of its glimpse, and not the first corner."""
+    images = tf.ensure_shape(convert_to_tensor(images, dtypes.float32), [None] * 4)
+    size = tf.ensure_shape(convert_to_tensor(size, dtypes.int32), [2])
+    places = tf.ensure_shape(convert_to_tensor(offsets, dtypes.float32), [images.shape[0], 2])
+    sides = tf.shape(images)[1:3]
+    extent = tf.cast(sides, dtypes.float32)
+    places = places * extent if normalized else places
+    if centered:
+        places = (places / 2 if by_middle else places) + extent / 2
+    corners = tf.cast(places - tf.cast(size, dtypes.float32) / 2 if by_middle else places, dtypes.int32)
+    crops, is_inside = images, []
+    for axis in (0, 1):
+        wanted = corners[:, axis, None] + tf.range(size[axis])
+        nearest = tf.clip_by_value(wanted, 0, sides[axis] - 1)
+        crops = tf.gather(crops, nearest, axis=axis + 1, batch_dims=1)
+        is_inside.append(wanted == nearest)
+    filling = _noise(noise, tf.stop_gradient(images), tf.shape(crops))
+    return tf.where(is_inside[0][:, :, None, None] & is_inside[1][:, None, :, None], crops, filling)
+
+
+@export("image.extract_glimpse")
+def extract_glimpse(
+    input: Any,
+    size: Any,
+    offsets: Any,
+    centered: bool = True,
+    normalized: bool = True,
+    noise: str = "uniform",
+    name: str | None = None,
+) -> Any:
+    """A window of `size` from each image at its (y, x) offset, with noise where it leaves the image."""
+    return named(glimpses(input, size, offsets, centered, normalized, noise, centered and normalized), name)

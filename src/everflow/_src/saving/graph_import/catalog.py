@@ -68,7 +68,15 @@ _COMPOSITIONS = (
     "networks",
     "optimizers",
 )
-_RARE_COMPOSITIONS = ("crosses", "datasets", "composite_datasets", "stored_datasets", "iterators", "variants")
+_RARE_COMPOSITIONS = (
+    "neural",
+    "crosses",
+    "datasets",
+    "composite_datasets",
+    "stored_datasets",
+    "iterators",
+    "variants",
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -145,7 +145,7 @@ def _crop_and_resize(
     return tf.image.crop_and_resize(image, boxes, which, size, method, extrapolation_value)
 
 
-def _gradient(function: Any, x: Tensor, g: Tensor) -> Any:
+def gradient_at(function: Any, x: Tensor, g: Tensor) -> Any:
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(x)
         y = function(x)
@@ -159,12 +159,14 @@ def _crop_image_grad(
     def crop(image: Tensor) -> Any:
         return tf.image.crop_and_resize(image, boxes, which, tf.shape(g)[1:3], method)
 
-    return tf.cast(_gradient(crop, tf.zeros(shape), g), T)
+    return tf.cast(gradient_at(crop, tf.zeros(shape), g), T)
 
 
 @composition("CropAndResizeGradBoxes")
 def _crop_boxes_grad(g: Any, image: Tensor, boxes: Tensor, which: Tensor, *, method: str = "bilinear") -> Any:
-    return _gradient(lambda x: tf.image.crop_and_resize(image, x, which, tf.shape(g)[1:3], method), boxes, g)
+    return gradient_at(
+        lambda x: tf.image.crop_and_resize(image, x, which, tf.shape(g)[1:3], method), boxes, g
+    )
 
 
 @composition("RaggedGather", "output_nested_splits output_dense_values", list_length="OUTPUT_RAGGED_RANK")

@@ -100,15 +100,6 @@ def _global_norm(
     return (x - mean) * (factor * gamma if scale_after_normalization else factor) + beta
 
 
-@composition("LRN")
-def _local_response(
-    x: Any, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
-) -> Any:
-    channels = tf.range(tf.shape(x)[-1])
-    is_near = tf.abs(channels[:, None] - channels) <= depth_radius
-    return x * (bias + alpha * tf.matmul(tf.square(x), tf.cast(is_near, x.dtype))) ** -beta
-
-
 @composition("BiasAddGrad")
 def _bias_grad(g: Tensor, *, data_format: str = "NHWC") -> Any:
     rank = tf.rank(g)

@@ -1,0 +1,120 @@
+"""The rarer op types of `tf.nn`, `tf.image` and the top level, which our functions compose from others."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import everflow as tf
+from everflow._src.core import dtypes
+from everflow._src.core.tensor import Tensor
+from everflow._src.ops import morphology
+from everflow._src.ops.checks import checked
+from everflow._src.ops.image.regions import glimpses
+from everflow._src.saving.graph_import.catalog import Entry, add, composition, find
+from everflow._src.saving.graph_import.composed import gradient_at
+
+
+def _as_function(op_type: str, function: Any, attrs: str, *outputs: str) -> None:
+    """Defines an op type by the public function that has its inputs and the names of its attributes."""
+    add(op_type, Entry(function, frozenset(attrs.split()), outputs=outputs))
+
+
+_RESPONSE = "depth_radius bias alpha beta"
+_WINDOW = "strides padding explicit_paddings data_format dilations"
+_as_function("LRN", tf.nn.lrn, _RESPONSE)
+_as_function(
+    "LRNGrad", lambda g, x, y, **attrs: gradient_at(functools.partial(tf.nn.lrn, **attrs), x, g), _RESPONSE
+)
+_as_function("Conv", tf.conv, f"{_WINDOW} batch_dims groups")
+_as_function("Conv2DBackpropInputV2", tf.conv2d_backprop_input_v2, _WINDOW)
+_as_function("Conv2DBackpropFilterV2", tf.conv2d_backprop_filter_v2, _WINDOW)
+_as_function("ExtractVolumePatches", tf.extract_volume_patches, "ksizes strides padding")
+_as_function(
+    "GenerateBoundingBoxProposals",
+    tf.image.generate_bounding_box_proposals,
+    "post_nms_topn",
+    "rois",
+    "roi_probabilities",
+)
+composition("ParallelConcat", unused="shape")(lambda *values: tf.concat(values, 0))
+
+
+@composition("RandomPoisson")
+def _poisson(shape: Tensor, rate: Tensor, *, seed: int = 0, seed2: int = 0) -> Any:
+    return find("RandomPoissonV2").apply(shape, rate, dtype=rate.dtype, seed=seed, seed2=seed2)  # type: ignore[union-attr]
+
+
+@composition("MaxPoolGradWithArgmax", unused="ksize strides padding")
+def _unpool(images: Tensor, g: Tensor, argmax: Tensor, *, include_batch_in_index: bool = False) -> Any:
+    return morphology.unpooled(images, g, argmax, include_batch_in_index)
+
+
+@composition("MaxPoolGradGradWithArgmax", unused="ksize strides padding")
+def _at_argmax(images: Tensor, g: Tensor, argmax: Tensor, *, include_batch_in_index: bool = False) -> Any:
+    return tf.gather(tf.reshape(g, [-1]), morphology.flat_places(images, argmax, include_batch_in_index))
+
+
+def _glimpse(
+    is_first_version: bool,
+    *inputs: Tensor,
+    centered: bool = True,
+    normalized: bool = True,
+    uniform_noise: bool = True,
+    noise: str = "uniform",
+) -> Any:
+    kind = noise or ("uniform" if uniform_noise else "gaussian")
+    images, size, offsets = inputs
+    return glimpses(
+        images, size, offsets, centered, normalized, kind, is_first_version or (centered and normalized)
+    )
+
+
+composition("ExtractGlimpse")(functools.partial(_glimpse, True))
+composition("ExtractGlimpseV2")(functools.partial(_glimpse, False))
+
+
+def _ctc_loss(
+    blank: int,
+    logits: Tensor,
+    indices: Tensor,
+    values: Tensor,
+    frames: Tensor,
+    *,
+    preprocess_collapse_repeated: bool = False,
+    ctc_merge_repeated: bool = True,
+    ignore_longer_outputs_than_inputs: bool = False,
+) -> Any:
+    if not ctc_merge_repeated:
+        raise NotImplementedError("the attribute ctc_merge_repeated=False is not supported")
+    rows = tf.RaggedTensor.from_value_rowids(
+        values, indices[:, 0], tf.size(frames, dtypes.int64), validate=False
+    )
+    labels, lengths = rows.to_tensor(), tf.cast(rows.row_lengths(), dtypes.int32)
+    if preprocess_collapse_repeated:
+        labels, lengths = tf.nn.collapse_repeated(labels, lengths)
+    fits = lengths <= frames
+    if not ignore_longer_outputs_than_inputs:
+        logits = checked(logits, fits, "Not enough time for target transition sequence.")
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(logits)
+        loss = tf.nn.ctc_loss(labels, logits, lengths, frames, blank_index=blank) * tf.cast(
+            fits, logits.dtype
+        )
+    return [loss, tf.stop_gradient(tape.gradient(loss, logits))]
+
+
+composition("CTCLoss", "loss gradient")(functools.partial(_ctc_loss, -1))
+composition("CTCLossV2", "loss gradient")(functools.partial(_ctc_loss, 0))
+
+_BATCHING = (
+    "num_batch_threads max_batch_size batch_timeout_micros max_enqueued_batches allowed_batch_sizes "
+    "shared_name batching_queue low_priority_max_batch_size low_priority_batch_timeout_micros "
+    "low_priority_allowed_batch_sizes low_priority_max_enqueued_batches mixed_priority_policy "
+    "batch_padding_policy enable_large_batch_splitting"
+)
+
+
+@composition("BatchFunction", unused=_BATCHING, takes_site=True)
+def _batch_function(site: Any, *inputs: Tensor, f: str) -> Any:
+    return site.importer.call(f, inputs)
