@@ -9,6 +9,7 @@ import numpy as np
 import everflow as tf
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch, Unmapped
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.solvers import matrix_op, square_shape, stack_shape
@@ -193,6 +194,7 @@ def _eigh_batch(batch: Batch, x: Tensor, compute_v: bool) -> Any:
 
 
 @export("linalg.cholesky")
+@overloadable
 def cholesky(input: Any, name: str | None = None) -> Any:
     """The lower triangular factor of each Hermitian positive definite matrix, or NaNs where there is none."""
     return Cholesky(input, name=name)

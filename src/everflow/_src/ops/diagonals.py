@@ -14,6 +14,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch, require
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
@@ -303,6 +304,7 @@ def diag(
 
 
 @export("linalg.diag_part")
+@overloadable
 def diag_part(
     input: Any, name: str | None = "diag_part", k: Any = 0, padding_value: Any = 0, align: str = "RIGHT_LEFT"
 ) -> Any:

@@ -14,6 +14,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.graph import Node
 from everflow._src.core.lowering import Batch, Lowering
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.axes import aligned_batches, as_rows, summed_to_shape
@@ -206,6 +207,7 @@ def _batch_matmul_batch(batch: Batch, x: Tensor, y: Tensor, **attrs: Any) -> Any
 
 
 @export("matmul", "linalg.matmul")
+@overloadable
 def matmul(
     a: Any,
     b: Any,
@@ -240,6 +242,7 @@ def matmul(
 
 
 @export("linalg.matvec")
+@overloadable
 def matvec(
     a: Any,
     b: Any,

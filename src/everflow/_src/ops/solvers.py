@@ -12,6 +12,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, Rule
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.axes import aligned_batches, summed_to_shape
@@ -106,21 +107,21 @@ def _triangular_solve(matrix: Any, rhs: Any, lower: bool, adjoint: bool) -> Any:
     return unknowns if is_lower else unknowns[..., ::-1, :].copy()
 
 
-def _matrix_grad(rhs_grad: Tensor, solution: Tensor, adjoint: bool) -> Any:
+def matrix_grad(rhs_grad: Tensor, solution: Tensor, adjoint: bool) -> Any:
     left, right = (solution, rhs_grad) if adjoint else (rhs_grad, solution)
     return -tf.matmul(left, right, adjoint_b=True)
 
 
 def _solve_grad(g: Tensor, matrix: Tensor, output: Tensor, adjoint: bool) -> Any:
     of_rhs = MatrixSolve(matrix, g, adjoint=not adjoint)
-    return [_matrix_grad(of_rhs, output, adjoint), of_rhs]
+    return [matrix_grad(of_rhs, output, adjoint), of_rhs]
 
 
 def _triangular_grad(
     g: Tensor, matrix: Tensor, rhs_like: Tensor, output: Tensor, lower: bool, adjoint: bool
 ) -> Any:
     of_rhs = MatrixTriangularSolve(matrix, g, lower=lower, adjoint=not adjoint)
-    of_matrix = tf.linalg.band_part(_matrix_grad(of_rhs, output, adjoint), *((-1, 0) if lower else (0, -1)))
+    of_matrix = tf.linalg.band_part(matrix_grad(of_rhs, output, adjoint), *((-1, 0) if lower else (0, -1)))
     return [summed_to_shape(of_matrix, matrix), summed_to_shape(of_rhs, rhs_like)]
 
 
@@ -153,10 +154,17 @@ MatrixTriangularSolve = matrix_op(
 )
 
 
-@MatrixTriangularSolve.rule("batch")
-def _triangular_batch(batch: Batch, matrix: Tensor, rhs: Tensor, **attrs: Any) -> Any:
-    aligned = aligned_batches(batch, matrix, rhs)
-    return NotImplemented if aligned is None else MatrixTriangularSolve(*aligned, **attrs)
+def broadcasting_batch(op: Op) -> Rule:
+    """The batching rule of an op whose inputs' leading axes broadcast."""
+
+    def rule(batch: Batch, *inputs: Tensor, **attrs: Any) -> Any:
+        aligned = aligned_batches(batch, *inputs)
+        return NotImplemented if aligned is None else op(*aligned, **attrs)
+
+    return rule
+
+
+MatrixTriangularSolve.batch = broadcasting_batch(MatrixTriangularSolve)
 
 
 MatrixInverse = matrix_op(
@@ -186,6 +194,7 @@ LogMatrixDeterminant = matrix_op(
 
 
 @export("linalg.solve")
+@overloadable
 def solve(matrix: Any, rhs: Any, adjoint: bool = False, name: str | None = None) -> Any:
     """The `x` for which `matrix @ x`, or the adjoint of `matrix` times `x`, is `rhs`."""
     return MatrixSolve(matrix, rhs, adjoint=bool(adjoint), name=name)
@@ -240,12 +249,14 @@ def _pseudo_inverse(a: Tensor) -> Any:
 
 
 @export("linalg.inv")
+@overloadable
 def inv(input: Any, adjoint: bool = False, name: str | None = None) -> Any:
     """The inverse of each matrix, or of its adjoint."""
     return MatrixInverse(input, adjoint=bool(adjoint), name=name)
 
 
 @export("linalg.det")
+@overloadable
 def det(input: Any, name: str | None = None) -> Any:
     """The determinant of each matrix."""
     return MatrixDeterminant(input, name=name)
@@ -258,13 +269,15 @@ def slogdet(input: Any, name: str | None = None) -> Any:
 
 
 @export("linalg.logdet")
+@overloadable
 def logdet(matrix: Any, name: str | None = None) -> Any:
     """The logarithm of the determinant of each Hermitian positive definite matrix."""
-    diagonal = tf.math.real(tf.linalg.diag_part(tf.linalg.cholesky(matrix)))
+    diagonal = tf.math.real(tf.linalg.diag_part(tf.linalg.cholesky(convert_to_tensor(matrix))))
     return tf.multiply(2.0, tf.reduce_sum(tf.math.log(diagonal), -1), name)
 
 
 @export("linalg.trace")
+@overloadable
 def trace(x: Any, name: str | None = None) -> Any:
     """The sum of the diagonal of each matrix."""
     return tf.reduce_sum(tf.linalg.diag_part(convert_to_tensor(x)), -1, name=name or "Trace")

@@ -179,6 +179,7 @@ def matrix_transpose(a: Any, name: str | None = "matrix_transpose", conjugate: b
 
 
 @export("linalg.adjoint")
+@overloadable
 def adjoint(matrix: Any, name: str | None = None) -> Any:
     """The conjugate of the tensor with its last two axes swapped."""
-    return matrix_transpose(matrix, name or "adjoint", conjugate=True)
+    return matrix_transpose(convert_to_tensor(matrix), name or "adjoint", conjugate=True)
