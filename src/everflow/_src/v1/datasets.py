@@ -34,10 +34,19 @@ class _PassSlot(Opaque):
         return self
 
     def next_row(self) -> Any:
+        return self._initialized().next_row()
+
+    def get_state(self, **policy: bool) -> Any:
+        return self._initialized().get_state(**policy)
+
+    def set_state(self, saved: Any) -> None:
+        self._initialized().set_state(saved)
+
+    def _initialized(self) -> Pass:
         if self.current is None:
             message = "GetNext() failed because the iterator has not been initialized. Run its `initializer`."
             raise errors.fail(errors.FailedPreconditionError, message)
-        return self.current.next_row()
+        return self.current
 
 
 def _restart(stage: Any, slot: _PassSlot) -> None:
