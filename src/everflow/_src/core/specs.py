@@ -391,5 +391,5 @@ def type_spec_from_value(value: Any) -> TypeSpec:
 def is_tensor(x: Any) -> bool:
     """Whether `x` is a tensor, dense or not, or a variable. Datasets and iterators are not."""
     if isinstance(x, CompositeTensor) and hasattr(x, "dtype"):
-        return True
+        return bool(getattr(x, "is_tensor_like", True))
     return isinstance(x, recognition.Tensor) or bool(getattr(x, "is_tensor_like", False))
