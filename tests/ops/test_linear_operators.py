@@ -180,6 +180,7 @@ def test_is_a_composite(name):
         op, tf.nest.flatten(op, expand_composites=True), expand_composites=True
     )
     assert type(rebuilt) is type(op)
+    assert not tf.is_tensor(op)
     passed = tf.function(lambda op: op, autograph=False)(rebuilt)
     assert_close(type(op)(**passed.parameters).to_dense(), matrix)
 
@@ -206,6 +207,32 @@ def test_variables_are_read_at_each_use():
     assert determinant == op.determinant() == 36
     assert_close(tape.gradient(determinant, diag), [36, 24])
     assert [variable is diag for variable in op.trainable_variables] == [True]
+
+
+def test_gradient_for_an_operator_is_an_operator():
+    op = L.LinearOperatorDiag([2.0, 3.0])
+    with tf.GradientTape() as tape:
+        tape.watch(op)
+        determinant = op.determinant()
+    assert_close(tape.gradient(determinant, op).diag, [3, 2])
+
+
+def save_inverter(t, path):
+    model = t.Module()
+    model.invert = t.function(lambda op: op.inverse(), autograph=False)
+    model.invert.get_concrete_function(t.linalg.LinearOperatorDiag([1.0, 2.0]))
+    t.saved_model.save(model, path)
+
+
+def run_inverter(t, path):
+    return t.saved_model.load(path).invert(t.linalg.LinearOperatorDiag([4.0, 2.0])).diag.numpy().tolist()
+
+
+def test_saved_functions_of_operators_open_both_ways(oracle, tmp_path):
+    ours, theirs = str(tmp_path / "ours"), str(tmp_path / "theirs")
+    save_inverter(tf, ours)
+    oracle.run(save_inverter, theirs)
+    assert oracle.run(run_inverter, ours) == run_inverter(tf, theirs) == [0.25, 0.5]
 
 
 def test_products_keep_structure_and_hints():

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import everflow as tf
+from everflow._src.core import dtypes
+from everflow._src.core.conversion import convert_to_tensor
+from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch, Unmapped
+from everflow._src.core.op import Op
 from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
-from everflow._src.ops.solvers import matrix_op, square_shape, stack_shape
+from everflow._src.ops.checks import checked
+from everflow._src.ops.families import conj
+from everflow._src.ops.solvers import accept_halves, matrix_op, square_shape, stack_shape
 
 
 class QrFactors(NamedTuple):
@@ -34,7 +41,7 @@ def _lower_half(square: Tensor) -> Any:
 
 
 def _safe_reciprocal(x: Tensor) -> Any:
-    return x / (x * x + 1e-20)
+    return conj(x) / (x * conj(x) + 1e-20)
 
 
 def _inverse_gaps(values: Tensor) -> Any:
@@ -106,6 +113,7 @@ Qr = matrix_op(
     _qr_grad,
     full_matrices=False,
 )
+accept_halves(Qr)
 
 
 def _svd(matrix: Any, compute_uv: bool, full_matrices: bool) -> Any:
@@ -167,7 +175,7 @@ def _eigh(matrix: Any, compute_v: bool) -> Any:
     return values.astype(matrix.dtype), vectors.astype(matrix.dtype, copy=False)
 
 
-def _eigh_shape(x: Tensor, compute_v: bool) -> list[Any]:
+def _eigen_shape(x: Tensor, compute_v: bool, **attrs: Any) -> list[Any]:
     square = square_shape(x)
     return [stack_shape(square, 1), square if compute_v else [0]]
 
@@ -183,14 +191,41 @@ def _eigh_grad(g: Any, input: Tensor, e: Tensor, v: Tensor, compute_v: bool) -> 
 
 
 SelfAdjointEigV2 = matrix_op(
-    "SelfAdjointEigV2", "input: T -> e: T, v: T", _eigh, _eigh_shape, _eigh_grad, compute_v=True
+    "SelfAdjointEigV2", "input: T -> e: T, v: T", _eigh, _eigen_shape, _eigh_grad, compute_v=True
 )
 
 
-@SelfAdjointEigV2.rule("batch")
-def _eigh_batch(batch: Batch, x: Tensor, compute_v: bool) -> Any:
-    values, vectors = SelfAdjointEigV2(x, compute_v=compute_v)
-    return values, vectors if compute_v else Unmapped(vectors)
+def _eig(matrix: Any, compute_v: bool, Tout: DType) -> Any:
+    values, vectors = np.linalg.eig(matrix) if compute_v else (np.linalg.eigvals(matrix), np.zeros(0))
+    if matrix.dtype.kind == "c":  # TensorFlow sorts these, and leaves those of real matrices as they come
+        order = np.abs(values).argsort(-1, kind="stable")
+        values = np.take_along_axis(values, order, -1)
+        vectors = np.take_along_axis(vectors, order[..., None, :], -1) if compute_v else vectors
+    return values.astype(Tout.numpy), vectors.astype(Tout.numpy)
+
+
+def _eig_grad(g: Any, input: Tensor, e: Tensor, v: Tensor, compute_v: bool, Tout: DType) -> Any:
+    middle = tf.linalg.diag(g[0])
+    if compute_v:
+        inner = tf.matmul(v, g[1], adjoint_a=True)
+        stretch = tf.cast(tf.math.real(tf.linalg.diag_part(inner)), Tout)  # which the unit length forbids
+        middle += conj(_inverse_gaps(e)) * (inner - tf.matmul(v, v, adjoint_a=True) * stretch[..., None, :])
+    else:
+        v = Eig(input, Tout=Tout)[1]
+    full = tf.linalg.solve(v, tf.matmul(middle, v, adjoint_b=True), adjoint=True)
+    return full if input.dtype.is_complex else tf.math.real(full)
+
+
+Eig = matrix_op("Eig", "input: T -> e: Tout, v: Tout", _eig, _eigen_shape, _eig_grad, compute_v=True)
+
+
+def _eigen_batch(op: Op, batch: Batch, x: Tensor, **attrs: Any) -> Any:
+    values, vectors = op(x, **attrs)
+    return values, vectors if attrs["compute_v"] else Unmapped(vectors)
+
+
+SelfAdjointEigV2.batch = functools.partial(_eigen_batch, SelfAdjointEigV2)
+Eig.batch = functools.partial(_eigen_batch, Eig)
 
 
 @export("linalg.cholesky")
@@ -223,3 +258,73 @@ def eigh(tensor: Any, name: str | None = None) -> Any:
 def eigvalsh(tensor: Any, name: str | None = None) -> Any:
     """The eigenvalues of `eigh` alone."""
     return SelfAdjointEigV2(tensor, compute_v=False, name=name)[0]
+
+
+def _general_eigen(tensor: Any, compute_v: bool, name: str | None) -> Any:
+    x = convert_to_tensor(tensor)
+    result_type = dtypes.complex128 if x.dtype.real_dtype is dtypes.float64 else dtypes.complex64
+    return Eig(x, compute_v=compute_v, Tout=result_type, name=name)
+
+
+@export("linalg.eig", "eig")
+def eig(tensor: Any, name: str | None = None) -> Any:
+    """The complex eigenvalues and unit eigenvectors. Only those of complex matrices are sorted, by size."""
+    return _general_eigen(tensor, True, name)
+
+
+@export("linalg.eigvals", "eigvals")
+def eigvals(tensor: Any, name: str | None = None) -> Any:
+    """The eigenvalues of `eig` alone."""
+    return _general_eigen(tensor, False, name)[0]
+
+
+def _chosen_eigenvalues(values: Tensor, select: str, select_range: Any) -> Any:
+    first, last = select_range[0], select_range[1]
+    if select == "i":
+        return tf.range(
+            checked(first, tf.less_equal(first, last), "`select_range` is an empty range."), last + 1
+        )
+    low, high = (
+        tf.cast(convert_to_tensor(end, dtype_hint=values.dtype), values.dtype) for end in (first, last)
+    )
+    low = checked(low, low < high, "`select_range` is an empty interval.")
+    rounding = float(np.finfo(values.dtype.numpy).eps) * tf.cast(tf.size(values), values.dtype)
+    slack = 2 * rounding * tf.reduce_max(tf.abs(values))
+    return tf.where((values >= low - slack) & (values <= high + slack))[:, 0]
+
+
+@export("linalg.eigh_tridiagonal")
+def eigh_tridiagonal(
+    alpha: Any,
+    beta: Any,
+    eigvals_only: bool = True,
+    select: str = "a",
+    select_range: Any = None,
+    tol: Any = None,
+    name: str | None = None,
+) -> Any:
+    """As `eigh`, for the one Hermitian matrix with the diagonal `alpha` and `beta` just above it.
+
+    `select` keeps all ("a"), or those whose indices ("i") or values ("v") are within `select_range`.
+    The results have full precision, which meets any `tol`.
+    """
+    if select not in ("a", "i", "v"):
+        raise ValueError(f"`select` must be 'a', 'i' or 'v', got {select!r}.")
+    alpha = convert_to_tensor(alpha)
+    beta = convert_to_tensor(beta, dtype_hint=alpha.dtype)
+    if alpha.dtype is not beta.dtype:
+        raise ValueError(
+            f"`alpha` and `beta` must have one dtype, got {alpha.dtype.name} and {beta.dtype.name}."
+        )
+    below = tf.pad(tf.linalg.diag(conj(beta)), [[1, 0], [0, 1]])
+    values, vectors = SelfAdjointEigV2(
+        tf.linalg.set_diag(below, alpha), compute_v=not eigvals_only, name=name
+    )
+    values = tf.math.real(values)
+    if select != "a":
+        chosen = _chosen_eigenvalues(values, select, select_range)
+        values, vectors = (
+            tf.gather(values, chosen),
+            None if eigvals_only else tf.gather(vectors, chosen, axis=1),
+        )
+    return values if eigvals_only else (values, vectors)

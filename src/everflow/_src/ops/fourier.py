@@ -10,11 +10,11 @@ from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
-from everflow._src.core.lowering import Batch
-from everflow._src.core.op import Op
+from everflow._src.core.op import Op, Rule
 from everflow._src.core.static import static_shape
 from everflow._src.core.tensor import Tensor
-from everflow._src.ops.families import COMPLEX, dims_of
+from everflow._src.ops.families import COMPLEX
+from everflow._src.ops.stacks import size_of
 
 _COMPLEX_OF = {dtypes.float32: dtypes.complex64, dtypes.float64: dtypes.complex128}
 
@@ -52,80 +52,97 @@ FFT2D, IFFT2D = _complex_pair("2D", 2)
 FFT3D, IFFT3D = _complex_pair("3D", 3)
 
 
-def _real_kernel(xp: Any, function: str, x: Any, fft_length: Any, dtype: DType) -> Any:
-    _check_rank(x, 1)
-    if fft_length.shape != (1,) or fft_length[0] < 1:
-        raise ValueError(f"`fft_length` must hold one positive length, got {fft_length}.")
-    return getattr(xp.fft, function)(x, int(fft_length[0])).astype(dtype.numpy)
+def _spectrum_sizes(lengths: list[Any]) -> list[Any]:
+    """The sizes of the half of the spectrum that is kept for a real signal."""
+    *outer, last = lengths
+    return [*outer, last if last is None or (type(last) is int and last == 0) else last // 2 + 1]
 
 
-def _real_shape(x: Tensor, fft_length: Tensor, halves: bool) -> Any:
-    length = static_shape(fft_length).with_rank(1)[0]
-    if x.shape.with_rank_at_least(1).rank is None:
-        return x.shape
-    return [*x.shape[:-1], length // 2 + 1 if halves and length is not None else length]
+def _real_kernel(xp: Any, x: Any, fft_length: Any, rank: int, dtype: DType) -> Any:
+    _check_rank(x, rank)
+    if fft_length.shape != (rank,) or fft_length.min() < 0:
+        raise ValueError(f"`fft_length` must hold {rank} lengths that are not negative, got {fft_length}.")
+    lengths = fft_length.tolist()
+    if not x.size or 0 in lengths:
+        return xp.zeros(
+            (*x.shape[:-rank], *(_spectrum_sizes(lengths) if dtype.is_complex else lengths)), dtype.numpy
+        )
+    transform = xp.fft.rfftn if dtype.is_complex else xp.fft.irfftn
+    return transform(x, lengths, tuple(range(-rank, 0))).astype(dtype.numpy)
 
 
-def _resized(x: Any, length: Any) -> Any:
-    """`x` cut, or padded with zeros, to `length` along its last axis."""
-    dims = dims_of(x)
-    extra = (
-        max(length - dims[-1], 0)
-        if type(length) is type(dims[-1]) is int
-        else tf.maximum(length - dims[-1], 0)
-    )
-    return tf.pad(x, [[0, 0]] * (len(dims) - 1) + [[0, extra]])[..., :length]
+def resized(x: Any, sizes: list[Any]) -> Any:
+    """`x` cut, or padded with zeros, to `sizes` along its last axes."""
+    pairs = list(zip(_last_sizes(x, len(sizes)), sizes, strict=True))
+    if all(type(have) is type(want) is int and have == want for have, want in pairs):
+        return x
+    widths = [[0, max(w - h, 0) if type(h) is type(w) is int else tf.maximum(w - h, 0)] for h, w in pairs]
+    if x.shape.rank is None:
+        paddings = tf.pad(widths, [[tf.rank(x) - len(sizes), 0], [0, 0]])
+    else:
+        paddings = [[0, 0]] * (x.shape.rank - len(sizes)) + widths
+    return tf.pad(x, paddings)[(..., *map(slice, sizes))]
 
 
-def _multiplicity(fft_length: Tensor, dtype: DType) -> Any:
-    """How many bins of the whole spectrum each bin of its first half stands for."""
-    bins = tf.range(fft_length[0] // 2 + 1)
-    return 2 - tf.cast((bins == 0) | (2 * bins == fft_length[0]), dtype)
+def _last_sizes(x: Any, rank: int) -> list[Any]:
+    x.shape.with_rank_at_least(rank)
+    return [size_of(x, axis) for axis in range(-rank, 0)]
 
 
-def _rfft_grad(g: Tensor, input_like: Tensor, fft_length: Tensor) -> Any:
-    weights = tf.cast(fft_length[0], g.dtype) / _multiplicity(fft_length, g.dtype)
-    return _resized(IRFFT(g * weights, fft_length, Treal=input_like.dtype), dims_of(input_like)[-1])
+def _lengths_in(fft_length: Tensor, rank: int) -> list[Any]:
+    known = static_shape(fft_length).with_rank(rank)
+    return [fft_length[i] if length is None else length for i, length in enumerate(known)]
 
 
-def _irfft_grad(g: Tensor, input_like: Tensor, fft_length: Tensor) -> Any:
-    dtype = input_like.dtype
-    weights = _multiplicity(fft_length, dtype) / tf.cast(fft_length[0], dtype)
-    return _resized(RFFT(g, fft_length, Tcomplex=dtype) * weights, dims_of(input_like)[-1])
+def _weights(fft_length: Tensor, dtype: DType) -> Any:
+    """How many bins of the whole spectrum each bin of its first half stands for, over their total."""
+    bins = tf.range(fft_length[-1] // 2 + 1)
+    counts = 2 - tf.cast((bins == 0) | (2 * bins == fft_length[-1]), dtype)
+    return counts / tf.cast(tf.reduce_prod(fft_length), dtype)
 
 
-def _real_batch(op: Op, batch: Batch, x: Tensor, fft_length: Tensor, **attrs: Any) -> Any:
-    return NotImplemented if batch.mapped[1] else op(x, fft_length, **attrs)
+def _real_pair(suffix: str, rank: int) -> tuple[Op, Op]:
+    def forward_grad(g: Tensor, input_like: Tensor, fft_length: Tensor) -> Any:
+        whole = inverse(g / _weights(fft_length, g.dtype), fft_length, Treal=input_like.dtype)
+        return resized(whole, _last_sizes(input_like, rank))
+
+    def inverse_grad(g: Tensor, input_like: Tensor, fft_length: Tensor) -> Any:
+        whole = forward(g, fft_length, Tcomplex=input_like.dtype) * _weights(fft_length, input_like.dtype)
+        return resized(whole, _last_sizes(input_like, rank))
+
+    def real_op(name: str, given: str, made: str, default: DType, grad: Rule) -> Op:
+        def shape(x: Tensor, fft_length: Tensor, **attrs: Any) -> Any:
+            lengths = static_shape(fft_length).with_rank(rank).as_list()
+            outer = x.shape.with_rank_at_least(rank)[:-rank]
+            return outer.concatenate(_spectrum_sizes(lengths) if default.is_complex else lengths)
+
+        op: Op = Op(
+            name,
+            f"input: {given}, fft_length: int32 -> output: {made}",
+            types={"Treal": set(_COMPLEX_OF), "Tcomplex": COMPLEX},
+            defaults={made: default},
+            kernel=lambda xp, x, fft_length, **attrs: _real_kernel(xp, x, fft_length, rank, attrs[made]),
+            shape=shape,
+            static=["fft_length"],
+            grad={"input": grad},
+            batch=lambda batch, *inputs, **attrs: NotImplemented if batch.mapped[1] else op(*inputs, **attrs),
+        )
+        return op
+
+    forward = real_op(f"RFFT{suffix}", "Treal", "Tcomplex", dtypes.complex64, forward_grad)
+    inverse = real_op(f"IRFFT{suffix}", "Tcomplex", "Treal", dtypes.float32, inverse_grad)
+    return forward, inverse
 
 
-RFFT = Op(
-    "RFFT",
-    "input: Treal, fft_length: int32 -> output: Tcomplex",
-    types={"Treal": set(_COMPLEX_OF), "Tcomplex": COMPLEX},
-    defaults={"Tcomplex": dtypes.complex64},
-    kernel=lambda xp, x, fft_length, Tcomplex: _real_kernel(xp, "rfft", x, fft_length, Tcomplex),
-    shape=lambda x, fft_length, Tcomplex: _real_shape(x, fft_length, halves=True),
-    static=["fft_length"],
-    grad={"input": _rfft_grad},
-    batch=lambda *args, **attrs: _real_batch(RFFT, *args, **attrs),
-)
-
-IRFFT = Op(
-    "IRFFT",
-    "input: Tcomplex, fft_length: int32 -> output: Treal",
-    types={"Treal": set(_COMPLEX_OF), "Tcomplex": COMPLEX},
-    defaults={"Treal": dtypes.float32},
-    kernel=lambda xp, x, fft_length, Treal: _real_kernel(xp, "irfft", x, fft_length, Treal),
-    shape=lambda x, fft_length, Treal: _real_shape(x, fft_length, halves=False),
-    static=["fft_length"],
-    grad={"input": _irfft_grad},
-    batch=lambda *args, **attrs: _real_batch(IRFFT, *args, **attrs),
-)
+RFFT, IRFFT = _real_pair("", 1)
+RFFT2D, IRFFT2D = _real_pair("2D", 2)
+RFFT3D, IRFFT3D = _real_pair("3D", 3)
 
 
 def _complex_function(op: Op, doc: str) -> Callable[..., Any]:
     def function(input: Any, name: str | None = None) -> Any:
-        return op(convert_to_tensor(input, dtype_hint=dtypes.complex64), name=name)
+        x = convert_to_tensor(input)
+        return op(x if x.dtype.is_complex else convert_to_tensor(input, None, dtypes.complex64), name=name)
 
     function.__name__ = function.__qualname__ = op.name.lower()
     function.__doc__ = doc
@@ -140,31 +157,58 @@ ifft2d = export("signal.ifft2d")(_complex_function(IFFT2D, "The inverse of `fft2
 ifft3d = export("signal.ifft3d")(_complex_function(IFFT3D, "The inverse of `fft3d`."))
 
 
+def _from_real(op: Op, rank: int, input_tensor: Any, fft_length: Any, name: str | None) -> Any:
+    x = convert_to_tensor(input_tensor, dtype_hint=dtypes.float32)
+    if x.dtype not in _COMPLEX_OF:
+        raise ValueError(f"`{op.name.lower()}` takes float32 or float64, got {x.dtype.name}.")
+    fft_length = convert_to_tensor(_last_sizes(x, rank) if fft_length is None else fft_length, dtypes.int32)
+    # TensorFlow's op, which a SavedModel would run, does not pad.
+    return op(resized(x, _lengths_in(fft_length, rank)), fft_length, Tcomplex=_COMPLEX_OF[x.dtype], name=name)
+
+
+def _to_real(op: Op, rank: int, input_tensor: Any, fft_length: Any, name: str | None) -> Any:
+    x = convert_to_tensor(input_tensor, dtype_hint=dtypes.complex64)
+    if x.dtype not in COMPLEX:
+        raise ValueError(f"`{op.name.lower()}` takes complex64 or complex128, got {x.dtype.name}.")
+    if fft_length is None:
+        *outer, bins = _last_sizes(x, rank)
+        fft_length = [*outer, tf.maximum(2 * bins - 2, 0)]
+    fft_length = convert_to_tensor(fft_length, dtypes.int32)
+    padded = resized(x, _spectrum_sizes(_lengths_in(fft_length, rank)))
+    return op(padded, fft_length, Treal=x.dtype.real_dtype, name=name)
+
+
 @export("signal.rfft")
 def rfft(input_tensor: Any, fft_length: Any = None, name: str | None = None) -> Any:
     """The first half of the spectrum of a real signal, which is cut or padded to `fft_length[0]`."""
-    x = convert_to_tensor(input_tensor, dtype_hint=dtypes.float32)
-    if x.dtype not in _COMPLEX_OF:
-        raise ValueError(f"`rfft` takes float32 or float64, got {x.dtype.name}.")
-    fft_length = convert_to_tensor(dims_of(x)[-1:] if fft_length is None else fft_length, dtypes.int32)
-    # TensorFlow's op, which a SavedModel would run, does not pad.
-    return RFFT(_resized(x, _length_in(fft_length)), fft_length, Tcomplex=_COMPLEX_OF[x.dtype], name=name)
+    return _from_real(RFFT, 1, input_tensor, fft_length, name)
+
+
+@export("signal.rfft2d")
+def rfft2d(input_tensor: Any, fft_length: Any = None, name: str | None = None) -> Any:
+    """As `rfft` over the last two axes, of which the last is halved."""
+    return _from_real(RFFT2D, 2, input_tensor, fft_length, name)
+
+
+@export("signal.rfft3d")
+def rfft3d(input_tensor: Any, fft_length: Any = None, name: str | None = None) -> Any:
+    """As `rfft` over the last three axes, of which the last is halved."""
+    return _from_real(RFFT3D, 3, input_tensor, fft_length, name)
 
 
 @export("signal.irfft")
 def irfft(input_tensor: Any, fft_length: Any = None, name: str | None = None) -> Any:
     """The inverse of `rfft`. Without `fft_length` the signal is taken to have an even length."""
-    x = convert_to_tensor(input_tensor, dtype_hint=dtypes.complex64)
-    if x.dtype not in COMPLEX:
-        raise ValueError(f"`irfft` takes complex64 or complex128, got {x.dtype.name}.")
-    fft_length = convert_to_tensor(
-        [2 * dims_of(x)[-1] - 2] if fft_length is None else fft_length, dtypes.int32
-    )
-    return IRFFT(
-        _resized(x, _length_in(fft_length) // 2 + 1), fft_length, Treal=x.dtype.real_dtype, name=name
-    )
+    return _to_real(IRFFT, 1, input_tensor, fft_length, name)
 
 
-def _length_in(fft_length: Tensor) -> Any:
-    known = static_shape(fft_length).with_rank(1)[0]
-    return fft_length[0] if known is None else known
+@export("signal.irfft2d")
+def irfft2d(input_tensor: Any, fft_length: Any = None, name: str | None = None) -> Any:
+    """The inverse of `rfft2d`."""
+    return _to_real(IRFFT2D, 2, input_tensor, fft_length, name)
+
+
+@export("signal.irfft3d")
+def irfft3d(input_tensor: Any, fft_length: Any = None, name: str | None = None) -> Any:
+    """The inverse of `rfft3d`."""
+    return _to_real(IRFFT3D, 3, input_tensor, fft_length, name)

@@ -14,8 +14,10 @@ from everflow._src.core.exports import export
 from everflow._src.core.graph import named
 from everflow._src.core.op import Op
 from everflow._src.core.tensor import Tensor
+from everflow._src.ops.checks import checked
 from everflow._src.ops.families import REAL
 from everflow._src.ops.solvers import matrix_op, square_shape, stack_shape
+from everflow._src.ops.stacks import permuted_rows, size_of
 
 
 class LuFactors(NamedTuple):
@@ -76,6 +78,56 @@ Cross = Op(
 def lu(input: Any, output_idx_type: Any = dtypes.int32, name: str | None = None) -> Any:
     """`L` (less its unit diagonal) and `U` in one matrix, and the input's row for each of theirs."""
     return LuFactors(*Lu(input, output_idx_type=dtypes.as_dtype(output_idx_type), name=name))
+
+
+def _factors(lower_upper: Any, perm: Any, validate_args: bool) -> tuple[Any, Any, Any]:
+    """The two triangles and the permutation."""
+    both = convert_to_tensor(lower_upper, dtype_hint=dtypes.float32)
+    perm = convert_to_tensor(perm, dtype_hint=dtypes.int32)
+    message = "`lower_upper` must be square matrices, and `perm` must have one axis fewer."
+    square = square_shape(both)
+    if None not in (square.rank, perm.shape.rank) and square.rank != perm.shape.rank + 1:
+        raise ValueError(message)
+    if validate_args:
+        both = checked(
+            both, (tf.rank(both) == tf.rank(perm) + 1) & (tf.shape(both)[-2] == tf.shape(both)[-1]), message
+        )
+    upper = tf.linalg.band_part(both, 0, -1)
+    return both - upper + tf.eye(size_of(both, -1), dtype=both.dtype), upper, perm
+
+
+@export("linalg.lu_reconstruct")
+def lu_reconstruct(lower_upper: Any, perm: Any, validate_args: bool = False, name: str | None = None) -> Any:
+    """The matrices that `lu` gave these factors for."""
+    lower, upper, perm = _factors(lower_upper, perm, validate_args)
+    return named(permuted_rows(lower @ upper, tf.argsort(perm)), name)
+
+
+@export("linalg.lu_solve")
+def lu_solve(
+    lower_upper: Any, perm: Any, rhs: Any, validate_args: bool = False, name: str | None = None
+) -> Any:
+    """As `solve`, given the result of `lu`. The leading axes broadcast."""
+    lower, upper, perm = _factors(lower_upper, perm, validate_args)
+    rhs = convert_to_tensor(rhs, dtype_hint=upper.dtype)
+    message = "`rhs` must be matrices with as many rows as `lower_upper`."
+    if rhs.shape.rank in (0, 1) or not tf.TensorShape([rhs.shape[-2]]).is_compatible_with([upper.shape[-1]]):
+        raise ValueError(message)
+    if validate_args:
+        rhs = checked(rhs, tf.shape(rhs)[-2] == tf.shape(upper)[-1], message)
+    halfway = tf.linalg.triangular_solve(lower, permuted_rows(rhs, perm))
+    return tf.linalg.triangular_solve(upper, halfway, lower=False, name=name)
+
+
+@export("linalg.lu_matrix_inverse")
+def lu_matrix_inverse(
+    lower_upper: Any, perm: Any, validate_args: bool = False, name: str | None = None
+) -> Any:
+    """As `inv`, given the result of `lu`."""
+    both = convert_to_tensor(lower_upper, dtype_hint=dtypes.float32)
+    both.shape.with_rank_at_least(2)
+    identity = tf.eye(size_of(both, -1), dtype=both.dtype)
+    return lu_solve(both, perm, identity, validate_args, name)
 
 
 @export("linalg.cross")

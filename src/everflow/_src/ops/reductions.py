@@ -143,6 +143,15 @@ def _mean(xp: Any, x: Any, axes: tuple[int, ...], keep_dims: bool) -> Any:
     return (xp.sign(total) * (xp.abs(total) // max(count, 1))).astype(x.dtype)
 
 
+def _norm(xp: Any, x: Any, axes: tuple[int, ...], keep_dims: bool) -> Any:
+    return xp.sqrt(xp.sum(x * x.conj(), axes, x.dtype, keepdims=keep_dims)).astype(x.dtype)
+
+
+def _norm_grad(g: Tensor, input: Tensor, reduction_indices: Tensor, output: Tensor, keep_dims: bool) -> Any:
+    real_g = tf.cast(tf.math.real(g), g.dtype)  # the norm is real, even where its dtype is not
+    return input * _with_axes_kept(real_g / output, input, reduction_indices, keep_dims)
+
+
 def _lowest(dtype: np.dtype[Any]) -> Any:
     return np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
 
@@ -166,6 +175,9 @@ Prod = _reduction(
     _prod_grad,
 )
 Mean = _reduction("Mean", NUMERIC, lambda x, axes, keep: _mean(np, x, axes, keep), _mean, _mean_grad)
+EuclideanNorm = _reduction(
+    "EuclideanNorm", NUMERIC, lambda x, axes, keep: _norm(np, x, axes, keep), _norm, _norm_grad
+)
 Max = _reduction(
     "Max",
     REAL,
@@ -222,3 +234,6 @@ reduce_max = export("reduce_max", "math.reduce_max")(_reducer(Max, "reduce_max",
 reduce_min = export("reduce_min", "math.reduce_min")(_reducer(Min, "reduce_min", "The least element"))
 reduce_all = export("reduce_all", "math.reduce_all")(_reducer(All, "reduce_all", "Whether all are true"))
 reduce_any = export("reduce_any", "math.reduce_any")(_reducer(Any_, "reduce_any", "Whether any is true"))
+reduce_euclidean_norm = export("math.reduce_euclidean_norm")(
+    _reducer(EuclideanNorm, "reduce_euclidean_norm", "The root of the sum of squared magnitudes")
+)

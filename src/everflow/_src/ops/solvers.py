@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.axes import aligned_batches, summed_to_shape
 from everflow._src.ops.families import COMPLEX, conj
+from everflow._src.ops.precision import in_float32
 
 _TYPES = COMPLEX | {dtypes.float32, dtypes.float64}
 
@@ -43,6 +45,13 @@ def matrix_op(name: str, signature: str, numpy: Rule, shape: Rule, grad: Any, **
         batch=batch,
     )
     return op
+
+
+def accept_halves(op: Op) -> None:
+    """Lets an op of one input take float16, which LAPACK does not."""
+    kernel: Any = op.numpy
+    rounded = in_float32(lambda xp, matrix, **attrs: kernel(matrix, **attrs))
+    op.types, op.numpy = {"T": _TYPES | {dtypes.float16}}, functools.partial(rounded, np)
 
 
 def square_shape(x: Tensor, **attrs: Any) -> TensorShape:
@@ -175,6 +184,7 @@ MatrixInverse = matrix_op(
     _inverse_grad,
     adjoint=False,
 )
+accept_halves(MatrixInverse)
 
 MatrixDeterminant = matrix_op(
     "MatrixDeterminant",

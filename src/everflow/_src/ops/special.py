@@ -20,7 +20,7 @@ _WIDE = frozenset({dtypes.float32, dtypes.float64})
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
-def _special(formula: Rule, compiles: bool = True) -> dict[str, Rule]:
+def scipy_formula(formula: Rule, compiles: bool = True) -> dict[str, Rule]:
     """The kernels for `formula(special, xp, *values)`, where `special` is SciPy's module or jax's."""
 
     def numpy(*values: Any) -> Any:
@@ -36,29 +36,33 @@ def _special(formula: Rule, compiles: bool = True) -> dict[str, Rule]:
     return {"numpy": numpy, "xla": xla} if compiles else {"numpy": numpy}
 
 
-def _named(name: str) -> dict[str, Rule]:
-    return _special(lambda special, xp, *values: getattr(special, name)(*values))
+def scipy_function(name: str, compiles: bool = True) -> dict[str, Rule]:
+    return scipy_formula(lambda special, xp, *values: getattr(special, name)(*values), compiles)
 
 
-Erf = unary("Erf", FLOAT, **_named("erf"), grad=lambda g, x: g * _ERF_SLOPE * tf.exp(-tf.square(x)))
-Erfc = unary("Erfc", FLOAT, **_named("erfc"), grad=lambda g, x: g * -_ERF_SLOPE * tf.exp(-tf.square(x)))
-Erfinv = unary("Erfinv", FLOAT, **_named("erfinv"), grad=lambda g, y: g / _ERF_SLOPE * tf.exp(tf.square(y)))
+Erf = unary("Erf", FLOAT, **scipy_function("erf"), grad=lambda g, x: g * _ERF_SLOPE * tf.exp(-tf.square(x)))
+Erfc = unary(
+    "Erfc", FLOAT, **scipy_function("erfc"), grad=lambda g, x: g * -_ERF_SLOPE * tf.exp(-tf.square(x))
+)
+Erfinv = unary(
+    "Erfinv", FLOAT, **scipy_function("erfinv"), grad=lambda g, y: g / _ERF_SLOPE * tf.exp(tf.square(y))
+)
 Ndtri = unary(
     "Ndtri",
     FLOAT,
-    **_named("ndtri"),
+    **scipy_function("ndtri"),
     grad=lambda g, y: g * math.sqrt(2 * math.pi) * tf.exp(0.5 * tf.square(y)),
 )
 Lgamma = unary(
     "Lgamma",
     FLOAT,
-    **_special(lambda special, xp, x: xp.where(xp.isinf(x), np.inf, special.gammaln(x))),
+    **scipy_formula(lambda special, xp, x: xp.where(xp.isinf(x), np.inf, special.gammaln(x))),
     grad=lambda g, x: g * Digamma(x),
 )
 Digamma = unary(
     "Digamma",
     FLOAT,
-    **_special(lambda special, xp, x: xp.where(x == 0, np.nan, special.digamma(x))),
+    **scipy_formula(lambda special, xp, x: xp.where(x == 0, np.nan, special.digamma(x))),
     grad=lambda g, x: g * Polygamma(1, x),
 )
 
@@ -66,7 +70,9 @@ Polygamma = elementwise(
     "Polygamma",
     "a: T, x: T -> z: T",
     _WIDE,
-    **_special(lambda special, xp, a, x: xp.where(a == xp.floor(a), special.polygamma(a, x), np.nan), False),
+    **scipy_formula(
+        lambda special, xp, a, x: xp.where(a == xp.floor(a), special.polygamma(a, x), np.nan), False
+    ),
     grad={"x": lambda g, a, x: g * Polygamma(a + 1, x)},
 )
 
@@ -74,7 +80,7 @@ Zeta = elementwise(
     "Zeta",
     "x: T, q: T -> z: T",
     _WIDE,
-    **_special(lambda special, xp, x, q: special.zeta(x, q), False),
+    **scipy_formula(lambda special, xp, x, q: special.zeta(x, q), False),
     grad={"q": lambda g, x, q: g * -x * Zeta(x + 1, q)},
 )
 
@@ -96,12 +102,14 @@ def _igamma_slope_in_x(a: Tensor, x: Tensor) -> Any:
     return tf.exp(tf.math.xlogy(a - 1, x) - x - Lgamma(a))
 
 
-IgammaGradA = elementwise("IgammaGradA", "a: T, x: T -> z: T", _WIDE, **_special(_igamma_slope_in_a, False))
+IgammaGradA = elementwise(
+    "IgammaGradA", "a: T, x: T -> z: T", _WIDE, **scipy_formula(_igamma_slope_in_a, False)
+)
 Igamma = elementwise(
     "Igamma",
     "a: T, x: T -> z: T",
     FLOAT,
-    **_special(
+    **scipy_formula(
         lambda special, xp, a, x: xp.where(x == 0, 0, xp.where(a > 0, special.gammainc(a, x), np.nan))
     ),
     grad={"a": lambda g, a, x: g * IgammaGradA(a, x), "x": lambda g, a, x: g * _igamma_slope_in_x(a, x)},
@@ -110,7 +118,7 @@ Igammac = elementwise(
     "Igammac",
     "a: T, x: T -> z: T",
     FLOAT,
-    **_special(lambda special, xp, a, x: xp.where(a > 0, special.gammaincc(a, x), np.nan)),
+    **scipy_formula(lambda special, xp, a, x: xp.where(a > 0, special.gammaincc(a, x), np.nan)),
     grad={"a": lambda g, a, x: -g * IgammaGradA(a, x), "x": lambda g, a, x: -g * _igamma_slope_in_x(a, x)},
 )
 
@@ -121,7 +129,34 @@ def _betainc_grad(g: Tensor, a: Tensor, b: Tensor, x: Tensor) -> Any:
 
 
 Betainc = elementwise(
-    "Betainc", "a: T, b: T, x: T -> z: T", _WIDE, **_named("betainc"), grad={"x": _betainc_grad}
+    "Betainc", "a: T, b: T, x: T -> z: T", _WIDE, **scipy_function("betainc"), grad={"x": _betainc_grad}
+)
+
+
+def _spence_grad(g: Tensor, x: Tensor) -> Any:
+    is_one = x == 1
+    return g * tf.where(is_one, (x - 3) / 2, tf.math.log(x) / tf.where(is_one, tf.ones_like(x), 1 - x))
+
+
+Spence = unary("Spence", FLOAT, **scipy_function("spence", False), grad=_spence_grad)
+Dawsn = unary("Dawsn", FLOAT, **scipy_function("dawsn", False), grad=lambda g, x, y: g * (1 - 2 * x * y))
+Expint = unary(
+    "Expint",
+    FLOAT,
+    **scipy_formula(lambda special, xp, x: xp.where(x < 0, np.nan, special.expi(x)), False),
+    grad=lambda g, x: g * tf.exp(x) / x,
+)
+FresnelSin = unary(
+    "FresnelSin",
+    FLOAT,
+    **scipy_formula(lambda special, xp, x: special.fresnel(x)[0], False),
+    grad=lambda g, x: g * tf.sin(math.pi / 2 * tf.square(x)),
+)
+FresnelCos = unary(
+    "FresnelCos",
+    FLOAT,
+    **scipy_formula(lambda special, xp, x: special.fresnel(x)[1], False),
+    grad=lambda g, x: g * tf.cos(math.pi / 2 * tf.square(x)),
 )
 
 NextAfter = elementwise(
@@ -169,6 +204,12 @@ def lbeta(x: Any, name: str | None = None) -> Any:
     return tf.subtract(tf.reduce_sum(Lgamma(x), -1), Lgamma(tf.reduce_sum(x, -1)), name)
 
 
+@export("math.erfcinv")
+def erfcinv(x: Any, name: str | None = None) -> Any:
+    """The inverse of `erfc`."""
+    return tf.multiply(Ndtri(tf.multiply(x, 0.5)), -math.sqrt(0.5), name)
+
+
 @export("math.nextafter")
 def nextafter(x1: Any, x2: Any, name: str | None = None) -> Any:
     """The float next to `x1` in the direction of `x2`."""
@@ -181,3 +222,18 @@ erfinv = export("math.erfinv")(unary_function(Erfinv, "erfinv", "The inverse of 
 ndtri = export("math.ndtri")(unary_function(Ndtri, "ndtri", "The quantiles of the standard normal."))
 lgamma = export("math.lgamma")(unary_function(Lgamma, "lgamma", "The logarithm of `abs(gamma(x))`."))
 digamma = export("math.digamma")(unary_function(Digamma, "digamma", "The derivative of `lgamma`."))
+spence = export("math.special.spence")(
+    unary_function(Spence, "spence", "The integral of `log(t) / (1 - t)` from 1 to `x`.")
+)
+dawsn = export("math.special.dawsn")(
+    unary_function(Dawsn, "dawsn", "`exp(-x**2)` times the integral of `exp(t**2)` from 0 to `x`.")
+)
+expint = export("math.special.expint")(
+    unary_function(Expint, "expint", "The exponential integral Ei, or NaN below 0.")
+)
+fresnel_sin = export("math.special.fresnel_sin")(
+    unary_function(FresnelSin, "fresnel_sin", "The integral of `sin(pi * t**2 / 2)` from 0 to `x`.")
+)
+fresnel_cos = export("math.special.fresnel_cos")(
+    unary_function(FresnelCos, "fresnel_cos", "The integral of `cos(pi * t**2 / 2)` from 0 to `x`.")
+)

@@ -1,4 +1,4 @@
-"""Frames, windows and the short-time Fourier transform."""
+"""Frames, windows, and the transforms that work frame by frame."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.graph import named
 from everflow._src.ops.families import dims_of, normalized_axis
+from everflow._src.ops.stacks import size_of
 
 
 def _size(value: Any, what: str) -> Any:
@@ -115,6 +116,25 @@ def kaiser_window(
     return named(tf.exp(heights - beta) * tf.math.bessel_i0e(heights) / tf.math.bessel_i0e(beta), name)
 
 
+@export("signal.kaiser_bessel_derived_window")
+def kaiser_bessel_derived_window(
+    window_length: Any, beta: Any = 12.0, dtype: Any = dtypes.float32, name: str | None = None
+) -> Any:
+    """A window for `mdct`, made from the running sum of a Kaiser window. An odd length is rounded down."""
+    energy = tf.cumsum(kaiser_window(_size(window_length, "window_length") // 2 + 1, beta, dtype))
+    rising = tf.sqrt(energy[:-1] / energy[-1])
+    return named(tf.concat([rising, rising[::-1]], 0), name)
+
+
+@export("signal.vorbis_window")
+def vorbis_window(window_length: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Any:
+    """The power sine window, with which `inverse_mdct` undoes `mdct`."""
+    _check_floating(dtype)
+    length = _size(window_length, "window_length")
+    angles = math.pi * (tf.cast(tf.range(length), dtype) + 0.5) / tf.cast(length, dtype)
+    return tf.sin(math.pi / 2 * tf.square(tf.sin(angles)), name)
+
+
 def _transform_length(fft_length: Any, frame_length: Any) -> Any:
     """`fft_length`, or else the least power of two that holds a frame."""
     if fft_length is not None:
@@ -174,3 +194,90 @@ def inverse_stft_window_fn(
         return named(window / tf.gather(energy, phases), name)
 
     return window_fn
+
+
+def _lapped(frames: Any, length: Any, window_fn: Callable[..., Any] | None) -> Any:
+    """Each sample is in two frames, and is windowed twice in each."""
+    return frames * (math.sqrt(0.5) if window_fn is None else window_fn(length, dtype=frames.dtype))
+
+
+@export("signal.mdct")
+def mdct(
+    signals: Any,
+    frame_length: Any,
+    window_fn: Callable[..., Any] | None = vorbis_window,
+    pad_end: bool = False,
+    norm: str | None = None,
+    name: str | None = None,
+) -> Any:
+    """The modified cosine transform: `frame_length / 2` coefficients for each half-overlapping frame."""
+    length = _size(frame_length, "frame_length")
+    if isinstance(length, int) and length % 4:
+        raise ValueError(f"`frame_length` must be a multiple of 4, got {length}.")
+    frames = _lapped(frame(signals, length, length // 2, pad_end), length, window_fn)
+    early, late = tf.split(frames, 2, -1)
+    # The basis is odd about the middle of the early half, and even about that of the late one.
+    folded = [-(late + late[..., ::-1])[..., length // 4 :], (early - early[..., ::-1])[..., : length // 4]]
+    return tf.signal.dct(tf.concat(folded, -1), 4, norm=norm, name=name)
+
+
+@export("signal.inverse_mdct")
+def inverse_mdct(
+    mdcts: Any,
+    window_fn: Callable[..., Any] | None = vorbis_window,
+    norm: str | None = None,
+    name: str | None = None,
+) -> Any:
+    """The signal that `mdct` was given, but for the first and the last half frame."""
+    mdcts = convert_to_tensor(mdcts)
+    mdcts.shape.with_rank_at_least(2)
+    step = size_of(mdcts, -1)
+    folded = tf.signal.dct(mdcts, 4, norm=norm)
+    if norm is None:
+        folded /= tf.cast(2 * step, folded.dtype)
+    late, early = tf.split(folded, 2, -1)
+    frames = tf.concat([early, -folded[..., ::-1], -late], -1)
+    return overlap_and_add(_lapped(frames, 2 * step, window_fn), step, name)
+
+
+def _mels(hertz: Any) -> Any:
+    return 1127 * tf.math.log1p(hertz / 700)
+
+
+@export("signal.linear_to_mel_weight_matrix")
+def linear_to_mel_weight_matrix(
+    num_mel_bins: Any = 20,
+    num_spectrogram_bins: Any = 129,
+    sample_rate: Any = 8000,
+    lower_edge_hertz: Any = 125.0,
+    upper_edge_hertz: Any = 3800.0,
+    dtype: Any = dtypes.float32,
+    name: str | None = None,
+) -> Any:
+    """The matrix that turns a spectrogram into overlapping triangular bands, evenly spaced in mels."""
+    _check_floating(dtype)
+    count, bins = _size(num_mel_bins, "num_mel_bins"), _size(num_spectrogram_bins, "num_spectrogram_bins")
+    known_rate = tf.get_static_value(sample_rate)
+    if isinstance(count, int) and count < 1:
+        raise ValueError(f"`num_mel_bins` must be positive, got {count}.")
+    if not 0 <= lower_edge_hertz < upper_edge_hertz <= (math.inf if known_rate is None else known_rate / 2):
+        raise ValueError(
+            "The edges must satisfy 0 <= lower_edge_hertz < upper_edge_hertz <= sample_rate / 2, "
+            f"got {lower_edge_hertz}, {upper_edge_hertz} and a rate of {sample_rate}."
+        )
+    rate, low, high = (
+        tf.cast(convert_to_tensor(value, dtype_hint=dtype), dtype)
+        for value in (sample_rate, lower_edge_hertz, upper_edge_hertz)
+    )
+    pitches = _mels(tf.linspace(tf.zeros_like(rate), rate / 2, bins))
+    places = (pitches - _mels(low)) / (_mels(high) - _mels(low)) * tf.cast(count + 1, dtype)
+    return tf.maximum(1 - tf.abs(places[:, None] - tf.cast(tf.range(1, count + 1), dtype)), 0, name)
+
+
+@export("signal.mfccs_from_log_mel_spectrograms")
+def mfccs_from_log_mel_spectrograms(log_mel_spectrograms: Any, name: str | None = None) -> Any:
+    """All the cepstral coefficients along the last axis, scaled as HTK does."""
+    bands = convert_to_tensor(log_mel_spectrograms)
+    return tf.multiply(
+        tf.signal.dct(bands), tf.math.rsqrt(tf.cast(2 * size_of(bands, -1), bands.dtype)), name
+    )

@@ -66,11 +66,12 @@ _COMPOSITIONS = (
     "composed",
     "sparse",
     "networks",
+    "queues",
     "optimizers",
 )
 _RARE_COMPOSITIONS = (
     "neural",
-    "crosses",
+    "numerics",
     "datasets",
     "composite_datasets",
     "stored_datasets",
