@@ -43,7 +43,11 @@ def test_random_geometry():
     check_random_cases(150)
 
 
-@pytest.mark.parametrize("unit", [host.VectorUnit(16, 32), host.VectorUnit(4, 32)], ids=["avx512", "neon"])
+UNITS = {"avx2": host.VectorUnit(8, 16), "avx512": host.VectorUnit(16, 32), "neon": host.VectorUnit(4, 32)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", UNITS.values(), ids=UNITS)
 def test_tiles_of_other_vector_units(unit, monkeypatch):
     # LLVM splits vectors that are wider than the CPU's, so any unit's kernels run anywhere.
     monkeypatch.setattr(host, "vector_unit", lambda: unit)

@@ -8,35 +8,26 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from everflow._src.kernels import stretches
 from everflow._src.kernels.plan import (
     MOVE_COST,
     Axes,
-    Place,
     Plan,
     PlanBuilder,
     Shape,
     Stage,
-    ceil_div,
     share,
 )
-from everflow._src.kernels.product import add_product
-from everflow._src.kernels.stages import Kernel, Pad, Product, Transpose, Walk
+from everflow._src.kernels.product import Operand, add_product, transposed
+from everflow._src.kernels.stages import Kernel, Pad, Product, Walk
 from everflow._src.kernels.stretches import Stretch
 from everflow._src.kernels.window import Window
 
 _CACHED_PLANS = 256
-_TRANSPOSED_ROWS = 8
 # Skipping the padding takes a product for each edge and corner, with as few rows as there are images.
 _MIN_BATCH_TO_CLIP = 16
 _MAX_TAPS_TO_CLIP = 25
-
-
-class _Array(NamedTuple):
-    place: Place
-    shape: Shape
 
 
 @functools.lru_cache(_CACHED_PLANS)
@@ -45,7 +36,7 @@ def forward(images: Shape, filters: Shape, window: Window) -> Plan:
     output = window.output_shape(images, filters[-1])
     builder = PlanBuilder([images, filters], output)
     axes = [stretches.forward(window, axis, length) for axis, length in enumerate(output[1:-1])]
-    source, weights = _Array(builder.inputs[0], images), _Array(builder.inputs[1], filters)
+    source, weights = Operand(builder.inputs[0], images), Operand(builder.inputs[1], filters)
     groups = images[-1] // filters[-2]
     _add_sums_over_taps(builder, axes, source, weights, output, groups, filters[-1] // groups)
     return builder.finish()
@@ -58,8 +49,8 @@ def input_gradient(images: Shape, filters: Shape, window: Window) -> Plan:
     builder = PlanBuilder([filters, output], images)
     axes = [stretches.backward(window, axis, length) for axis, length in enumerate(images[1:-1])]
     source, weights = (
-        _Array(builder.inputs[1], output),
-        _transposed(builder, _Array(builder.inputs[0], filters)),
+        Operand(builder.inputs[1], output),
+        transposed(builder, Operand(builder.inputs[0], filters)),
     )
     groups = images[-1] // filters[-2]
     _add_sums_over_taps(builder, axes, source, weights, images, groups, filters[-1] // groups * filters[-2])
@@ -71,7 +62,7 @@ def filter_gradient(images: Shape, filters: Shape, window: Window) -> Plan:
     """The plan from (images, output gradient) to the filters' gradient."""
     output = window.output_shape(images, filters[-1])
     builder = PlanBuilder([images, output], filters)
-    source = _padded(builder, _Array(builder.inputs[0], images), window.padding)
+    source = _padded(builder, Operand(builder.inputs[0], images), window.padding)
     steps = _steps(source.shape)
     pixels, taps = [(images[0], steps[0])], []
     for axis, length in enumerate(output[1:-1]):
@@ -102,8 +93,8 @@ def filter_gradient(images: Shape, filters: Shape, window: Window) -> Plan:
 def _add_sums_over_taps(
     builder: PlanBuilder,
     axes: list[list[Stretch]],
-    source: _Array,
-    weights: _Array,
+    source: Operand,
+    weights: Operand,
     output: Shape,
     groups: int,
     weights_group_step: int,
@@ -153,7 +144,7 @@ def _add_sums_over_taps(
         add_product(builder, product, dense=len(regions) == 1, waits=index == 0)
 
 
-def _padded(builder: PlanBuilder, images: _Array, padding: Sequence[tuple[int, int]]) -> _Array:
+def _padded(builder: PlanBuilder, images: Operand, padding: Sequence[tuple[int, int]]) -> Operand:
     """The images with borders of zeros. They are copied only if they need any."""
     batch, *size, channels = images.shape
     padded_size = [length + sum(pair) for length, pair in zip(size, padding, strict=True)]
@@ -168,19 +159,7 @@ def _padded(builder: PlanBuilder, images: _Array, padding: Sequence[tuple[int, i
         images.place, result, channels, Axes.of(size, 1), Axes.of(padded_size, 1), before, rows, task_rows
     )
     builder.add(Stage(Kernel.PAD, pad, tasks, work, waits=False))
-    return _Array(result, shape)
-
-
-def _transposed(builder: PlanBuilder, matrices: _Array) -> _Array:
-    """A copy whose last two axes are swapped."""
-    *leading, rows, columns = matrices.shape
-    size = math.prod(matrices.shape)
-    result = builder.reserve(size)
-    bands = math.prod(leading) * ceil_div(rows, _TRANSPOSED_ROWS)
-    task_bands, tasks = share(bands, size * MOVE_COST)
-    transpose = Transpose(matrices.place, result, rows, columns, _TRANSPOSED_ROWS, bands, task_bands)
-    builder.add(Stage(Kernel.TRANSPOSE, transpose, tasks, size * MOVE_COST, waits=False))
-    return _Array(result, (*leading, columns, rows))
+    return Operand(result, shape)
 
 
 def _steps(shape: Shape) -> Shape:

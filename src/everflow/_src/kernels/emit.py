@@ -175,6 +175,12 @@ class Array:
         before = self._code.builder.atomic_rmw("add", self.pointer.raw, self.element(amount), "acq_rel")
         return Value(self._code, before)
 
+    def atomic_replace(self, expected: Operand, value: Operand) -> Value:
+        """Sets the first element if it is `expected`, and returns whether it was."""
+        builder, words = self._code.builder, (self._code.raw(word, INT) for word in (expected, value))
+        outcome = builder.cmpxchg(self.pointer.raw, *words, "acq_rel", "acquire")
+        return Value(self._code, builder.extract_value(outcome, 1))
+
     def atomic_load(self) -> Value:
         return Value(self._code, self._code.builder.load_atomic(self.pointer.raw, "acquire", 8, typ=INT))
 
@@ -267,6 +273,18 @@ class Function:
         return Value(
             self, self.builder.shuffle_vector(first.raw, second.raw, vector(INT32, len(lanes))(lanes))
         )
+
+    def transposed(self, rows: Sequence[Value]) -> list[Value]:
+        """The columns of a square of vectors, by swapping ever larger blocks between pairs of rows."""
+        size, square, block = len(rows), [row.raw for row in rows], 1
+        while block < size:
+            for upper in (i for i in range(size) if not i & block):
+                pair = square[upper], square[upper + block]
+                for target, shift in ((upper, 0), (upper + block, block)):
+                    lanes = [(lane & ~block) + shift + size * bool(lane & block) for lane in range(size)]
+                    square[target] = self.builder.shuffle_vector(*pair, vector(INT32, size)(lanes))
+            block *= 2
+        return [Value(self, column) for column in square]
 
     def stack(self, element: ir.Type, count: int, align: int | None = None) -> Array:
         memory = self._locals.alloca(ir.ArrayType(element, count))

@@ -3,14 +3,14 @@
 from llvmlite import ir
 
 from everflow._src.kernels.emit import KernelFunction, Variable, unravel
-from everflow._src.kernels.stages import Kernel, Pad, SumParts, Transpose
+from everflow._src.kernels.stages import BAND_ROWS, Kernel, Pad, SumParts, Transpose
 
 _SUM_WIDTH = 32
 
 
-def emit(module: ir.Module) -> None:
+def emit(module: ir.Module, lanes: int) -> None:
     _emit_pad(module)
-    _emit_transpose(module)
+    _emit_transpose(module, lanes)
     _emit_sum_parts(module)
 
 
@@ -34,16 +34,21 @@ def _emit_pad(module: ir.Module) -> None:
                     target.fill_zeros(padded_length)
 
 
-def _emit_transpose(module: ir.Module) -> None:
+def _emit_transpose(module: ir.Module, lanes: int) -> None:
     with KernelFunction(module, Kernel.TRANSPOSE) as code:
         job = code.arguments.read(Transpose)
         with code.loop(*code.task_range(job.task_bands, job.bands)) as index:
-            matrix, band = unravel(index, job.rows.ceil_div(job.band_rows))
+            matrix, band = unravel(index, job.rows.ceil_div(BAND_ROWS))
             source = code.floats_at(job.source) + matrix * job.rows * job.columns
             result = code.floats_at(job.result) + matrix * job.rows * job.columns
-            first = band * job.band_rows
-            end = (first + job.band_rows).at_most(job.rows)
-            with code.loop(0, job.columns) as column, code.loop(first, end) as row:
+            first = band * BAND_ROWS
+            end = (first + BAND_ROWS).at_most(job.rows)
+            in_squares = (end - first).equals(BAND_ROWS).select(job.columns - job.columns % lanes, 0)
+            with code.loop(0, in_squares, lanes) as column, code.loop(first, end, lanes) as row:
+                square = [source.load((row + i) * job.columns + column, lanes) for i in range(lanes)]
+                for i, values in enumerate(code.transposed(square)):
+                    result[(column + i) * job.rows + row] = values
+            with code.loop(in_squares, job.columns) as column, code.loop(first, end) as row:
                 result[column * job.rows + row] = source[row * job.columns + column]
 
 

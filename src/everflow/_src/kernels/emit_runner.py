@@ -21,15 +21,20 @@ from everflow._src.kernels.emit import (
     Variable,
     kernel_name,
 )
-from everflow._src.kernels.native import MINOR_VERSION, RUN, THREAD_LIMIT, XLA_HANDLER
+from everflow._src.kernels.native import MAX_HELPERS, MINOR_VERSION, RUN, SEATS, THREAD_LIMIT, XLA_HANDLER
 from everflow._src.kernels.plan import MAX_BUFFERS, Header, StageHeader
 
 _WORK = "everflow_work"
 _HELP = "everflow_help"
 _RELEASE = "everflow_release"
+_LINGER = "everflow_linger"
 
 _YIELDS_BEFORE_SLEEP = 400
 _SLEEP_MICROSECONDS = 50
+_YIELDS_BEFORE_LEAVING = 3000  # about a millisecond
+
+# What the seat of an eager helper holds, if not the address of its job.
+_EMPTY, _WAITING = 0, 1
 
 # The words of a job.
 _NEXT_TASK, _FINISHED, _REFERENCES, _TASKS, _PLAN, _BUFFERS, _JOB_WORDS = range(7)
@@ -107,9 +112,9 @@ def _emit_work(module: ir.Module, kernel_count: int) -> None:
 
 
 def _run(
-    code: Function, plan: Value, buffers: Value, limit: Value, start_helper: Callable[[Value], Value]
+    code: Function, plan: Value, buffers: Value, limit: Value, hire: Callable[[Value, Value], Value]
 ) -> None:
-    """Runs a plan here and on helpers. `start_helper(job)` emits a start, and gives whether it failed."""
+    """Runs a plan here and on helpers. `hire(job, number)` emits a start, and gives whether it failed."""
     header = plan.array_of(INT).read(Header)
 
     def new_job(memory: Value) -> Array:
@@ -124,9 +129,9 @@ def _run(
             code.call(_WORK, VOID, new_job(code.stack(INT, _JOB_WORDS).pointer).pointer)
         with shared:
             job = new_job(memory)
-            with code.loop(1, header.threads.at_most(limit)):
+            with code.loop(1, header.threads.at_most(limit)) as number:
                 (job + _REFERENCES).atomic_add(1)
-                with code.when(start_helper(memory)):
+                with code.when(hire(memory, number)):
                     (job + _REFERENCES).atomic_add(-1)
             code.call(_WORK, VOID, memory)
             _wait_for(code, job, header.tasks)
@@ -134,18 +139,48 @@ def _run(
 
 
 def _emit_eager_entry(module: ir.Module) -> None:
-    """`run(plan, buffers, threads)`. Its helpers last one call: none idles, and a fork loses none."""
+    """`run(plan, buffers, threads)`. A helper lingers briefly for the next call, and then ends.
+
+    So a run of eager ops starts few threads, and no thread is left to compete with XLA's or BLAS's.
+    """
+    ir.GlobalVariable(module, ir.ArrayType(INT, MAX_HELPERS), SEATS).initializer = ir.Constant(
+        ir.ArrayType(INT, MAX_HELPERS), None
+    )
+    with Function(module, _LINGER, POINTER, [POINTER]) as code:
+        seat, turns = code.parameters[0].array_of(INT), Variable(code.constant(0))
+        with code.repeat_while(lambda: turns.get() >= 0):
+            job = seat.atomic_load()
+            with code.branches(job.equals(_WAITING)) as (idle, hired):
+                with hired:
+                    code.call(_HELP, POINTER, _pointers(seat)[0])
+                    seat.atomic_replace(job, _WAITING)
+                    turns.set(code.constant(0))
+                with idle:
+                    code.call("sched_yield", INT32)
+                    turns.add(1)
+                    is_late = turns.get() > _YIELDS_BEFORE_LEAVING
+                    with code.when(is_late), code.when(seat.atomic_replace(_WAITING, _EMPTY)):
+                        code.leave()
+
     with Function(module, RUN, VOID, [POINTER, POINTER, INT]) as code:
 
-        def start_thread(job: Value) -> Value:
-            thread, defaults = code.stack(INT, 1), code.constant(0, POINTER)
-            status = code.call("pthread_create", INT32, thread.pointer, defaults, code.address_of(_HELP), job)
-            with code.when(status.equals(0)):
-                code.call("pthread_detach", INT32, thread[0])
-            return status.differs(0)
+        def hire(job: Value, number: Value) -> Value:
+            seat, word = code.address_of(SEATS).array_of(INT) + (number - 1), code.stack(INT, 1)
+            _pointers(word)[0] = job
+            failed = Variable(seat.atomic_replace(_WAITING, word[0]).equals(0))
+            with code.when(failed.get()), code.when(seat.atomic_replace(_EMPTY, word[0])):
+                thread, defaults = code.stack(INT, 1), code.constant(0, POINTER)
+                start = code.address_of(_LINGER), seat.pointer
+                failed.set(code.call("pthread_create", INT32, thread.pointer, defaults, *start).differs(0))
+                with code.branches(failed.get()) as (refused, started):
+                    with refused:
+                        seat.atomic_replace(word[0], _EMPTY)
+                    with started:
+                        code.call("pthread_detach", INT32, thread[0])
+            return failed.get()
 
         plan, buffers, threads = code.parameters
-        _run(code, plan, buffers, threads, start_thread)
+        _run(code, plan, buffers, threads.at_most(MAX_HELPERS + 1), hire)
 
 
 def _emit_xla_handler(module: ir.Module) -> None:
@@ -172,7 +207,7 @@ def _emit_xla_handler(module: ir.Module) -> None:
         _try_api(code, frame, _API_THREAD_COUNT, context, pool_size.pointer)
         limit = pool_size[0].at_most(code.address_of(THREAD_LIMIT).array_of(INT)[0])
 
-        def schedule(job: Value) -> Value:
+        def schedule(job: Value, number: Value) -> Value:
             return _try_api(code, frame, _API_SCHEDULE, context, code.address_of(_HELP), job)
 
         _run(code, plan, buffers.pointer, limit, schedule)

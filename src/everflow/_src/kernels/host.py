@@ -16,6 +16,7 @@ class VectorUnit(NamedTuple):
     registers: int
 
 
+@functools.cache
 def supported() -> bool:
     """Whether the generated kernels run here: they need POSIX threads and a CPU that we tune for."""
     known_cpu = platform.machine().lower() in ("x86_64", "amd64", "aarch64", "arm64")

@@ -1,6 +1,7 @@
 """Loads the generated kernels into the process, and runs plans on NumPy arrays."""
 
 import ctypes
+import os
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ RUN = "everflow_run"
 XLA_HANDLER = "everflow_xla_handler"
 THREAD_LIMIT = "everflow_thread_limit"
 MINOR_VERSION = "everflow_ffi_minor_version"
+SEATS = "everflow_seats"
+
+MAX_HELPERS = 255
 
 _Buffers = ctypes.c_void_p * MAX_BUFFERS
 
@@ -23,19 +27,21 @@ class Library:
 
     def __init__(self) -> None:
         allocator.tune()
-        symbols = RUN, XLA_HANDLER, THREAD_LIMIT, MINOR_VERSION
+        symbols = RUN, XLA_HANDLER, THREAD_LIMIT, MINOR_VERSION, SEATS
         addresses = linking.load(("plans", host.vector_unit()), _emit, symbols)
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Buffers, ctypes.c_int64)(addresses[RUN])
         self.xla_handler = ctypes.CFUNCTYPE(None)(addresses[XLA_HANDLER])
         self.xla_thread_limit = ctypes.c_int64.from_address(addresses[THREAD_LIMIT])
         self.xla_minor_version = ctypes.c_int32.from_address(addresses[MINOR_VERSION])
+        # A forked child has none of the helpers.
+        os.register_at_fork(after_in_child=lambda: ctypes.memset(addresses[SEATS], 0, 8 * MAX_HELPERS))
 
 
 def _emit(module: Any) -> None:
     from everflow._src.kernels import emit_copies, emit_pooling, emit_product, emit_runner
 
     unit = host.vector_unit()
-    emit_copies.emit(module)
+    emit_copies.emit(module, unit.lanes)
     emit_pooling.emit(module)
     emit_product.emit(module, unit)
     emit_runner.emit(module, stages.Kernel.PRODUCT + len(stages.tiles(unit)))
@@ -57,11 +63,11 @@ def library() -> Library:
 def run(plan: Plan, *inputs: np.ndarray) -> np.ndarray:
     """Runs `plan` with the GIL released, and returns its result in a new array."""
     check_inputs(plan, inputs)
-    arrays = [np.require(array, requirements=["C", "A"]) for array in inputs]
+    arrays = [array if array.flags.c_contiguous and array.flags.aligned else array.copy() for array in inputs]
     output = np.empty(plan.output_shape, np.float32)
     workspace = np.empty(plan.workspace_size, np.float32)
     buffers = _Buffers(*[array.ctypes.data for array in (*arrays, output, workspace)])
-    library().run(plan.words.ctypes.data, buffers, config.intra_op_threads())
+    library().run(plan.address, buffers, config.intra_op_threads())
     return output
 
 

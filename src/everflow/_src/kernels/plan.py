@@ -7,6 +7,7 @@ integers and no compilation, and a plan stored inside an XLA executable is valid
 A plan's words are a `Header`, then for each stage a `StageHeader` and that kernel's arguments.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -86,6 +87,10 @@ class Plan:
     input_shapes: tuple[Shape, ...]
     output_shape: Shape
     workspace_size: int
+
+    @functools.cached_property
+    def address(self) -> int:
+        return self.words.ctypes.data
 
 
 class PlanBuilder:

@@ -1,10 +1,29 @@
 """Plans a matrix product: picks its tile, and cuts it into tasks and cache-sized blocks."""
 
 import math
+from typing import NamedTuple
 
 from everflow._src.kernels import host, stages
-from everflow._src.kernels.plan import MOVE_COST, PlanBuilder, Stage, ceil_div, round_up, share, task_count
-from everflow._src.kernels.stages import CHANNELWISE_TILE, BlockedProduct, Kernel, Product, SumParts, Tile
+from everflow._src.kernels.plan import (
+    MOVE_COST,
+    Place,
+    PlanBuilder,
+    Shape,
+    Stage,
+    ceil_div,
+    round_up,
+    share,
+    task_count,
+)
+from everflow._src.kernels.stages import (
+    CHANNELWISE_TILE,
+    BlockedProduct,
+    Kernel,
+    Product,
+    SumParts,
+    Tile,
+    Transpose,
+)
 
 _ENOUGH_TASKS = 32
 # Below these, a task spends too much of its time packing panels or writing partial results.
@@ -14,6 +33,23 @@ _MAX_PARTIAL_FLOATS = 1 << 22
 # Smaller blocks for operands that take a cache line for each step, so that the lines are still there
 # when the next tile wants their other values.
 _STRIDED_BLOCK_DEPTH = 96
+
+
+class Operand(NamedTuple):
+    place: Place
+    shape: Shape
+
+
+def transposed(builder: PlanBuilder, matrices: Operand) -> Operand:
+    """A copy whose last two axes are swapped."""
+    *leading, rows, columns = matrices.shape
+    size = math.prod(matrices.shape)
+    result = builder.reserve(size)
+    bands = math.prod(leading) * ceil_div(rows, stages.BAND_ROWS)
+    task_bands, tasks = share(bands, size * MOVE_COST)
+    transpose = Transpose(matrices.place, result, rows, columns, bands, task_bands)
+    builder.add(Stage(Kernel.TRANSPOSE, transpose, tasks, size * MOVE_COST, waits=False))
+    return Operand(result, (*leading, columns, rows))
 
 
 def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: bool = True) -> None:

@@ -11,6 +11,8 @@ from everflow._src.kernels.plan import Axes, Place, Word
 MAX_BLOCK_ROWS = 384
 MAX_BLOCK_DEPTH = 384
 PANEL_FLOATS = 6144
+# A transposed band fills whole cache lines.
+BAND_ROWS = 16
 
 
 class Kernel(enum.IntEnum):
@@ -122,13 +124,12 @@ class SumParts(NamedTuple):
 
 
 class Transpose(NamedTuple):
-    """Transposes consecutive matrices. A band is up to `band_rows` rows of one of them."""
+    """Transposes consecutive matrices. A band is up to `BAND_ROWS` rows of one of them."""
 
     source: Place
     result: Place
     rows: Word
     columns: Word
-    band_rows: Word
     bands: Word
     task_bands: Word
 

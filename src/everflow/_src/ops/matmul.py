@@ -17,6 +17,7 @@ from everflow._src.core.op import Op
 from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.tensor import Tensor
+from everflow._src.kernels import matmul as tuned
 from everflow._src.ops.axes import aligned_batches, as_rows, summed_to_shape
 from everflow._src.ops.families import INDEX, INEXACT, UNSIGNED, conj
 from everflow._src.ops.precision import HALVES
@@ -53,8 +54,12 @@ def _matmul(a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
         b = b.T
     if a.dtype in HALVES:
         return (a.astype(np.float32) @ b.astype(np.float32)).astype(a.dtype)
-    if _SERIAL_WORK < a.size * b.shape[1] <= _THREADED_WORK and a.shape[1] == b.shape[0]:
-        return _product_in_pieces(a, b)
+    work = a.size * b.shape[1]
+    if work > _SERIAL_WORK and a.shape[1] == b.shape[0]:
+        if tuned.suits(a, b):
+            return tuned.multiply(a, b)
+        if work <= _THREADED_WORK:
+            return _product_in_pieces(a, b)
     return _plain_product(a, b)
 
 
@@ -159,7 +164,7 @@ def _batch_matmul(x: Any, y: Any, adj_x: bool, adj_y: bool) -> Any:
         y = _conjugated(y, True).mT
     if y.ndim == 2:
         return _matmul(_flattened(x), y, False, False).reshape(*x.shape[:-1], y.shape[1])
-    return x @ y
+    return tuned.multiply(x, y) if tuned.suits(x, y) else x @ y
 
 
 @BatchMatMulV2.rule("xla")

@@ -1,0 +1,32 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import everflow as tf
+from everflow._src.kernels import matmul
+
+sides = st.sampled_from([1, 3, 8, 15, 16, 17, 33, 64, 100, 400])
+
+
+def whole_numbers(*shape):
+    return np.random.default_rng(0).integers(-4, 5, shape).astype(np.float32)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.sampled_from([(), (1,), (2, 3)]), sides, sides, sides, st.booleans(), st.booleans())
+def test_products_equal_numpys(leading, rows, depth, columns, flip_a, flip_b):
+    a = whole_numbers(*leading, depth, rows).mT if flip_a else whole_numbers(*leading, rows, depth)
+    b = whole_numbers(*leading, columns, depth).mT if flip_b else whole_numbers(*leading, depth, columns)
+    np.testing.assert_array_equal(matmul.multiply(a, b), a @ b, strict=True)
+
+
+def test_large_eager_products_take_any_view():
+    a, b = whole_numbers(3, 200, 260), whole_numbers(3, 130, 90)
+    for left, right in (
+        (a[:, ::-1, ::2], b),
+        (a[0, :, :130], b[1]),
+        (np.broadcast_to(a[0, :, :130], (3, 200, 130)), b),
+    ):
+        assert matmul.suits(left, right)
+        np.testing.assert_array_equal(matmul.multiply(left, right), left @ right)
+    np.testing.assert_array_equal(tf.matmul(a, a, transpose_b=True), a @ a.mT)
