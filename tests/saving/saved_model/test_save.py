@@ -181,11 +181,6 @@ def test_what_cannot_be_saved_is_named_and_leaves_the_old_model(tmp_path):
     for body, error, words in (
         (lambda x: x * stray, AssertionError, "'untracked' resource.*stray"),
         (lambda x: tf.numpy_function(np.sin, [x], x.dtype), tf.errors.UnimplementedError, "numpy_function"),
-        (
-            lambda x: tf.data.Dataset.range(3).reduce(x, lambda a, _: a),
-            tf.errors.UnimplementedError,
-            "tf.data",
-        ),
     ):
         module.f = scalar_function(body)
         with pytest.raises(error, match=words):

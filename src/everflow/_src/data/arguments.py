@@ -16,6 +16,7 @@ from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.static import static_items, static_value
 from everflow._src.core.tensor import Tensor
+from everflow._src.data import debugging
 from everflow._src.data.building import Scalar, scalar
 from everflow._src.data.functions import Function, tuple_of
 from everflow._src.data.structure import Structure, describe, map_leaves
@@ -38,7 +39,9 @@ def seeds(seed: Any) -> tuple[Any, Any]:
 
 
 def parallelism(num_parallel_calls: Any) -> Scalar | None:
-    return None if num_parallel_calls is None else scalar(num_parallel_calls, "num_parallel_calls")
+    if num_parallel_calls is None or debugging.is_on():
+        return None
+    return scalar(num_parallel_calls, "num_parallel_calls")
 
 
 def batch_parameters(batch_size: Any, drop_remainder: Any) -> tuple[int | None, dict[str, Any]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -60,22 +60,27 @@ class Recipe:
         return max(self.kind.own_effects, effects_in(self.parameters))
 
     def make(self, values: Iterator[Any]) -> Stage:
-        stage = self.kind(**{name: _filled(template, values) for name, template in self.parameters})
+        stage = self.kind(**{name: _filled(template, values, True) for name, template in self.parameters})
         make_room_for(stage)
         return stage
 
+    def with_tensors(self, inputs: Iterable[Tensor]) -> dict[str, Any]:
+        """The parameters, with the op's inputs themselves in the slots."""
+        tensors = iter(inputs)
+        return {name: _filled(template, tensors, False) for name, template in self.parameters}
 
-def _filled(template: Any, values: Iterator[Any]) -> Any:
+
+def _filled(template: Any, values: Iterator[Any], are_raw: bool) -> Any:
     kind = type(template)
     if kind is Slot:
         value = next(values)
-        if template.scalar_name is None:
+        if template.scalar_name is None or not are_raw:
             return value
         if value.shape:
             raise invalid(f"`{template.scalar_name}` must be a scalar, but has shape {list(value.shape)}.")
         return np.asarray(value).item()
     if kind is tuple:
-        return tuple([_filled(item, values) for item in template])
+        return tuple([_filled(item, values, are_raw) for item in template])
     if kind is Function:
         return Call(template, tuple([next(values) for _ in template.graph.captured]))
     return template
@@ -92,6 +97,9 @@ def _template(value: Any, tensors: list[Any]) -> Any:
         return tuple([_template(item, tensors) for item in value])
     if type(value) is Function:
         tensors += value.graph.captured
+    if type(value) is Call:
+        tensors += value.captured
+        return value.function
     return value
 
 

@@ -10,7 +10,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.state import state
 from everflow._src.core.tensor import EagerTensor, Tensor
-from everflow._src.data import arguments, compositions, passes, stage
+from everflow._src.data import arguments, compositions, debugging, passes, stage
 from everflow._src.data.building import scalar
 from everflow._src.data.dataset_base import (
     Name,
@@ -21,6 +21,7 @@ from everflow._src.data.dataset_base import (
 )
 from everflow._src.data.dataset_batches import BatchMethods
 from everflow._src.data.dataset_sources import SourceMethods
+from everflow._src.data.dataset_stored import StoredGraphMethods
 from everflow._src.data.functions import Function, require_scalar
 from everflow._src.data.iterator import NumpyIterator, OwnedIterator
 from everflow._src.data.options import Options, options_from
@@ -38,10 +39,11 @@ from everflow._src.data.structure import Structure, describe
 AUTOTUNE = export("data.AUTOTUNE", "data.experimental.AUTOTUNE")(stage.AUTOTUNE)
 INFINITE = export("data.INFINITE_CARDINALITY", "data.experimental.INFINITE_CARDINALITY")(stage.INFINITE)
 UNKNOWN = export("data.UNKNOWN_CARDINALITY", "data.experimental.UNKNOWN_CARDINALITY")(stage.UNKNOWN)
+SHARD_HINT = export("data.experimental.SHARD_HINT")(sequence.SHARD_HINT)
 
 
 @export("data.Dataset")
-class Dataset(SourceMethods, BatchMethods):
+class Dataset(SourceMethods, BatchMethods, StoredGraphMethods):
     """A description of a sequence of elements. Its methods give new datasets; iterating runs it."""
 
     # Functions of elements
@@ -199,6 +201,8 @@ class Dataset(SourceMethods, BatchMethods):
 
     def prefetch(self, buffer_size: Any, name: Name = None) -> Dataset:
         """Makes the next `buffer_size` elements on another thread while this one is used."""
+        if debugging.is_on():
+            return self
         size = scalar(AUTOTUNE if buffer_size is None else buffer_size, "buffer_size")
         return self._then("_PrefetchDataset", background.Prefetch, name, buffer_size=size)
 
@@ -264,7 +268,8 @@ class Dataset(SourceMethods, BatchMethods):
     # Consuming
 
     def __iter__(self) -> OwnedIterator:
-        return OwnedIterator(passes.NewIterator(self._variant_tensor), self._structure)
+        handle = passes.NewIterator(self._variant_tensor, _structure=self._structure)
+        return OwnedIterator(handle, self._structure)
 
     def as_numpy_iterator(self) -> NumpyIterator:
         """An iterator that gives NumPy values in place of tensors."""

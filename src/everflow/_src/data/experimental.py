@@ -251,12 +251,24 @@ def parallel_interleave(
     return lambda dataset: dataset.interleave(map_func, cycle_length, block_length, cycle_length, ordered)
 
 
+def _require_cpu(device: str, function: str) -> None:
+    if "cpu" not in device.lower():
+        message = f"`{function}` supports only the CPU, but got {device!r}. Use `prefetch`."
+        raise errors.fail(errors.UnimplementedError, message)
+
+
+@export("data.experimental.copy_to_device")
+def copy_to_device(target_device: str, source_device: str = "/cpu:0") -> Transformation:
+    """The same elements, for CPU devices, which share their memory. They cannot be kept in a GPU's."""
+    _require_cpu(target_device, "copy_to_device")
+    _require_cpu(source_device, "copy_to_device")
+    return lambda dataset: dataset
+
+
 @export("data.experimental.prefetch_to_device")
 def prefetch_to_device(device: str, buffer_size: Any = None) -> Transformation:
     """`prefetch`, for a CPU device. Elements cannot be prefetched into a GPU's memory."""
-    if "cpu" not in device.lower():
-        message = f"`prefetch_to_device` supports only the CPU, but got {device!r}. Use `prefetch`."
-        raise errors.fail(errors.UnimplementedError, message)
+    _require_cpu(device, "prefetch_to_device")
     return lambda dataset: dataset.prefetch(buffer_size)
 
 

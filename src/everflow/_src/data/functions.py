@@ -12,6 +12,7 @@ from everflow._src.core.graph import Graph, Node
 from everflow._src.core.replay import live_nodes
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.state import state
+from everflow._src.data import debugging
 from everflow._src.data.stage import Effects, effects_in
 from everflow._src.data.structure import Structure, describe
 from everflow._src.tracing.autograph.api import converted
@@ -37,12 +38,16 @@ class Function:
             raise TypeError(f"`{name}` needs a function, but got {function!r}.")
         self.name = name
         self.arguments = arguments
+
+        def call(function: Callable[..., Any], element: Any) -> Any:
+            result = function(*(element if type(element) is tuple else (element,)))
+            result = tuple(result) if isinstance(result, list) else result
+            return result if convert is None else convert(result)
+
         self.graph = graph = Graph(f"Dataset_{name}", state.graph)
         with graph.as_default():
             element = arguments.pack([graph.add_argument(c.dtype, c.shape) for c in arguments.components])
-            result = converted(function)(*(element if type(element) is tuple else (element,)))
-            result = tuple(result) if isinstance(result, list) else result
-            result = result if convert is None else convert(result)
+            result = call(converted(function), element)
             try:
                 self.result, tensors = describe(result)
             except (TypeError, ValueError) as error:
@@ -50,6 +55,9 @@ class Function:
                     f"Unsupported return value from the function passed to `{name}`: {error}"
                 ) from error
             graph.outputs = [graph.capture(tensor) for tensor in tensors]
+        if debugging.is_on():
+            eagerly = functools.partial(call, function)
+            self.graph = debugging.calling_python(eagerly, arguments, self.result, graph.name)
 
     @functools.cached_property
     def effects(self) -> Effects:

@@ -101,11 +101,17 @@ class Pass(Opaque):
         if workers.cancelled and self._feed.cursor is not None:
             raise workers.cancellation()
 
-    def get_state(self) -> dict[str, Any]:
+    def to_bytes(self, refuses_external_state: bool = False) -> bytes:
+        return positions.to_bytes(self.get_state(refuses_external_state))
+
+    def from_bytes(self, data: bytes) -> None:
+        self.set_state(positions.from_bytes(data))
+
+    def get_state(self, refuses_external_state: bool = False) -> dict[str, Any]:
         with self._lock:
             self._check_running()
             policy = self._feed.context.options.get("experimental_external_state_policy")
-            if self.stage.effects and getattr(policy, "name", None) == "FAIL":
+            if self.stage.effects and (refuses_external_state or getattr(policy, "name", None) == "FAIL"):
                 raise errors.fail(
                     errors.FailedPreconditionError,
                     "The pipeline depends on state outside it, and its external state policy is FAIL.",
@@ -176,8 +182,8 @@ def _declared_shapes(*inputs: Any, output_shapes: Any, **attrs: Any) -> Any:
 NewIterator = Op(
     "_NewIterator",
     "dataset: variant -> handle: resource",
-    numpy=Pass,
-    shape=lambda dataset: [],
+    numpy=lambda stage, _structure: Pass(stage),
+    shape=lambda dataset, _structure: [],
     grad=no_gradient,
     stateful=True,
 )

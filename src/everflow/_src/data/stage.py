@@ -92,6 +92,12 @@ class Stage(_Described):
     def set_shared(self, shared: Any) -> None:
         raise NotImplementedError
 
+    def rebuilt(self) -> Any:
+        """The variant tensor of the same pipeline, made by ops in the graph being traced."""
+        from everflow._src.data.rebuilding import rebuilt
+
+        return rebuilt(self)
+
     def parameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__match_args__}
 

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from everflow._src.core import encoding, nest
+from everflow._src.core import encoding, nest, spec_registry
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.specs import TensorSpec, TypeSpec, without_variables
@@ -20,6 +20,7 @@ from everflow._src.tracing.trace_type import put_together, take_apart
 
 
 @export("NoneTensorSpec")
+@spec_registry.register("tf.NoneTensorSpec")
 class NoneTensorSpec(TypeSpec):
     """The spec of a `None` in an element. It has no components."""
 

@@ -42,6 +42,8 @@ Pack: Op = Op(
 
 @Pack.rule("numpy")
 def _pack(*values: Any, axis: int) -> Any:
+    if not hasattr(values[0], "dtype"):  # scalar variants, such as datasets
+        return np.fromiter(values, object)
     if axis == 0 and values[0].dtype.kind != "O":
         return np.array(values, values[0].dtype)  # several times quicker than `stack` on small values
     return np.stack(values, axis)
@@ -298,6 +300,7 @@ def concat(values: Any, axis: Any, name: str | None = "concat") -> Any:
 
 
 @export("split")
+@overloadable
 def split(
     value: Any, num_or_size_splits: Any, axis: Any = 0, num: int | None = None, name: str | None = "split"
 ) -> list[Any]:

@@ -51,6 +51,8 @@ def as_specs(value: Any, described: Any, name: str) -> Any:
             return TensorSpec(kind.shape, kind.dtype, kind.name or path)
         if type(kind) is LiteralType:
             return UnknownArgument() if kind.is_weak else leaf
+        if type(kind) is VariableType:
+            return VariableSpec(kind.dims, kind.dtype, kind.trainable, kind.alias_id)
         return kind.spec if type(kind) is SpecType else kind
 
     return _map_leaves(replace, value, described, name)

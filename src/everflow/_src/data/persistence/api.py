@@ -79,7 +79,13 @@ def _check_storable(structure: Structure) -> None:
     structures.encode(structure.spec)
 
 
-RunSave = Op("_RunSave", "save: variant ->", numpy=saving.run, grad=no_gradient, stateful=True)
+RunSave = Op(
+    "_RunSave",
+    "save: variant ->",
+    numpy=lambda stage, _structure: saving.run(stage),
+    grad=no_gradient,
+    stateful=True,
+)
 DatasetFingerprint = Op(
     "DatasetFingerprint",
     "input_dataset: variant -> fingerprint: uint64",
@@ -113,7 +119,7 @@ def save(
     if checkpoint_args and state.graph is None:
         saving.run_with_checkpoints(stage._value, checkpoint_args)
     else:
-        RunSave(stage)
+        RunSave(stage, _structure=dataset._structure)
 
 
 def _open(path: str, wait: bool) -> runs.Run:

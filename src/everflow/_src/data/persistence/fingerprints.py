@@ -32,6 +32,8 @@ from everflow._src.storage import file_use
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, DType, TensorShape, slice, range, enum.Enum)
 # How far to follow references from one Python object to the next.
 _MAX_OBJECT_DEPTH = 12
+# A random op's stream restarts for each iterator. Its seeds, and an element's dtypes, are attributes too.
+_IMPLIED_ATTRS = frozenset({"_stream", "_structure"})
 
 Memo = dict[int, tuple[Any, str]]
 
@@ -111,8 +113,7 @@ class _Digester:
         numbers = {id(tensor): number for number, tensor in enumerate(graph.inputs)}
         lines: list[Any] = [[(tensor.dtype.name, repr(tensor.shape)) for tensor in graph.inputs]]
         for node in live_nodes(graph):
-            # A random op's stream restarts for each iterator, and its seeds are attributes too.
-            attrs = [(name, self.of(node.attrs[name])) for name in sorted(node.attrs) if name != "_stream"]
+            attrs = [(name, self.of(node.attrs[name])) for name in sorted(node.attrs.keys() - _IMPLIED_ATTRS)]
             lines.append((node.type, [numbers.get(id(tensor)) for tensor in node.inputs], attrs))
             for tensor in node.outputs:
                 numbers[id(tensor)] = len(numbers)

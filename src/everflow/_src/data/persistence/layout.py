@@ -10,21 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from everflow._src.core import dtypes, errors, nest, spec_registry
+from everflow._src.core import dtypes, errors, nest
 from everflow._src.core.specs import TensorSpec
 from everflow._src.data import blocks, composites
 from everflow._src.data.blocks import Block, Column, Row
 from everflow._src.data.stage import invalid
-from everflow._src.data.structure import NoneTensorSpec, Structure
+from everflow._src.data.structure import Structure
 from everflow._src.ops.optional import OptionalSpec, OptionalValue
 from everflow._src.protos import tensors
 from everflow._src.protos.tensors import Variant
 from everflow._src.saving import structures
+from everflow._src.saving.graph_import import stored_boxes
+from everflow._src.saving.graph_import.stored_boxes import RAGGED, TENSOR
 
-spec_registry.register("tf.NoneTensorSpec")(NoneTensorSpec)
-
-_TENSOR = "tensorflow::Tensor"
-_RAGGED = "RaggedTensorVariant"
 _OPTIONAL = "tensorflow::data::Optional"
 _HAS_VALUE = b"\x01"
 
@@ -51,7 +49,7 @@ class Layout:
     def __init__(self, structure: Structure, raw_variants: bool = False) -> None:
         self.structure = structure
         structure = structure.atoms
-        self._packers = [_packer(leaf) for leaf in structure.leaves]
+        self._packers = [_packer(leaf, raw_variants) for leaf in structure.leaves]
         self.dtypes: list[dtypes.DType] = []
         for leaf, packer, span in zip(structure.leaves, self._packers, structure.spans, strict=True):
             kinds = structure.dtypes[span]
@@ -130,7 +128,7 @@ class _SparsePacker(_Packer):
     rank = 1
 
     def pack(self, row: Row) -> np.ndarray:
-        return tensors.objects([Variant(_TENSOR, b"", [np.asarray(value)]) for value in row])
+        return tensors.objects([Variant(TENSOR, b"", [np.asarray(value)]) for value in row])
 
     def _unpack_one(self, variants: list[Variant]) -> Row:
         row = [tensor for variant in variants for tensor in variant.tensors]
@@ -144,18 +142,12 @@ class _SparsePacker(_Packer):
 class _RaggedPacker(_Packer):
     def pack(self, row: Row) -> np.ndarray:
         values, *splits = map(np.asarray, row)
-        return tensors.objects([Variant(_RAGGED, b"", [*splits, values])]).reshape(())
+        return tensors.objects([Variant(RAGGED, b"", [*splits, values])]).reshape(())
 
     def _unpack_one(self, variants: list[Variant]) -> Row:
         *splits, values = variants[0].tensors
         _check([values, *splits], self.structure.dtypes)
-        if splits and (not values.ndim or any(level.ndim != 1 or not len(level) for level in splits)):
-            raise ValueError("the parts of a ragged tensor have the wrong ranks")
-        count = len(values) if splits else 0
-        for level in reversed(splits):
-            if level[0] or level[-1] != count or (np.diff(level) < 0).any():
-                raise ValueError("the row splits of a ragged tensor do not cover its values")
-            count = len(level) - 1
+        stored_boxes.check_splits(splits, values)
         return [values, *splits]
 
 
@@ -181,7 +173,19 @@ class _OptionalPacker(_Packer):
         return [OptionalValue([column[0] for column in columns])]
 
 
-def _packer(leaf: Any) -> _Packer | None:
+class _BoxPacker(_Packer):
+    """For a stored graph, whose sparse and ragged tensors are in variants already and have no spec."""
+
+    def pack(self, row: Row) -> np.ndarray:
+        return stored_boxes.encode(row[0])
+
+    def unpack(self, stored: np.ndarray) -> Row:
+        return [stored_boxes.decode(stored)]
+
+
+def _packer(leaf: Any, raw_variants: bool) -> _Packer | None:
+    if isinstance(leaf, TensorSpec):
+        return _BoxPacker(leaf) if leaf.dtype is dtypes.variant and not raw_variants else None
     if composites.is_sparse(leaf):
         return _SparsePacker(leaf)
     if composites.is_ragged(leaf):

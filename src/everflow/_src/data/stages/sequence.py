@@ -22,6 +22,8 @@ from everflow._src.data.stage import (
 )
 from everflow._src.data.stages.shuffling import Shuffle
 
+SHARD_HINT = -1  # in place of the number of shards, for a distribution strategy to fill in
+
 _SHORT_PASS = 64
 
 
@@ -91,16 +93,23 @@ class Shard(Transform):
     index: int
 
     def __post_init__(self) -> None:
+        if self.num_shards == SHARD_HINT:
+            return
         if self.num_shards <= 0:
             raise invalid(f"Number of shards must be greater than zero, but is {self.num_shards}.")
         if not 0 <= self.index < self.num_shards:
             raise invalid(f"Index must be between 0 and {self.num_shards - 1}, but is {self.index}.")
 
     def cardinality(self) -> int:
-        available = self.input.cardinality()
+        available = UNKNOWN if self.num_shards == SHARD_HINT else self.input.cardinality()
         return available if available < 0 else len(range(self.index, available, self.num_shards))
 
     def open(self, context: Context) -> Cursor:
+        if self.num_shards == SHARD_HINT:
+            raise errors.fail(
+                errors.FailedPreconditionError,
+                "`shard(SHARD_HINT, ...)` can only be read after it is distributed with a `HINT` policy.",
+            )
         return _ShardCursor(self, context)
 
 

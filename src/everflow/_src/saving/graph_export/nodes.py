@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.\-/>]")
 
 _PYTHON = "it runs Python code (tf.py_function or tf.numpy_function). Write that step with tensor ops"
-_PIPELINE = "it is part of a tf.data pipeline. Keep datasets outside the function, and pass it their elements"
 _REFUSED = {
     **dict.fromkeys(["EagerPyFunc", "PyFunc", "PyFuncStateless"], _PYTHON),
-    **dict.fromkeys(["_MakeDataset", "_NewIterator", "_ReduceDataset", "_StackDatasets"], _PIPELINE),
-    **dict.fromkeys(["_ChooseBySeed", "_RunSave", "_GetIteratorPosition", "_SetIteratorPosition"], _PIPELINE),
+    **dict.fromkeys(
+        ["_GetIteratorPosition", "_SetIteratorPosition"], "an iterator's position is our own data"
+    ),
+    "_EmptyIterator": "its iterator keeps its place from one call to the next",
 }
 
 
@@ -135,17 +136,17 @@ class NodeWriter:
         if (special := SPECIAL_FORMS.get(node.type)) is not None:
             special(self, node, name, after)
         elif (graph := replacement(node)) is not None:
-            self._write_replacement(node, name, after, graph)
+            self.write_replacement(node, name, after, graph)
         else:
             if node.type in _REFUSED or node.type.startswith("_"):
-                self._refuse(node, _REFUSED.get(node.type, "TensorFlow has no such op"))
+                self.refuse(node, _REFUSED.get(node.type, "TensorFlow has no such op"))
             self.write_plain(node, name, after)
 
-    def _refuse(self, node: Node, reason: str) -> None:
+    def refuse(self, node: Node, reason: str) -> None:
         if self.library.is_strict:
             raise refusal(node, reason)
 
-    def _write_replacement(self, node: Node, name: str, after: list[str], graph: Graph) -> None:
+    def write_replacement(self, node: Node, name: str, after: list[str], graph: Graph) -> None:
         first = len(self.protos)
         results = self.inline(graph, self.references_of(node.inputs), name)
         stateful = [self._names[id(inner)] for inner in graph.nodes if inner.stateful]
@@ -200,7 +201,7 @@ def public_attrs(node: Node) -> dict[str, Any]:
     if op is Const:
         if not attrs["dtype"].size and attrs["dtype"] is not dtypes.string:
             raise refusal(node, f"a constant cannot be a {attrs['dtype'].name}")
-        attrs["value"] = np.asarray(attrs["value"], attrs["dtype"].numpy)
+        attrs["value"] = np.asarray(attrs["value"], attrs["dtype"].as_numpy_dtype)
     return attrs
 
 

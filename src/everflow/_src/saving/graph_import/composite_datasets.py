@@ -11,21 +11,19 @@ from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.tensor import Tensor
 from everflow._src.saving.graph_import.catalog import own
-from everflow._src.saving.graph_import.elements import Node, data_op, known_specs
-from everflow._src.saving.graph_import.variants import encode_ragged
+from everflow._src.saving.graph_import.elements import Node, data_op
+from everflow._src.saving.graph_import.variants import encode_ragged, encode_sparse
 
 
-def _encode_sparse(*parts: Tensor) -> Any:
-    return own("SerializeSparse")(*parts, out_type=tf.variant)
+def _sparse_batches(dataset: Any, size: Tensor, row_shape: Tensor) -> Any:
+    (spec,) = dataset.element_spec
+    batches = tf.data.experimental.from_variant(dataset._variant_tensor, spec).sparse_batch(size, row_shape)
+    return batches.map(lambda batch: encode_sparse(batch.indices, batch.values, batch.dense_shape))
 
 
 @data_op("DenseToSparseBatchDataset")
-def _sparse_batch(node: Node, source: Tensor, size: Tensor, row_shape: Tensor) -> Any:
-    if (specs := known_specs(source)) is None:
-        raise NotImplementedError("a dataset that comes from another function is not supported")
-    (spec,) = specs
-    batches = tf.data.experimental.from_variant(source, spec).sparse_batch(size, row_shape)
-    return batches.map(lambda batch: _encode_sparse(batch.indices, batch.values, batch.dense_shape))
+def _sparse_batch(node: Node, *inputs: Tensor) -> Any:
+    return node.after_any("DenseToSparseBatchDataset", _sparse_batches, *inputs)
 
 
 @data_op("ParseExampleDatasetV2")
@@ -59,9 +57,9 @@ def _parse_examples(
         indices, values, shapes, dense, rows, splits = (
             [next(flat) for _ in keys[kind]] for kind in (0, 0, 0, 1, 2, 2)
         )
-        sparse = map(_encode_sparse, indices, values, shapes)
+        sparse = map(encode_sparse, indices, values, shapes)
         ragged = [encode_ragged(*parts, batched_input=False) for parts in zip(splits, rows, strict=True)]
         features = dict(zip(tf.nest.flatten(keys), [*sparse, *dense, *ragged], strict=True))
         return tuple(features[key] for key in sorted(features))
 
-    return tf.data.experimental.from_variant(source, TensorSpec([None], tf.string)).map(parse, calls)
+    return tf.data.experimental.from_variant(source, TensorSpec([None], tf.string)).map(parse, calls, True)

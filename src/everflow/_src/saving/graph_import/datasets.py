@@ -9,14 +9,25 @@ import everflow as tf
 from everflow._src.core.dtypes import DType
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.tensor import Tensor
+from everflow._src.saving.graph_import import dataset_options
 from everflow._src.saving.graph_import.catalog import composition
-from everflow._src.saving.graph_import.elements import Node, as_dataset, data_op, known_specs, note_specs
+from everflow._src.saving.graph_import.elements import Node, as_dataset, data_op, note_specs
 
 # Sources
 
 data_op("TensorDataset")(lambda node, *tensors: tf.data.Dataset.from_tensors(tensors))
 data_op("TensorSliceDataset", "is_files")(lambda node, *tensors: tf.data.Dataset.from_tensor_slices(tensors))
-data_op("RangeDataset")(lambda node, *bounds: tf.data.Dataset.range(*bounds, output_type=node.specs[0].dtype))
+data_op("SqlDataset")(
+    lambda node, *texts: tf.data.experimental.SqlDataset(*texts, node.stated["output_types"])
+)
+
+
+@data_op("RangeDataset")
+def _range(node: Node, start: Tensor, stop: Tensor, step: Tensor) -> Any:
+    kind = node.specs[0].dtype
+    if kind is tf.int64 and tf.get_static_value(stop) == kind.max and (tf.get_static_value(step) or 0) > 0:
+        return tf.data.Dataset.counter(start, step)  # TensorFlow takes this range for an endless one.
+    return tf.data.Dataset.range(start, stop, step, output_type=kind)
 
 
 @data_op("ListDataset")
@@ -98,10 +109,6 @@ def _choose(node: Node, selector: Tensor, *sources: Tensor, stop_on_empty_datase
     return tf.data.Dataset.choose_from_datasets([*map(node.alike, sources)], choices, stop_on_empty_dataset)
 
 
-def _raw_specs(node: Node) -> dict[str, Any]:
-    return {"output_types": [s.dtype for s in node.specs], "output_shapes": [s.shape for s in node.specs]}
-
-
 @composition("DummySeedGenerator DummyMemoryCache")
 def _no_resource() -> list[None]:
     """Tells a dataset to keep its own state, as each of ours does."""
@@ -129,7 +136,7 @@ def _shuffle(
     _require_own_state(generator)
     inputs: dict[str, Any] = {"input_dataset": source, "buffer_size": size, "seed": seed, "seed2": seed2}
     inputs["reshuffle_each_iteration"] = reshuffle_each_iteration
-    return node.alike(tf.raw_ops.ShuffleDataset(**inputs, **_raw_specs(node)))
+    return node.alike(tf.raw_ops.ShuffleDataset(**inputs, **node.stated))
 
 
 @data_op("ShuffleAndRepeatDataset")
@@ -150,7 +157,7 @@ def _random(
     _require_own_state(generator)
     inputs: dict[str, Any] = {"seed": seed, "seed2": seed2, "seed_generator": None}
     inputs["rerandomize_each_iteration"] = rerandomize_each_iteration
-    return node.alike(tf.raw_ops.RandomDatasetV2(**inputs, **_raw_specs(node)))
+    return node.alike(tf.raw_ops.RandomDatasetV2(**inputs, **node.stated))
 
 
 # Speed
@@ -161,10 +168,15 @@ def _prefetch(node: Node, source: Tensor, size: Tensor) -> Any:
     return node.alike(source).prefetch(size)
 
 
+@data_op("OptionsDataset")
+def _options(node: Node, source: Tensor, *, serialized_options: str | bytes) -> Any:
+    return node.alike(source).with_options(dataset_options.decode(serialized_options))
+
+
 @data_op(
-    "OptionsDataset ModelDataset OptimizeDataset OptimizeDatasetV2 FinalizeDataset RewriteDataset "
+    "ModelDataset OptimizeDataset OptimizeDatasetV2 FinalizeDataset RewriteDataset "
     "MaxIntraOpParallelismDataset PrivateThreadPoolDataset",
-    "serialized_options algorithm cpu_budget ram_budget optimization_configs has_captured_ref rewrite_name",
+    "algorithm cpu_budget ram_budget optimization_configs has_captured_ref rewrite_name",
 )
 def _tuned(node: Node, source: Tensor, *settings: Tensor) -> Any:
     """These tune TensorFlow's own pipelines."""
@@ -239,10 +251,8 @@ def _rebatch(node: Node, source: Tensor, sizes: Tensor, drop_remainder: Tensor) 
 
 
 @data_op("WindowDataset")
-def _window(node: Node, source: Tensor, *sizes: Tensor) -> Any:
-    if (specs := known_specs(source)) is None:
-        raise NotImplementedError("windows of a dataset that comes from another function are not supported")
-    return as_dataset(source, specs).window(*sizes)
+def _window(node: Node, *inputs: Tensor) -> Any:
+    return node.after_any("WindowDataset", tf.data.Dataset.window, *inputs)
 
 
 @data_op("GroupByWindowDataset")
@@ -269,21 +279,46 @@ def _group_by_window(
 # Functions of elements
 
 
+def _order(deterministic: str, sloppy: bool) -> bool | None:
+    return False if sloppy else {"true": True, "false": False, "default": None}[deterministic]
+
+
+def _mapped(node: Node, source: Tensor, captured: Any, f: str, keeps_count: bool, **parallel: Any) -> Any:
+    dataset = node.read_by(source, f, len(captured))
+    return (dataset.map if keeps_count else dataset._map_to_end)(node.function(f, captured), **parallel)
+
+
 @data_op("MapDataset")
-def _map(node: Node, source: Tensor, *captured: Tensor, f: str) -> Any:
-    return node.read_by(source, f, len(captured)).map(node.function(f, captured))
+def _map(node: Node, source: Tensor, *captured: Tensor, f: str, preserve_cardinality: bool = False) -> Any:
+    return _mapped(node, source, captured, f, preserve_cardinality)
 
 
 @data_op("ParallelMapDataset ParallelMapDatasetV2")
-def _parallel_map(node: Node, source: Tensor, *inputs: Tensor, f: str) -> Any:
+def _parallel_map(
+    node: Node,
+    source: Tensor,
+    *inputs: Tensor,
+    f: str,
+    preserve_cardinality: bool = False,
+    deterministic: str = "default",
+    sloppy: bool = False,
+) -> Any:
     *captured, calls = inputs
-    return node.read_by(source, f, len(captured)).map(node.function(f, captured), tf.cast(calls, tf.int64))
+    parallel = {
+        "num_parallel_calls": tf.cast(calls, tf.int64),
+        "deterministic": _order(deterministic, sloppy),
+    }
+    return _mapped(node, source, captured, f, preserve_cardinality, **parallel)
 
 
 @data_op("MapAndBatchDataset")
-def _map_and_batch(node: Node, source: Tensor, *inputs: Tensor, f: str) -> Any:
+def _map_and_batch(
+    node: Node, source: Tensor, *inputs: Tensor, f: str, preserve_cardinality: bool = False
+) -> Any:
     *captured, size, calls, drop_remainder = inputs
-    mapped = node.read_by(source, f, len(captured)).map(node.function(f, captured), calls)
+    mapped = _mapped(
+        node, source, captured, f, preserve_cardinality, num_parallel_calls=calls, deterministic=True
+    )
     return mapped.batch(size, drop_remainder)
 
 
@@ -314,8 +349,8 @@ def _flat_map(node: Node, source: Tensor, *captured: Tensor, f: str) -> Any:
     return node.read_by(source, f, len(captured)).flat_map(node.dataset_function(f, captured))
 
 
-def _interleaved(node: Node, source: Tensor, captured: Sequence[Tensor], f: str, *sizes: Tensor) -> Any:
-    return node.read_by(source, f, len(captured)).interleave(node.dataset_function(f, captured), *sizes)
+def _interleaved(node: Node, source: Tensor, captured: Sequence[Tensor], f: str, *settings: Any) -> Any:
+    return node.read_by(source, f, len(captured)).interleave(node.dataset_function(f, captured), *settings)
 
 
 @data_op("InterleaveDataset")
@@ -324,20 +359,28 @@ def _interleave(node: Node, source: Tensor, *inputs: Tensor, f: str) -> Any:
 
 
 @data_op("ParallelInterleaveDatasetV2 ParallelInterleaveDatasetV3")
-def _parallel_interleave(node: Node, source: Tensor, *inputs: Tensor, f: str) -> Any:
-    return _interleaved(node, source, inputs[:-3], f, *inputs[-3:])
+def _parallel_interleave(
+    node: Node, source: Tensor, *inputs: Tensor, f: str, deterministic: str = "default", sloppy: bool = False
+) -> Any:
+    return _interleaved(node, source, inputs[:-3], f, *inputs[-3:], _order(deterministic, sloppy))
 
 
 @data_op("ParallelInterleaveDatasetV4")
-def _buffered_interleave(node: Node, source: Tensor, *inputs: Tensor, f: str) -> Any:
+def _buffered_interleave(
+    node: Node, source: Tensor, *inputs: Tensor, f: str, deterministic: str = "default"
+) -> Any:
     *captured, cycle_length, block_length, _, _, calls = inputs
-    return _interleaved(node, source, captured, f, cycle_length, block_length, calls)
+    return _interleaved(
+        node, source, captured, f, cycle_length, block_length, calls, _order(deterministic, False)
+    )
 
 
 @data_op("LegacyParallelInterleaveDatasetV2")
-def _legacy_interleave(node: Node, source: Tensor, *inputs: Tensor, f: str) -> Any:
-    *captured, cycle_length, block_length, _, _ = inputs
-    return _interleaved(node, source, captured, f, cycle_length, block_length, cycle_length)
+def _legacy_interleave(
+    node: Node, source: Tensor, *inputs: Tensor, f: str, deterministic: str = "default"
+) -> Any:
+    *captured, width, block_length, _, _ = inputs
+    return _interleaved(node, source, captured, f, width, block_length, width, _order(deterministic, False))
 
 
 @data_op("GroupByReducerDataset")

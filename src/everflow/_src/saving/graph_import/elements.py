@@ -6,15 +6,18 @@ tensor, or a dataset, is one variant among those.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import everflow as tf
 from everflow._src.core import dtypes, errors
 from everflow._src.core.graph import Graph
+from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.specs import TensorSpec
-from everflow._src.core.tensor import EagerTensor, Tensor
+from everflow._src.core.state import overridden
+from everflow._src.core.tensor import EagerTensor, Tensor, wrap
 from everflow._src.saving.graph_import import attributes, catalog
 
 if TYPE_CHECKING:
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
 Specs = tuple[TensorSpec, ...]
 
 _STATED = frozenset({"output_types", "Toutput_types", "output_shapes"})
-# Advice on speed, and leave to reorder elements, which is never taken.
+# Advice on speed, and what only some ops need to heed.
 _HINTS = frozenset(
     {"metadata", "deterministic", "sloppy", "parallel_copy", "use_inter_op_parallelism", "force_synchronous"}
     | {"use_unbounded_threadpool", "use_default_device", "replicate_on_split", "preserve_cardinality"}
@@ -51,6 +54,29 @@ def capture(graph: Graph, tensor: Tensor) -> Tensor:
     if (structure := getattr(value, "structure", None)) is not None:
         note_specs(inner, structure.components)
     return inner
+
+
+@contextlib.contextmanager
+def at_run_time(stage: Any) -> Iterator[Any]:
+    """For a kernel: the dataset that it was given, with the specs that its elements turn out to have."""
+    with overridden(graph=None, handler=None, recorders=()):
+        yield tf.data.experimental.from_variant(
+            wrap(stage, dtypes.variant), tuple(stage.structure.components)
+        )
+
+
+def _make_late(stage: Any, *values: Any, make: Callable[..., Any], **attrs: Any) -> Any:
+    with at_run_time(stage) as dataset:
+        return make(dataset, *map(wrap, values))._variant_tensor._value
+
+
+_LateDataset = Op(
+    "_LateDataset",
+    "source: variant, others: *Tothers -> handle: variant",
+    numpy=_make_late,
+    shape=lambda *inputs, **attrs: [],
+    grad=no_gradient,
+)
 
 
 def as_dataset(variant: Tensor, specs: Sequence[TensorSpec]) -> Any:
@@ -83,6 +109,17 @@ class Node:
             kinds = [attributes.decode_dtype(argument.type) for argument in arguments]
             specs = tuple(TensorSpec(None, kind) for kind in kinds[skipped : len(kinds) - others])
         return as_dataset(variant, specs)
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        kinds, shapes = tuple(s.dtype for s in self.specs), tuple(s.shape for s in self.specs)
+        return {"output_types": kinds, "output_shapes": shapes}
+
+    def after_any(self, op_type: str, make: Callable[..., Any], variant: Tensor, *inputs: Tensor) -> Any:
+        """`make(dataset, *inputs)`, for an op that says nothing of its input's elements."""
+        if (specs := known_specs(variant)) is not None:
+            return make(as_dataset(variant, specs), *inputs)
+        return self.alike(_LateDataset(variant, *inputs, op_type=op_type, make=make, **self.stated))
 
     def function(self, name: str, captured: Sequence[Tensor]) -> Callable[..., tuple[Any, ...]]:
         """A stored function, as one of an element's tensors."""

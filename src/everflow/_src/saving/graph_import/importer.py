@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from everflow._src.core import errors
+from everflow._src.core import dtypes, errors
 from everflow._src.core.conversion import convert_to_tensor, from_array
 from everflow._src.core.graph import Origin, user_origin
 from everflow._src.core.state import overridden, state
@@ -23,6 +23,8 @@ from everflow._src.saving.graph_import.library import MAX_NODES, Library, Needs,
 from everflow._src.saving.graph_import.variables import MadeTable, read
 
 FIRST_WITH_SCALAR_PLACEHOLDERS = 22  # before this version of graphs, a shape of [] meant an unknown one
+
+_HANDLE_TYPES = (dtypes.resource.as_datatype_enum, dtypes.variant.as_datatype_enum)
 
 Override = Callable[[Any, list[Any], dict[str, Any]], Sequence[Any]]
 """From a NodeDef, its inputs and its attributes to its outputs."""
@@ -55,6 +57,7 @@ class Importer:
         self.variables: dict[str, Any] = {}
         self.tables: dict[str, Any] = {}
         self.made_tables: dict[str, MadeTable] = {}  # those that were made outside any graph
+        self.queues: dict[str, Any] = {}  # and readers
         self.iterators: dict[str, Any] = {}
         self.saved_gradients: dict[str, Callable[[], gradients.SavedGradient]] = {}  # by function name
 
@@ -173,6 +176,10 @@ class Frame:
         if step.op in importer.library.functions:
             with _inside(step.name):
                 return importer.call(step.op, [read(value) for value in inputs])
+        if step.op == "Const" and step.proto.attr["dtype"].type in _HANDLE_TYPES:
+            from everflow._src.saving.graph_import import stored_boxes  # few models need its ops
+
+            return (stored_boxes.constant(step.proto.attr["value"].tensor),)
         attrs = public_attrs(step)
         if step.op in importer.overrides:
             return importer.overrides[step.op](step.proto, inputs, attrs)
@@ -200,7 +207,8 @@ class _NodeError(ValueError):
 
 
 def _constant(value: Any, dtype: Any, name: str) -> Any:
-    if tensors.dtype_of(value) is not dtype or not dtype.is_numpy_compatible:
+    plain = dtypes.as_dtype(dtype.numpy) if dtype.is_quantized else dtype
+    if tensors.dtype_of(value) is not plain or not dtype.is_numpy_compatible:
         raise ValueError(f"its value is not a plain {dtype.name} tensor")
     return from_array(value, dtype, name)
 

@@ -12,12 +12,15 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.tensor import Tensor
 from everflow._src.saving import structures
+from everflow._src.saving.graph_import import boxes
 from everflow._src.saving.graph_import.catalog import composition
-from everflow._src.saving.graph_import.elements import Node, data_op
+from everflow._src.saving.graph_import.elements import Node, Specs, as_dataset, data_op
 from everflow._src.storage import files
 
 if TYPE_CHECKING:
     from everflow._src.saving.graph_import.importer import Site
+
+_MORE_THAN_ANY = 1 << 62  # Skipping reads whole blocks, and calls nothing for each element.
 
 
 def _reader(node: Node, name: str, captured: Sequence[Tensor]) -> Callable[[Any], Any]:
@@ -29,19 +32,47 @@ def _load(node: Node, path: Tensor, *captured: Tensor, reader_func: str, compres
     return tf.data.Dataset.load(path, node.specs, compression, _reader(node, reader_func, captured))
 
 
-def _spec_to_save(dataset: Any, path: Tensor) -> Any:
+data_op("ListSnapshotChunksDataset")(lambda node, path: tf.data.Dataset._chunk_files(path))
+
+
+@data_op("SnapshotChunkDataset")
+def _chunk(node: Node, file: Tensor, *, compression: str = "") -> Any:
+    return tf.data.Dataset._chunk(file, node.specs, compression)
+
+
+def _spec_to_save(flat: Specs, path: Tensor) -> Any:
     """The op knows only flat elements. TensorFlow puts their structure in the folder when it traces."""
     if (folder := tf.get_static_value(path)) is not None:
         file = os.path.join(os.fsdecode(folder), "dataset_spec.pb")
         if tf.io.gfile.exists(file):
             stated = structures.from_bytes(files.read_limited(file), file)
-            leaves = nest.flatten(stated)
-            if len(leaves) == len(dataset.element_spec) and all(
-                isinstance(leaf, TensorSpec) and leaf.is_compatible_with(own)
-                for leaf, own in zip(leaves, dataset.element_spec, strict=True)
-            ):
-                return stated
-    return dataset.element_spec[0] if len(dataset.element_spec) == 1 else dataset.element_spec
+            if all(isinstance(leaf, tf.TypeSpec) for leaf in nest.flatten(stated)):
+                specs = boxes.stored_specs(tf.data.DatasetSpec(stated)._structure)
+                if len(specs) == len(flat) and all(map(TensorSpec.is_compatible_with, specs, flat)):
+                    return stated
+    return flat[0] if len(flat) == 1 else flat
+
+
+def _saving(
+    node: Node,
+    dataset: Any,
+    path: Tensor,
+    captured: Sequence[Tensor],
+    shard_func: str | None,
+    compression: str,
+) -> Any:
+    """The tensor of a dataset with the elements of `dataset`, which saves them when it is read."""
+    spec = tf.data.DatasetSpec(_spec_to_save(dataset.element_spec, path))
+    structure, variant = spec._structure, dataset._variant_tensor
+
+    def shard(*parts: Any) -> Any:
+        assert shard_func is not None
+        components = structure.flatten(parts if type(structure.spec) is tuple else parts[0])
+        return node.scalar_function(shard_func, captured)(*boxes.box(structure, components))
+
+    own = spec._from_components(boxes.from_stored(spec, variant) if boxes.differs(spec) else variant)
+    saving = own._while_saving(path, compression, None if shard_func is None else shard)._variant_tensor
+    return boxes.to_stored(spec, saving) if boxes.differs(spec) else saving
 
 
 @composition("SaveDataset", has_effects=True, takes_site=True)
@@ -56,12 +87,24 @@ def _save(
 ) -> None:
     node = Node(site, ())
     node.require_file_writes("SaveDataset")
-    spec = _spec_to_save(node.read_by(source, shard_func, len(captured)), path)
+    dataset = node.read_by(source, shard_func, len(captured))
+    saving = _saving(node, dataset, path, captured, shard_func if use_shard_func else None, compression)
+    as_dataset(saving, dataset.element_spec).skip(_MORE_THAN_ANY).reduce(0, lambda nothing, _: nothing)
 
-    def shard(*element: Any) -> Any:
-        return node.scalar_function(shard_func, captured)(*tf.nest.flatten(element))
 
-    tf.data.experimental.from_variant(source, spec).save(path, compression, shard if use_shard_func else None)
+@data_op("SaveDatasetV2")
+def _save_while_read(
+    node: Node,
+    source: Tensor,
+    path: Tensor,
+    *captured: Tensor,
+    shard_func: str,
+    compression: str = "",
+    use_shard_func: bool = True,
+) -> Any:
+    node.require_file_writes("SaveDatasetV2")
+    sharding = shard_func if use_shard_func else None
+    return node.alike(_saving(node, node.alike(source), path, captured, sharding, compression))
 
 
 @data_op("SnapshotDatasetV2")

@@ -22,26 +22,26 @@ _MAX_RAGGED_RANK = 64
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Ragged(Opaque):
+class RaggedBox(Opaque):
     splits: Sequence[np.ndarray]
     values: np.ndarray
 
     def __len__(self) -> int:
         return len(self.splits[0]) - 1 if self.splits else len(self.values)
 
-    def row(self, index: int) -> _Ragged:
+    def row(self, index: int) -> RaggedBox:
         if not self.splits:
-            return _Ragged((), self.values[index, ...])
+            return RaggedBox((), self.values[index, ...])
         start, stop = self.splits[0][index : index + 2]
         levels = []
         for splits in self.splits[1:]:
             levels.append(splits[start : stop + 1] - splits[start])
             start, stop = splits[start], splits[stop]
-        return _Ragged(levels, self.values[start:stop])
+        return RaggedBox(levels, self.values[start:stop])
 
 
 def _to_variant(values: np.ndarray, *splits: np.ndarray, batched: bool) -> Any:
-    whole = _Ragged(splits, values)
+    whole = RaggedBox(splits, values)
     if not batched:
         return whole
     rows = np.empty(len(whole), object)
@@ -55,7 +55,10 @@ def _from_variant(encoded: Any, output_types: Sequence[DType]) -> list[np.ndarra
     items = list(encoded.flat) if isinstance(encoded, np.ndarray) else [encoded]
     inner_rank = max(len(split_types) - encoded.ndim, 0)
     for item in items:
-        if not isinstance(item, _Ragged) or (len(item.splits), item.values.dtype) != (inner_rank, value_type):
+        if not isinstance(item, RaggedBox) or (len(item.splits), item.values.dtype) != (
+            inner_rank,
+            value_type,
+        ):
             raise ValueError(f"Each variant must hold {value_type} values with ragged rank {inner_rank}.")
     if not encoded.ndim:
         return [*map(np.asarray, items[0].splits, split_types), items[0].values]
@@ -97,7 +100,7 @@ def encode_ragged(*parts: Tensor, batched_input: bool) -> Any:
     "input_ragged_rank",
     list_length="output_ragged_rank",
 )
-def _decode_ragged(
+def decode_ragged(
     encoded: Tensor, *, output_ragged_rank: int, Tvalues: DType, Tsplits: DType = dtypes.int64
 ) -> Any:
     if not 0 <= output_ragged_rank <= _MAX_RAGGED_RANK:
@@ -126,7 +129,11 @@ _SparseFromVariant = Op(
 )
 
 
+def encode_sparse(*parts: Tensor, by_row: bool = False) -> Any:
+    return own("SerializeManySparse" if by_row else "SerializeSparse")(*parts, out_type=dtypes.variant)
+
+
 @composition("DeserializeSparse", "sparse_indices sparse_values sparse_shape")
-def _decode_sparse(encoded: Tensor, *, dtype: DType) -> Any:
+def decode_sparse(encoded: Tensor, *, dtype: DType) -> Any:
     op = own("DeserializeManySparse") if encoded.dtype is dtypes.string else _SparseFromVariant
     return list(op(encoded, dtype=dtype))

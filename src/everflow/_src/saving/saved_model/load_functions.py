@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
-import everflow as tf
 from everflow._src.core import errors, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.specs import TensorSpec, TypeSpec, VariableSpec
 from everflow._src.core.state import init_scope
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.variables import Variable
+from everflow._src.saving.graph_import import boxes
 from everflow._src.saving.graph_import.elements import note_specs
 from everflow._src.saving.graph_import.variables import unset_variable
 from everflow._src.saving.saved_model import load_structures
@@ -102,11 +102,11 @@ class LoadedFunction(ConcreteFunction):
         if self._is_importing:
             raise ValueError(f"The function {name!r} needs its own result.")
         inputs, outputs = self._describe()
-        _check_datasets([inputs, outputs])
         args, kwargs = _with_stand_ins(inputs)
 
         def body(*args: Any, **kwargs: Any) -> Any:
-            tensors = _flat_tensors(parameters.bind(args, kwargs).values)
+            given = nest.flatten(parameters.bind(args, kwargs).values)
+            tensors = _flat_tensors(list(map(boxes.stored_argument, given)))
             if len(tensors) != len(order):
                 raise ValueError(f"The arguments of the function {name!r} do not fit its signature.")
             return _packed(outputs, self._apply([tensors[i] for i in order]))
@@ -160,17 +160,6 @@ class _Inputs:
         self.positions = positions
 
 
-def _check_datasets(specs: Any) -> None:
-    """A stored function keeps a sparse or ragged tensor in one variant, and our datasets keep its parts."""
-    for spec in nest.flatten(specs):
-        if type(spec).__name__ in ("DatasetSpec", "IteratorSpec"):
-            leaves = nest.flatten(spec._element_spec)
-            _check_datasets(leaves)
-            if any(isinstance(leaf, tf.SparseTensorSpec | tf.RaggedTensorSpec) for leaf in leaves):
-                message = f"A stored function that takes or gives {spec} is not supported."
-                raise errors.fail(errors.UnimplementedError, message)
-
-
 def _with_stand_ins(specs: Any) -> Any:
     """`specs` with variables in place of theirs, since a function is traced for a variable itself."""
     variables: dict[Any, Any] = {}
@@ -209,7 +198,9 @@ def _packed(specs: Any, tensors: Sequence[Any]) -> Any:
     for tensor, spec in zip(tensors, wanted, strict=False):
         if tensor.shape.is_compatible_with(spec.shape):
             tensor.set_shape(spec.shape)
-    return results.packer(specs)(tensors[: len(wanted)])
+    packed = results.packer(specs)(tensors[: len(wanted)])
+    has_boxes = any(map(boxes.differs, nest.flatten(specs)))
+    return nest.map_structure(boxes.own_result, packed) if has_boxes else packed
 
 
 class RestoredFunction(Function):

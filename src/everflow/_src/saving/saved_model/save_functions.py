@@ -14,20 +14,25 @@ from everflow._src.autodiff.vectorize import trace_optional
 from everflow._src.core import dtypes, log
 from everflow._src.core.graph import Graph, Node
 from everflow._src.core.specs import TensorSpec
+from everflow._src.core.state import overridden
 from everflow._src.core.tensor import EagerTensor, Tensor, handle_of
 from everflow._src.protos import messages
 from everflow._src.saving import structures
 from everflow._src.tracing.concrete import ConcreteFunction
 from everflow._src.tracing.function import Function
+from everflow._src.tracing.trace_type import VariableType, leaves
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+SAVING = ("saving",)
+"""The trace scope in which a distributed variable acts as a plain one."""
+
 _UNSAVED_DEFAULT = "<a default that could not be saved>"  # equal to no argument of a saved trace
 
 
 def input_problem(function: ConcreteFunction) -> str | None:
     """Why a trace's arguments cannot be stored, if they cannot."""
-    if any(tensor.dtype is dtypes.resource for tensor in function.graph.arguments):
-        return "It takes a variable or an iterator."
+    if any(type(leaf) is VariableType and leaf.identity is not None for leaf in leaves(function.signature)):
+        return "It takes a variable that it also uses directly, so it suits no other."
     try:
         structures.encode(function.structured_input_signature)
     except TypeError as error:
@@ -48,9 +53,19 @@ def traces_of(function: Function) -> list[ConcreteFunction]:
                 "A trace of `%s` is left out of the SavedModel. %s", function.name, problem
             )
         elif trace.is_in_scope():
-            traces.append(trace)
+            traces.append(_without_replicas(function, trace))
+    traces = list(dict.fromkeys(traces))
     # TensorFlow calls the first that fits, so the most specific come first.
     return sorted(traces, key=lambda trace: -_known_sizes(trace.graph.arguments))
+
+
+def _without_replicas(function: Function, trace: ConcreteFunction) -> ConcreteFunction:
+    """The trace, or one made anew if it is a replica's or may use several copies of a variable."""
+    if not trace.trace_scope and not any(variable._is_distributed for variable in trace.variables):
+        return trace
+    args, kwargs = ((), {}) if function.input_signature is not None else trace.structured_input_signature
+    with overridden(trace_scope=SAVING):
+        return function.get_concrete_function(*args, **kwargs)
 
 
 def _known_sizes(tensors: Iterable[Tensor]) -> int:

@@ -8,8 +8,7 @@ import posixpath
 from collections.abc import Iterator
 from typing import Any
 
-import everflow as tf
-from everflow._src.core import dtypes, log, nest
+from everflow._src.core import dtypes, nest
 from everflow._src.core.graph import Graph, Node
 from everflow._src.core.tensor import EagerTensor, Tensor, handle_of
 from everflow._src.core.trackable import SaveType
@@ -42,6 +41,17 @@ class _ForwardTensor:
     name: str
 
 
+class _CapturedDataset(TrackableResource):
+    """A dataset that a function uses. A loaded model builds its pipeline anew."""
+
+    def __init__(self, variant: EagerTensor) -> None:
+        super().__init__("CPU")
+        self._resource_handle = variant
+
+    def _create_resource(self) -> Any:
+        return self._resource_handle._value.rebuilt()
+
+
 def is_resource(value: Any) -> bool:
     return isinstance(value, TrackableResource) and value.resource_handle is not None
 
@@ -71,8 +81,6 @@ class ObjectView:
                 self._owners.setdefault(_capture_key(tensor), node_id)
 
     def _children(self, owner: Any) -> dict[str, Any]:
-        if isinstance(owner, tf.data.Dataset):
-            log.get_logger().warning("A tf.data.Dataset is not saved: it will load as an empty object.")
         children = children_of(owner, SaveType.SAVEDMODEL, cache=self._cache)
         untraced = [f for f in children.values() if isinstance(f, Function) and not f._cache.traces]
         if any([self.traces_of(function) for function in untraced]) and not is_resource(owner):  # noqa: C419
@@ -111,11 +119,19 @@ class ObjectView:
         if not isinstance(tensor, EagerTensor):
             raise ValueError(f"`{user.name}` cannot be saved, as it uses {tensor!r} of another function.")
         key = _capture_key(tensor)
+        if key not in self._owners and hasattr(tensor._value, "rebuilt"):
+            self._owners[key] = self._add_dataset(_CapturedDataset(tensor))
         if key not in self._owners:
             if tensor.dtype in (dtypes.resource, dtypes.variant):
                 raise _untracked(user, _described(tensor))
             self._owners[key] = self.graph.add(tensor, "constant")
         return self._owners[key]
+
+    def _add_dataset(self, resource: _CapturedDataset) -> int:
+        node_id = self.graph.add(resource, f"dataset_{len(self.graph.objects)}")
+        for name, step in children_of(resource, SaveType.SAVEDMODEL).items():
+            self.graph.children[node_id][name] = self.graph.add(step, name, node_id)
+        return node_id
 
     def describe(self) -> None:
         """Gives every object that is not yet in `proto` its node."""
