@@ -25,7 +25,7 @@ def test_importing_is_silent_and_loads_no_library():
 
 
 def test_a_missing_name_says_so():
-    with pytest.raises(AttributeError, match=r"everflow does not implement `tf\.nest\.absent`"):
+    with pytest.raises(AttributeError, match=r"TensorFlow 2\.21 has no `tf\.nest\.absent`"):
         _ = tf.nest.absent
     assert "flatten" in dir(tf.nest)
 

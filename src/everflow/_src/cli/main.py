@@ -9,6 +9,8 @@ from everflow._src.core.version import EVERFLOW_VERSION, VERSION
 # Each is the module of that name in this package, with a `main(arguments: list[str]) -> int`.
 COMMANDS = {
     "run": "run a TensorFlow program on everflow, unchanged",
+    "check": "list what a project uses of TensorFlow that everflow lacks",
+    "launch": "run a program as several local workers, and restart them after a failure",
     "cache": "show or clear the cache of compiled code",
     "inspect": "show what a TFRecord file, saved dataset, snapshot or cache holds",
     "verify": "check every checksum and count of such data",

@@ -23,7 +23,8 @@ def load_lazily(module_name: str, sources: dict[str, str]) -> None:
     """Makes a public module fetch each of its `__all__` on first use.
 
     `sources` maps a symbol to its module under `_src`, followed by `:name` if it is called something
-    else there. The other names in `__all__` are submodules.
+    else there. The other names in `__all__` are submodules. A module whose symbols are made on demand
+    exports `_find(name)`, which gives one or None, and `_names()`.
     """
     namespace = vars(sys.modules[module_name])
 
@@ -32,19 +33,26 @@ def load_lazily(module_name: str, sources: dict[str, str]) -> None:
             value = _load_symbol(name, sources[name])
         elif name in namespace["__all__"]:
             value = importlib.import_module(f"{module_name}.{name}")
-        else:
-            public_name = f"tf{module_name.removeprefix('everflow')}.{name}"
-            raise AttributeError(
-                f"module {module_name!r} has no attribute {name!r}: "
-                f"everflow does not implement `{public_name}`"
-            )
+        elif name.startswith("__") or "_find" not in sources or (value := __getattr__("_find")(name)) is None:
+            raise _absent(module_name, name)
         namespace[name] = value
         return value
 
     def __dir__() -> list[str]:
-        return sorted({*namespace["__all__"], *(name for name in namespace if name.startswith("__"))})
+        made = __getattr__("_names")() if "_names" in sources else ()
+        return sorted({*namespace["__all__"], *made, *(name for name in namespace if name.startswith("__"))})
 
     namespace.update(__getattr__=__getattr__, __dir__=__dir__)
+
+
+def _absent(module_name: str, name: str) -> AttributeError:
+    message = f"module {module_name!r} has no attribute {name!r}"
+    if name.startswith("__"):  # Python's own machinery asks for these all the time.
+        return AttributeError(message)
+    from everflow._src.core.tensorflow_names import why_absent
+
+    public_name = f"tf{module_name.removeprefix('everflow')}.{name}"
+    return AttributeError(f"{message}: {why_absent(public_name)}")
 
 
 def _load_symbol(name: str, source: str) -> Any:

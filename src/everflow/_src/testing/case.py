@@ -185,8 +185,8 @@ class TestCase(Assertions):
             block = _as_default(session, use_gpu, force_gpu)
         else:
             block = self.session(graph, config, use_gpu, force_gpu)
-        with block as session:
-            yield session
+        with block as opened:
+            yield opened
 
     def _skip_the_method_that_opens_sessions(self) -> None:
         if self._testMethodName == "test_session":

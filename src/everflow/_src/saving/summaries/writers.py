@@ -6,13 +6,13 @@ import abc
 import contextlib
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 import everflow as tf
-from everflow._src.core import dtypes
+from everflow._src.core import dtypes, errors
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.op import Op, no_gradient
@@ -39,10 +39,23 @@ def forget_default_writer() -> None:
     _settings.writer = None
 
 
-def _write(file: EventFile, step: Any, tensor: Any, tag: Any, metadata: Any) -> None:
+def _event_at(step: Any, **fields: Any) -> Any:
     if step.shape:
         raise ValueError(f"`step` must be a scalar, got shape {list(step.shape)}.")
-    event = messages.Event(step=int(step))
+    return messages.Event(step=int(step), **fields)
+
+
+def _write_raw(file: EventFile, step: Any, tensor: Any) -> None:
+    try:
+        # Messages that follow one another parse as their union.
+        summary = messages.parse(messages.Summary, b"".join(tensor.flat), "`tensor`")
+    except errors.DataLossError as error:
+        raise ValueError(error.message) from None
+    file.add(_event_at(step, summary=summary))
+
+
+def _write(file: EventFile, step: Any, tensor: Any, tag: Any, metadata: Any) -> None:
+    event = _event_at(step)
     stored = tensors.to_proto(np.asarray(tensor), typed=tensor.dtype == object)
     value = event.summary.value.add(tag=tag.item(), tensor=stored)
     if metadata.item():
@@ -57,6 +70,12 @@ def _writer_op(name: str, inputs: str, kernel: Any) -> Op:
 
 WriteSummary = _writer_op(
     "WriteSummary", ", step: int64, tensor: T, tag: string, summary_metadata: string", _write
+)
+WriteRawProtoSummary = _writer_op("WriteRawProtoSummary", ", step: int64, tensor: string", _write_raw)
+WriteGraphSummary = _writer_op(
+    "WriteGraphSummary",
+    ", step: int64, tensor: string",
+    lambda file, step, tensor: file.add(_event_at(step, graph_def=tensor.item())),
 )
 FlushSummaryWriter = _writer_op("FlushSummaryWriter", "", EventFile.flush)
 CloseSummaryWriter = _writer_op("CloseSummaryWriter", "", EventFile.close)
@@ -246,8 +265,23 @@ def write(tag: Any, tensor: Any, step: Any = None, metadata: Any = None, name: s
 
     `tensor` may be a callable, called only when it is needed. `metadata` is a `SummaryMetadata` or bytes.
     """
-    writer, step = _settings.writer, _settings.step if step is None else step
     serialized = metadata.SerializeToString() if hasattr(metadata, "SerializeToString") else metadata or b""
+
+    def apply(writer: Any, number: Any) -> None:
+        WriteSummary(writer, number, tensor() if callable(tensor) else tensor, tag, serialized, name=name)
+
+    return if_recording(step, apply)
+
+
+@export("summary.experimental.write_raw_pb")
+def write_raw_pb(tensor: Any, step: Any = None, name: str | None = None) -> Any:
+    """Writes one or more serialised `Summary` messages, and gives whether they were written."""
+    return if_recording(step, lambda writer, number: WriteRawProtoSummary(writer, number, tensor, name=name))
+
+
+def if_recording(step: Any, apply: Callable[[Any, Any], Any]) -> Any:
+    """Calls `apply(writer's handle, step)` if summaries are being recorded, and gives whether they are."""
+    writer, step = _settings.writer, _settings.step if step is None else step
 
     def record() -> Any:
         if step is None:
@@ -257,8 +291,7 @@ def write(tag: Any, tensor: Any, step: Any = None, metadata: Any = None, name: s
         number = convert_to_tensor(step, None, dtypes.int64)
         if not number.dtype.is_integer:
             raise TypeError(f"`step` must be an integer, got a {number.dtype.name}.")
-        value = tensor() if callable(tensor) else tensor
-        WriteSummary(writer._resource, tf.cast(number, dtypes.int64), value, tag, serialized, name=name)
+        apply(writer._resource, tf.cast(number, dtypes.int64))
         return convert_to_tensor(True)
 
     condition = should_record_summaries()

@@ -38,3 +38,9 @@ def report(function: types.FunctionType, outcome: types.CodeType | str) -> None:
     get_logger().info("%s", message)
     if _also_print:
         print(message)
+
+
+@export("autograph.trace")
+def trace(*args: object) -> None:
+    """Prints its arguments while a function is traced, and not when its graph runs."""
+    print(*args)

@@ -1,0 +1,1 @@
+"""`tf.experimental.numpy`: NumPy's functions, composed of our ops."""
