@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ def _plan(x: Any, fft_length: Any, axes: Any, is_half: bool) -> list[tuple[int, 
 
 
 def _transformed(
-    x: Any, steps: list[tuple[Step, int, Any]], norm: str | None, sign: int, name: str | None
+    x: Any, steps: Sequence[tuple[Step, int, Any]], norm: str | None, sign: int, name: str | None
 ) -> Any:
     if norm not in _FORWARD_SHARES:
         raise ValueError(f"`norm` must be one of {list(_FORWARD_SHARES)}, got {norm!r}.")

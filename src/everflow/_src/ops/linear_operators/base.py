@@ -122,7 +122,8 @@ class LinearOperator(Described):
         rhs = adjoint_if(adjoint_arg, rhs)
         if self._can_use_cholesky():
             return tf.linalg.cholesky_solve(tf.linalg.cholesky(self.to_dense()), rhs)
-        return tf.linalg.solve(*stacked_alike([convert_to_tensor(self.to_dense()), rhs]), adjoint)
+        matrices, rhs = stacked_alike([convert_to_tensor(self.to_dense()), rhs])
+        return tf.linalg.solve(matrices, rhs, adjoint)
 
     def _linop_solve(self, left_operator: Any, right_operator: Any) -> Any:
         if isinstance(right_operator, tf.linalg.LinearOperatorIdentity):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
@@ -41,9 +42,9 @@ def _joined(pieces: list[Any], rank: int) -> Any:
 class _Blocks(Assembled):
     """Blocks on and below the diagonal."""
 
+    @abc.abstractmethod
     def _grid(self) -> dict[tuple[int, int], Any]:
         """The blocks that are not zero, by row and column."""
-        raise NotImplementedError
 
     def _diagonal(self) -> list[Any]:
         return [block for (row, column), block in self._grid().items() if row == column]

@@ -123,6 +123,5 @@ class LinearOperatorLowerTriangular(_Stored):
 
 def scaled_triangle(tril: Any, left: Any, right: Any) -> Any:
     """The operator of `tril`, the product of a triangular and a diagonal operator in either order."""
-    return LinearOperatorLowerTriangular(
-        tril, **commuting_hints(left, right) | {"is_positive_definite": None}
-    )
+    hints = commuting_hints(left, right)
+    return LinearOperatorLowerTriangular(tril, hints["is_non_singular"], hints["is_self_adjoint"])

@@ -37,16 +37,16 @@ class Spectral(Assembled):
     """Algebra on such an operator is elementwise algebra on its one part."""
 
     @abc.abstractmethod
-    def _like(self, values: Any, **hints: Hint) -> Any:
+    def _like(self, values: Any, **hints: Any) -> Any:
         """An operator of this kind and size with other values."""
 
     @abc.abstractmethod
     def _scaled(self, x: Any, scale: Callable[[Any, Any], Any], adjoint: bool) -> Any:
         """The matrices `x` after `scale(coordinates, eigenvalues)` in the operator's basis."""
 
+    @abc.abstractmethod
     def _combined(self, other: Any, scale: Callable[[Any, Any], Any]) -> Any:
         """As `_scaled` for an operator, or None where the result has no special structure."""
-        raise NotImplementedError
 
     def _set_up(self, values: Any, dtype: Any, description: dict[str, Any]) -> None:
         if not values.dtype.is_complex:
@@ -168,7 +168,7 @@ class LinearOperatorDiag(_Diagonal):
     def _sides(self, measure: Measure) -> list[Any]:
         return [measure(self._diag, -1)] * 2
 
-    def _like(self, values: Any, **hints: Hint) -> Any:
+    def _like(self, values: Any, **hints: Any) -> Any:
         return LinearOperatorDiag(values, **hints)
 
     def _eigvals(self) -> Any:

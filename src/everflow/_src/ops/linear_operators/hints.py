@@ -33,11 +33,11 @@ def described(scope: Mapping[str, Any], subject: str = "", **implied: Hint) -> d
     return {**hints, "name": parameters["name"], "parameters": parameters}
 
 
-def hints_of(operator: Any) -> dict[str, Hint]:
+def hints_of(operator: Any) -> dict[str, Any]:
     return {hint: getattr(operator, hint) for hint in HINTS}
 
 
-def shared(operators: Iterable[Any], *hints: str) -> dict[str, Hint]:
+def shared(operators: Iterable[Any], *hints: str) -> dict[str, Any]:
     """True for each of the hints that all the operators have."""
     return {hint: all(getattr(operator, hint) for operator in operators) or None for hint in hints}
 
@@ -48,7 +48,7 @@ def all_of(hints: Iterable[Hint]) -> Hint:
     return False if False in values else None if None in values else True
 
 
-def product_hints(left: Any, right: Any) -> dict[str, Hint]:
+def product_hints(left: Any, right: Any) -> dict[str, Any]:
     """For the product of any two operators, or of one with the other's inverse."""
     if left.is_square and right.is_square:
         return {"is_square": True, "is_non_singular": all_of([left.is_non_singular, right.is_non_singular])}
@@ -58,7 +58,7 @@ def product_hints(left: Any, right: Any) -> dict[str, Hint]:
     return dict.fromkeys(HINTS, False) if is_square is False else {"is_square": is_square}
 
 
-def commuting_hints(left: Any, right: Any) -> dict[str, Hint]:
+def commuting_hints(left: Any, right: Any) -> dict[str, Any]:
     """As `product_hints`, for square operators that commute."""
     symmetries = {left.is_self_adjoint, right.is_self_adjoint}
     is_positive = symmetries == {True} and left.is_positive_definite and right.is_positive_definite

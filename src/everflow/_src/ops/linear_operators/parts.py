@@ -6,7 +6,7 @@ import abc
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import everflow as tf
 from everflow._src.core import dtypes, nest
@@ -73,7 +73,7 @@ def dynamic_size(part: Any, axis: int) -> Any:
 class Assembled(LinearOperator):
     """An operator whose batch is the broadcast of its parts' batches."""
 
-    _part_ranks: Any
+    _part_ranks: ClassVar[Any]
     """By parameter, the number of axes that follow the batch's; 0 for an operator."""
 
     _other_fields: tuple[str, ...] = ()

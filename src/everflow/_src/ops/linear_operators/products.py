@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -53,8 +54,9 @@ class Combination(Assembled):
 class Factorwise(Combination):
     """A combination whose adjoint, inverse and Cholesky factor combine those of its operators."""
 
-    def _like(self, operators: list[Any], **hints: Hint) -> Any:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def _like(self, operators: list[Any], **hints: Any) -> Any:
+        """The same combination of other operators."""
 
     def _set_factors(self, scope: dict[str, Any], subject: str, joint: str) -> None:
         operators = as_operators(scope["operators"])
