@@ -85,6 +85,37 @@ def test_an_update_of_a_variable():
     assert tf.compat.v1.raw_ops.ReadVariableOp(resource=v.handle, dtype=tf.float32).numpy().tolist() == [0, 1]
 
 
+def resources(tf):
+    ops = tf.raw_ops
+    table = ops.HashTableV2(key_dtype=tf.string, value_dtype=tf.int64, shared_name="raw table")
+    ops.LookupTableImportV2(table_handle=table, keys=["a"], values=np.int64([7]))
+    again = ops.HashTableV2(key_dtype=tf.string, value_dtype=tf.int64, shared_name="raw table")
+    handle = ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="raw variable")
+    ops.AssignVariableOp(resource=handle, value=2.0)
+    numbers = ops.RangeDataset(start=0, stop=3, step=1, output_types=[tf.int64], output_shapes=[[]])
+    batches = ops.BatchDatasetV2(
+        input_dataset=numbers,
+        batch_size=2,
+        drop_remainder=False,
+        output_types=[tf.int64],
+        output_shapes=[[None]],
+    )
+    found = [
+        ops.LookupTableFindV2(table_handle=again, keys=["a", "b"], default_value=np.int64(0)),
+        ops.ReadVariableOp(resource=handle, dtype=tf.float32),
+        *tf.data.experimental.from_variant(batches, tf.TensorSpec([None], tf.int64)),
+    ]
+    return [x.numpy().tolist() for x in found]
+
+
+def test_tables_variables_and_datasets():
+    assert resources(tf) == [[7, 0], 2, [0, 1], [2]]
+
+
+def test_tables_variables_and_datasets_in_tensorflow(oracle):
+    assert oracle.run(resources) == [[7, 0], 2, [0, 1], [2]]
+
+
 def test_seeded_calls_go_on_along_one_stream():
     def draws():
         tf.random.set_seed(None)
@@ -99,5 +130,5 @@ def test_refusals():
         tf.raw_ops.Abs(1.0)
     with pytest.raises(TypeError, match="'y'"):
         tf.raw_ops.AddV2(x=1)
-    with pytest.raises(AttributeError, match=r"does not implement `tf\.raw_ops\.TPUExecute`"):
-        tf.raw_ops.TPUExecute  # noqa: B018
+    with pytest.raises(AttributeError, match=r"does not implement `tf\.raw_ops\.MapDataset`"):
+        tf.raw_ops.MapDataset  # noqa: B018

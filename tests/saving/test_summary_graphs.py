@@ -32,8 +32,8 @@ def test_graphs_and_raw_summaries(tmp_path):
 
 def traced_ops(tf, folder):
     (value,) = events(tf, folder)[0].summary.value
-    (function,) = tf.compat.v1.RunMetadata.FromString(value.tensor.string_val[0]).function_graphs
-    ops = {node.op for node in function.pre_optimization_graph.node}
+    functions = tf.compat.v1.RunMetadata.FromString(value.tensor.string_val[0]).function_graphs
+    ops = {node.op for function in functions for node in function.pre_optimization_graph.node}
     return value.tag, value.metadata.SerializeToString(), ops & {"Sin", "Mul"}
 
 
@@ -41,7 +41,6 @@ def test_tensorflow_reads_a_trace_as_its_own(oracle, tmp_path):
     ours, theirs = str(tmp_path / "ours"), str(tmp_path / "theirs")
     write(tf, ours)
     oracle.run(write, theirs)
-    # TensorFlow's own graph is one call of a function.
     assert oracle.run(traced_ops, ours) == (*oracle.run(traced_ops, theirs)[:2], {"Sin", "Mul"})
 
 

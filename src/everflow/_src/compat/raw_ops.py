@@ -22,8 +22,10 @@ from everflow._src.core.shapes import TensorShape
 from everflow._src.core.signature import Argument, layout, parse_signature
 from everflow._src.core.state import state
 from everflow._src.core.tensor import Operand
+from everflow._src.protos import messages
 from everflow._src.protos.tensors import from_proto
 from everflow._src.saving.graph_import import catalog
+from everflow._src.saving.graph_import.importer import Importer, Site
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     "bool": bool,
@@ -45,6 +47,19 @@ def _attribute(kind: str, value: Any) -> Any:
     if kind.startswith("list("):
         return tuple(map(_READERS[kind[5:-1]], value))
     return _READERS[kind](value)
+
+
+def _importer() -> Importer:
+    return Importer(messages.GraphDef(), allow_file_writes=True)
+
+
+_shared_resources = _importer()
+
+
+def _site(name: str, attrs: dict[str, Any]) -> Site:
+    """An importer holds the resources that its ops make, so one that is not shared gets its own."""
+    is_shared = attrs.get("shared_name") or attrs.get("use_node_name_sharing")
+    return Site(_shared_resources if is_shared else _importer(), name, "")
 
 
 class _RawOp:
@@ -120,7 +135,8 @@ class _RawOp:
 
     def _apply(self, name: str | None, attrs: dict[str, Any], *inputs: Any) -> Sequence[Any]:
         named = {} if self._entry.op is None else {"name": name}
-        result = self._entry.apply(*inputs, **named, **attrs)
+        site = [_site(name or self.__name__, attrs)] if self._entry.takes_site else []
+        result = self._entry.apply(*site, *inputs, **named, **attrs)
         return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
 
     def _packed(self, results: Sequence[Any], attrs: dict[str, Any]) -> Any:
@@ -135,7 +151,7 @@ class _RawOp:
 def find(name: str) -> Any:
     """The function of an op type, or None."""
     entry = catalog.find(name) if name in _table() else None
-    return None if entry is None or entry.takes_site else _RawOp(name, entry)
+    return None if entry is None else _RawOp(name, entry)
 
 
 @export("raw_ops._names")
