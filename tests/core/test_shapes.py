@@ -106,3 +106,8 @@ def test_dimensions_match_tensorflow(oracle):
         both_ways,
         lambda tf: [names, [None, 0, 7], [None, 2, tf.compat.v1.Dimension(7)], [False, True]],
     )
+
+
+@pytest.mark.parametrize("dims", [None, [], [2, None, 0]])
+def test_a_shape_survives_its_proto(dims):
+    assert tf.TensorShape(tf.TensorShape(dims).as_proto()) == tf.TensorShape(dims)

@@ -3,12 +3,15 @@
 import numpy as np
 
 from everflow._src.core import dtypes
+from everflow._src.ops.families import NUMERIC
 from everflow._src.protos.tensors import Variant
 
 
 def sample_arrays():
     numbers = np.array([[0, 1, 2], [100, -3, 5]])
-    arrays = [numbers.astype(dtype) for dtype in dtypes.BY_NUMPY if dtype.kind != "O"]
+    arrays = [
+        numbers.astype(dtype.numpy) for dtype in dtypes.BY_NUMPY.values() if dtype in {*NUMERIC, dtypes.bool_}
+    ]
     return [
         *arrays,
         np.array([1 + 2j, -3j], np.complex64),

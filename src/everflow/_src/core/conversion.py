@@ -65,7 +65,7 @@ def from_array(array: Any, dtype: DType | None = None, name: str | None = None) 
 
 def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
     if type(value) in _PLAIN_TYPES:
-        return from_array(to_array(value, dtype), None, name)
+        return from_array(to_array(value, dtype), dtype or stated_dtype(value), name)
     tensor = value if isinstance(value, Tensor) else _convert_object(value, dtype, name)
     if dtype is not None and tensor.dtype is not dtype:
         raise ValueError(
@@ -85,7 +85,12 @@ def _convert_object(value: Any, dtype: DType | None, name: str | None) -> Tensor
             tensor = converter(value, dtype=dtype, name=name, as_ref=False)
             if tensor is not NotImplemented:
                 return tensor
-    return from_array(to_array(value, dtype), None, name)
+    return from_array(to_array(value, dtype), dtype or stated_dtype(value), name)
+
+
+def stated_dtype(value: Any) -> DType | None:
+    """The dtype of a NumPy array of quantized records, which its converted values no longer show."""
+    return dtypes.BY_NUMPY.get(value.dtype) if type(value) is np.ndarray and value.dtype.names else None
 
 
 def leaf_types(value: Any, depth: int = 0) -> set[type]:
@@ -239,7 +244,7 @@ def _fits(natural: DType, wanted: DType) -> bool:
     if natural.is_bool:
         return wanted.is_bool or wanted.is_integer or wanted.is_floating
     if natural.is_integer:
-        return wanted.is_integer or wanted.is_floating or wanted.is_complex
+        return wanted.is_numeric or wanted.is_integer or wanted.is_floating
     return wanted.is_complex or (natural.is_floating and wanted.is_floating)
 
 

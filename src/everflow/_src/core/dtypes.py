@@ -64,13 +64,13 @@ class DType:
         if self.is_floating:
             return ml_dtypes.finfo(self.numpy)
         if self.is_integer:
-            return np.iinfo(self.numpy)
+            return ml_dtypes.iinfo(self.numpy)
         raise TypeError(f"Cannot find {wanted} value of {self}: only integers and floats have one.")
 
     @property
     def limits(self) -> tuple[Any, Any]:
         """The range of intensities in an image of this type."""
-        if self.is_integer:
+        if self.is_integer and self.is_numeric:
             return 0, self.max
         if self.is_bool:
             return 0, True
@@ -140,6 +140,21 @@ def _define(name: str, enum: int, scalar_type: Any, real_dtype: DType | None = N
     return dtype
 
 
+def _define_narrow(name: str, enum: int) -> DType:
+    """A type of eight bits or fewer. It can be stored, moved and cast, but has no arithmetic."""
+    dtype = _define(name, enum, getattr(ml_dtypes, name))
+    dtype.is_floating, dtype.is_integer = name.startswith("float"), "int" in name
+    dtype.is_unsigned, dtype.is_numeric = name.startswith("uint"), False
+    return dtype
+
+
+def _define_quantized(name: str, enum: int, plain: DType) -> DType:
+    """Its values are plain integers. NumPy names the type as a record with one field."""
+    dtype = _define(name, enum, np.dtype([(name, plain.numpy)]))
+    dtype.numpy, dtype.is_quantized, dtype.is_numeric = plain.numpy, True, True
+    return dtype
+
+
 float16 = export("float16", "dtypes.float16")(_define("float16", 19, np.float16))
 bfloat16 = export("bfloat16", "dtypes.bfloat16")(_define("bfloat16", 14, ml_dtypes.bfloat16))
 float32 = export("float32", "dtypes.float32")(_define("float32", 1, np.float32))
@@ -160,6 +175,29 @@ resource = export("resource", "dtypes.resource")(_define("resource", 20, np.obje
 variant = export("variant", "dtypes.variant")(_define("variant", 21, np.object_))
 half = export("half", "dtypes.half")(float16)
 double = export("double", "dtypes.double")(float64)
+
+qint8 = export("qint8", "dtypes.qint8")(_define_quantized("qint8", 11, int8))
+quint8 = export("quint8", "dtypes.quint8")(_define_quantized("quint8", 12, uint8))
+qint32 = export("qint32", "dtypes.qint32")(_define_quantized("qint32", 13, int32))
+qint16 = export("qint16", "dtypes.qint16")(_define_quantized("qint16", 15, int16))
+quint16 = export("quint16", "dtypes.quint16")(_define_quantized("quint16", 16, uint16))
+QUANTIZED_DTYPES = export("dtypes.QUANTIZED_DTYPES")(frozenset({qint8, quint8, qint16, quint16, qint32}))
+
+float8_e5m2 = export("dtypes.experimental.float8_e5m2")(_define_narrow("float8_e5m2", 24))
+float8_e4m3fn = export("dtypes.experimental.float8_e4m3fn")(_define_narrow("float8_e4m3fn", 25))
+float8_e4m3fnuz = export("dtypes.experimental.float8_e4m3fnuz")(_define_narrow("float8_e4m3fnuz", 26))
+float8_e4m3b11fnuz = export("dtypes.experimental.float8_e4m3b11fnuz")(
+    _define_narrow("float8_e4m3b11fnuz", 27)
+)
+float8_e5m2fnuz = export("dtypes.experimental.float8_e5m2fnuz")(_define_narrow("float8_e5m2fnuz", 28))
+int4 = export("dtypes.experimental.int4")(_define_narrow("int4", 29))
+uint4 = export("dtypes.experimental.uint4")(_define_narrow("uint4", 30))
+int2 = export("dtypes.experimental.int2")(_define_narrow("int2", 31))
+uint2 = export("dtypes.experimental.uint2")(_define_narrow("uint2", 32))
+float4_e2m1fn = export("dtypes.experimental.float4_e2m1fn")(_define_narrow("float4_e2m1fn", 33))
+NARROW_DTYPES = frozenset(
+    dtype for dtype in _BY_ENUM.values() if dtype.size and not (dtype.is_numeric or dtype.is_bool)
+)
 
 _BY_NAME.update(half=float16, float=float32, double=float64)
 _BY_PYTHON_TYPE: dict[type, DType] = {float: float32, bool: bool_, object: string}

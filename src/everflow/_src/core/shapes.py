@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
+import everflow as tf
 from everflow._src.core.dimension import Dimension, as_size
 from everflow._src.core.exports import export
 
@@ -202,6 +203,11 @@ class TensorShape:
 
     def __hash__(self) -> int:
         return hash(self._dims)
+
+    def as_proto(self) -> Any:
+        """The `TensorShapeProto`, in which an unknown size is -1."""
+        sizes = [{"size": -1 if size is None else size} for size in self._dims or ()]
+        return tf.compat.v1.AttrValue(shape={"dim": sizes, "unknown_rank": self._dims is None}).shape
 
     def __repr__(self) -> str:
         return f"TensorShape({None if self._dims is None else list(self._dims)})"

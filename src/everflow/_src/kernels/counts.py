@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
+import scipy
 
 from everflow._src.kernels import philox
 from everflow._src.kernels.draws import Draws
@@ -54,7 +54,7 @@ def _log_poisson_mass(k: np.ndarray, rate: np.ndarray) -> np.ndarray:
     # The terms of the plain form cancel at huge rates, where Stirling's series is exact enough.
     excess = k - rate
     stirling = excess - k * np.log1p(excess / rate) - np.log(2 * np.pi * k) / 2 - 1 / (12 * k)
-    return np.where(k > 1e6, stirling, special.xlogy(k, rate) - rate - special.gammaln(k + 1))
+    return np.where(k > 1e6, stirling, scipy.special.xlogy(k, rate) - rate - scipy.special.gammaln(k + 1))
 
 
 def poisson(stream: philox.Stream, rates: np.ndarray, highest: float) -> np.ndarray:
@@ -80,7 +80,7 @@ def poisson(stream: philox.Stream, rates: np.ndarray, highest: float) -> np.ndar
 def _stirling_error(k: np.ndarray) -> np.ndarray:
     """log(k!) less Stirling's approximation at k + 1."""
     n = k + 1
-    exact = special.gammaln(n) - (k + 0.5) * np.log(n) + n - np.log(2 * np.pi) / 2
+    exact = scipy.special.gammaln(n) - (k + 0.5) * np.log(n) + n - np.log(2 * np.pi) / 2
     return np.where(k < 30, exact, (1 / 12 - 1 / (360 * n * n)) / n)
 
 

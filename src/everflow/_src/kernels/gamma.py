@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special
+import scipy
 
 from everflow._src.kernels import philox
 from everflow._src.kernels.draws import Draws
@@ -37,7 +37,7 @@ def gamma(stream: philox.Stream, alphas: np.ndarray) -> np.ndarray:
 
 def _slope_by_series(a: np.ndarray, x: np.ndarray) -> np.ndarray:
     """From P(a, x) = density * x / a * (1 + x / (a + 1) + ...), which settles fast for x < a + 1."""
-    term, harmonic = x / a, np.log(x) - special.digamma(a + 1)
+    term, harmonic = x / a, np.log(x) - scipy.special.digamma(a + 1)
     total, step = term * harmonic, 1
     while np.any(term > _PRECISION * np.abs(total)):
         term, harmonic = term * x / (a + step), harmonic - 1 / (a + step)
@@ -52,7 +52,7 @@ def _slope_by_fraction(a: np.ndarray, x: np.ndarray) -> np.ndarray:
     for step in range(_FRACTION_DEPTH + int(2 * np.sqrt(a.max(initial=0))), 0, -1):
         tail = step * (step - nudged) / (x - nudged + (2 * step + 1) - tail)
     fraction = x / (x - nudged + 1 - tail)
-    return fraction.real * (np.log(x) - special.digamma(a)) + fraction.imag / _NUDGE
+    return fraction.real * (np.log(x) - scipy.special.digamma(a)) + fraction.imag / _NUDGE
 
 
 def slope_in_alpha(alpha: np.ndarray, sample: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Lowering
 from everflow._src.core.op import Op, no_gradient
-from everflow._src.core.overloads import maps_over
+from everflow._src.core.overloads import maps_over, overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.families import COMPLEX, INEXACT, NUMERIC, array_function, elementwise
@@ -40,7 +40,7 @@ def _cast(x: Any, DstT: DType, Truncate: bool) -> Any:
 def _cast_xla(cx: Lowering, x: Any, DstT: DType, Truncate: bool) -> Any:
     if x.dtype.kind == "c" and not DstT.is_complex:
         x = x.real
-    if DstT.is_integer and x.dtype.kind not in "biu" and DstT is not dtypes.uint64:
+    if DstT.numpy.kind in "iu" and x.dtype.kind not in "biu" and DstT is not dtypes.uint64:
         # XLA saturates. The CPU's instructions give the lowest integer, which narrower types then wrap.
         through = np.iinfo(np.int32 if DstT.size < 4 or DstT is dtypes.int32 else np.int64)
         fits = cx.jnp.abs(x if x.dtype.itemsize > 2 else x.astype(np.float32)) < -float(through.min)
@@ -56,7 +56,7 @@ def _cast_grad(g: Tensor, x_like: Tensor) -> Any:
 Bitcast = Op(
     "Bitcast",
     "input: T -> output: type",
-    types={"T": NUMERIC, "type": NUMERIC},
+    types=dict.fromkeys(("T", "type"), NUMERIC | dtypes.QUANTIZED_DTYPES),
     grad=no_gradient,
     batch=lambda batch, x, type: NotImplemented if x.shape.rank in (None, 1) else Bitcast(x, type=type),
 )
@@ -150,6 +150,7 @@ def _limit_within(dtype: DType, limit: Any) -> Any:
 
 
 @export("bitcast")
+@overloadable
 def bitcast(input: Any, type: Any, name: str | None = None) -> Any:
     """The same bytes read as another dtype. A change of width adds or removes a last axis."""
     return Bitcast(input, type=dtypes.as_dtype(type), name=name)

@@ -6,7 +6,6 @@ import itertools
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 import everflow as tf
 from everflow._src.core import dtypes, errors
@@ -103,7 +102,7 @@ def _beam_search(
         raise errors.fail(errors.FailedPreconditionError, message)
     if not 1 <= top_paths <= beam_width:
         raise ValueError(f"`top_paths` must be from 1 to the beam width {beam_width}, got {top_paths}.")
-    log_probs = special.log_softmax(inputs.astype(np.float64), axis=2)
+    log_probs = inputs - np.logaddexp.reduce(inputs, axis=2, keepdims=True, dtype=np.float64)
     found = [
         best_labellings(log_probs[: max(length, 0), row], beam_width, top_paths)
         for row, length in enumerate(sequence_length)

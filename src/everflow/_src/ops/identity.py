@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from everflow._src.core import dtypes, nest
-from everflow._src.core.conversion import convert_to_tensor, from_array, to_array
+from everflow._src.core.conversion import convert_to_tensor, from_array, stated_dtype, to_array
 from everflow._src.core.exports import export
 from everflow._src.core.graph import Node
 from everflow._src.core.op import Op, no_gradient
@@ -78,7 +78,7 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None 
             array = np.broadcast_to(array.reshape(()), dims).copy()
         else:
             raise TypeError(f"`value` has {array.size} elements, but `shape` {dims} has {math.prod(dims)}.")
-    return from_array(array, None, name)
+    return from_array(array, value.dtype if isinstance(value, Tensor) else dtype or stated_dtype(value), name)
 
 
 def _through(op: Op, value: Any, name: str | None) -> Any:

@@ -32,6 +32,18 @@ class IndexedSlices(CompositeTensor):
         return self.values.device
 
     @property
+    def name(self) -> str:
+        return self.values.name
+
+    @property
+    def op(self) -> Any:
+        return self.values.op
+
+    @property
+    def graph(self) -> Any:
+        return self.values.graph
+
+    @property
     def shape(self) -> TensorShape:
         if self.dense_shape is None:
             return TensorShape(None)

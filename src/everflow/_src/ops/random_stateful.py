@@ -65,7 +65,9 @@ def _uniform_int_shape(shape: Tensor, minval: Tensor, maxval: Tensor, **attrs: A
     return sampling.requested_shape(shape)
 
 
-RandomShuffle = Op("RandomShuffle", "value: T -> output: T", shape=same_shape, stateful=True)
+RandomShuffle = Op(
+    "RandomShuffle", "value: T -> output: T", shape=same_shape, grad=no_gradient, stateful=True
+)
 
 
 @RandomShuffle.rule("kernel")

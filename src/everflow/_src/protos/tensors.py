@@ -45,6 +45,11 @@ _FIELDS: dict[DType, tuple[str, type]] = {
     dtypes.bool_: ("bool_val", np.bool_),
     dtypes.string: ("string_val", np.object_),
     dtypes.variant: ("variant_val", np.object_),
+    **{dtype: ("int_val", dtype.numpy.type) for dtype in dtypes.QUANTIZED_DTYPES},
+    **{
+        dtype: ("float8_val", np.uint8) if dtype.is_floating else ("int_val", dtype.numpy.type)
+        for dtype in dtypes.NARROW_DTYPES
+    },
 }
 _BY_ENUM = {dtype.as_datatype_enum: dtype for dtype in _FIELDS}
 
@@ -150,7 +155,9 @@ def to_proto(array: np.ndarray, dtype: DType | None = None, typed: bool = False)
     proto = messages.TensorProto(dtype=dtype.as_datatype_enum, tensor_shape=shape_to_proto(array.shape))
     field, number_type = _FIELDS[dtype]
     if number_type is not np.object_:
-        if typed:
+        if typed and field == "float8_val":
+            proto.float8_val = array.tobytes()
+        elif typed:
             getattr(proto, field).extend(array.ravel().view(number_type).tolist())
         else:
             proto.tensor_content = array.tobytes()

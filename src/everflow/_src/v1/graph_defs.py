@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf import text_format
 
 import everflow as tf
-from everflow._src.core.conversion import to_array
+from everflow._src.core.conversion import stated_dtype, to_array
 from everflow._src.core.exports import export
 from everflow._src.core.graph import Graph, Node
 from everflow._src.protos import messages, tensors
@@ -135,7 +135,9 @@ def make_tensor_proto(
     full = array if shape is None else filled(array, shape, verify_shape)
     if allow_broadcast and array.size not in (1, full.size):
         raise TypeError(f"Expected Tensor's shape: {full.shape}, but got {array.shape}.")
-    proto = tensors.to_proto(array, typed=array.size == 1 or array.size != full.size)
+    proto = tensors.to_proto(
+        array, dtype or stated_dtype(values), typed=array.size == 1 or array.size != full.size
+    )
     proto.tensor_shape.CopyFrom(tensors.shape_to_proto(full.shape))
     return proto
 

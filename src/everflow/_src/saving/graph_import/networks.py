@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import everflow as tf
-from everflow._src.core import dtypes
 from everflow._src.core.tensor import Tensor
 from everflow._src.saving.graph_import.catalog import composition
 
@@ -109,34 +108,3 @@ def _bias_grad(g: Tensor, *, data_format: str = "NHWC") -> Any:
 
 composition("SoftsignGrad")(lambda g, x: g / tf.square(1 + tf.abs(x)))
 composition("SoftplusGrad")(lambda g, x: g * tf.sigmoid(x))
-
-
-def _fake_quantized(x: Any, low: Any, high: Any, num_bits: int, narrow_range: bool) -> Any:
-    """Rounds to levels between two limits, which are first moved so that zero is a level."""
-    least, most = float(narrow_range), float(2**num_bits - 1)
-    step = (high - low) / (most - least)
-    zero = tf.floor(tf.clip_by_value(least - low / step, least, most) + 0.5)
-    first, last = tf.stop_gradient((least - zero) * step), tf.stop_gradient((most - zero) * step)
-    inverse = (most - least) / (high - low)
-    rounded = tf.floor((tf.clip_by_value(x, first, last) - first) * inverse + 0.5) * step + first
-    rounded = tf.where(tf.logical_and(low == 0, high == 0), 0.0, rounded)
-    # The gradient passes the rounding straight through, and goes to a limit where that was reached.
-    source = tf.where(x < first, low, tf.where(x > last, high, x))
-    return tf.stop_gradient(rounded) + (source - tf.stop_gradient(source))
-
-
-@composition("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel")
-def _quantized_by(
-    x: Tensor, low: Tensor, high: Tensor, *, num_bits: int = 8, narrow_range: bool = False
-) -> Any:
-    if not 2 <= num_bits <= 16:
-        raise ValueError(f"num_bits must be between 2 and 16, got {num_bits}")
-    return _fake_quantized(x, low, high, num_bits, narrow_range)
-
-
-@composition("FakeQuantWithMinMaxArgs")
-def _quantized(
-    x: Tensor, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
-) -> Any:
-    low, high = (tf.constant(limit, dtypes.float32) for limit in (min, max))
-    return _quantized_by(x, low, high, num_bits=num_bits, narrow_range=narrow_range)

@@ -1,4 +1,4 @@
-"""The rarer op types of `tf.nn`, `tf.image` and the top level, which our functions compose from others."""
+"""The rarer op types of `tf.nn`, `tf.image`, `tf.quantization` and the top level, as compositions."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops import morphology
 from everflow._src.ops.checks import checked
+from everflow._src.ops.fake_quantization import clipped_gradients
 from everflow._src.ops.image.regions import glimpses
 from everflow._src.saving.graph_import.catalog import Entry, add, composition, find
 from everflow._src.saving.graph_import.composed import gradient_at
@@ -106,6 +107,46 @@ def _ctc_loss(
 
 composition("CTCLoss", "loss gradient")(functools.partial(_ctc_loss, -1))
 composition("CTCLossV2", "loss gradient")(functools.partial(_ctc_loss, 0))
+
+composition("QuantizeAndDequantizeV4Grad", "input_backprop input_min_backprop input_max_backprop")(
+    clipped_gradients
+)
+
+
+@composition("QuantizeAndDequantize")
+def _round_trip_within(
+    x: Tensor,
+    *,
+    signed_input: bool = True,
+    num_bits: int = 8,
+    range_given: bool = False,
+    input_min: float = 0.0,
+    input_max: float = 0.0,
+) -> Any:
+    return tf.quantization.quantize_and_dequantize(
+        x, input_min, input_max, signed_input, num_bits, range_given
+    )
+
+
+@composition("QuantizeAndDequantizeV3")
+def _round_trip(
+    x: Tensor,
+    low: Tensor,
+    high: Tensor,
+    num_bits: Tensor,
+    *,
+    signed_input: bool = True,
+    range_given: bool = True,
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Any:
+    if (bits := tf.get_static_value(num_bits)) is None:
+        raise NotImplementedError("a `num_bits` that is known only when the graph runs is not supported")
+    channels = None if axis == -1 else axis
+    return tf.quantization.quantize_and_dequantize(
+        x, low, high, signed_input, int(bits), range_given, narrow_range=narrow_range, axis=channels
+    )
+
 
 _BATCHING = (
     "num_batch_threads max_batch_size batch_timeout_micros max_enqueued_batches allowed_batch_sizes "
