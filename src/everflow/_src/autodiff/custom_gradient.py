@@ -133,6 +133,13 @@ def _as_source(argument: Any) -> Tensor | None:
     return traced_tensor(argument, "custom_gradient") if is_tensor else None
 
 
+def _serial_of(argument: Any) -> int | None:
+    """The number of the variable that an argument is, or that it wraps as a Keras weight does."""
+    if not isinstance(argument, Operand) and isinstance(getattr(argument, "handle", None), Tensor):
+        argument = variable_of(argument.handle)
+    return getattr(argument, "_serial", None)
+
+
 def _as_gradient(gradient: Any, source: Tensor) -> Any:
     if gradient is None or isinstance(gradient, IndexedSlices):
         return gradient
@@ -144,7 +151,7 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     with overridden(recorders=(finder, *state.recorders)):
         result, grad_fn = function(*args, **kwargs)
     arguments = [_as_source(argument) for argument in gradient_parts(nest.flatten(args))]
-    given = {getattr(argument, "_serial", None) for argument in nest.flatten((args, kwargs))}
+    given = {_serial_of(argument) for argument in nest.flatten((args, kwargs))}
     variables = [variable for serial, variable in sorted(finder.found.items()) if serial not in given]
     if variables and not _takes_variables(grad_fn):
         raise TypeError(
