@@ -38,10 +38,6 @@ class Origin(NamedTuple):
     function: str
 
 
-def is_library(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_LIBRARY)
-
-
 def user_origin() -> Origin | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(_LIBRARY):

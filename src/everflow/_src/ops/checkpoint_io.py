@@ -55,17 +55,20 @@ def _requests(
 
 
 @SaveV2.rule("numpy")
-def _save(prefix: np.ndarray, names: np.ndarray, slices: np.ndarray, *values: Any) -> None:
+def _save(
+    prefix: np.ndarray, names: np.ndarray, slices: np.ndarray, *values: Any, _shards: Sequence[int] = ()
+) -> None:
     from everflow._src.storage import bundle
 
-    with bundle.BundleWriter(prefix.item()) as writer:
-        for name, part, value in _requests(names, slices, values):
+    shards = _shards or [0] * len(values)
+    with bundle.BundleWriter(prefix.item(), max(shards, default=0) + 1) as writer:
+        for (name, part, value), shard in zip(_requests(names, slices, values), shards, strict=True):
             if isinstance(value, Opaque):
                 raise ValueError(f"{name.decode()!r} is a resource or variant, which cannot be saved.")
             if part:
-                writer.add_slice(name, np.asarray(value), *bundle_slices.parse(part))
+                writer.add_slice(name, np.asarray(value), *bundle_slices.parse(part), shard=shard)
             else:
-                writer.add(name, np.asarray(value))
+                writer.add(name, np.asarray(value), shard=shard)
 
 
 @RestoreV2.rule("numpy")

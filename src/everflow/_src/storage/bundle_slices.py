@@ -40,6 +40,11 @@ def to_proto(extents: Extents) -> dict[str, Any]:
     return {"extent": [{} if part == WHOLE else {"start": part[0], "length": part[1]} for part in extents]}
 
 
+def spec_of(shape: Sequence[int], extents: Sequence[tuple[int, int]]) -> str:
+    """The text that `parse` reads, for parts that are each a start and a length."""
+    return " ".join([*map(str, shape), ":".join(f"{start},{length}" for start, length in extents)])
+
+
 def parse(text: str) -> tuple[tuple[int, ...], Extents]:
     """The full shape and the part that a text such as `"4 6 0,2:-"` describes."""
     if not re.fullmatch(r"(\d+ )+(-|\d+,\d+)(:(-|\d+,\d+))*", text):

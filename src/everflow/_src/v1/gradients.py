@@ -19,6 +19,7 @@ from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.ops.variables import Variable
 from everflow._src.saving.graph_import.stateful_arrays import gradient_source
 from everflow._src.tracing.control_ops import SubgraphOp
+from everflow._src.v1 import gradient_registry
 from everflow._src.v1.default_graph import graph_of
 
 
@@ -71,7 +72,7 @@ def _recorded(graph: Graph, targets: Sequence[Any], sources: Sequence[Any], stop
         if isinstance(node.definition, SubgraphOp):
             _keep_residuals(graph, node, tape)
         count = len(tape.steps)
-        tape.record(node.definition, node.inputs, node.attrs, node.outputs)
+        gradient_registry.record(tape, node)
         for step in tape.steps[count:]:
             step.output_marks = [0 if mark in stopped else mark for mark in step.output_marks]
     return tape

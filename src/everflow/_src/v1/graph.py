@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import re
-import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import everflow as tf
@@ -17,28 +16,26 @@ from everflow._src.core.graph import Node
 from everflow._src.core.op import Op
 from everflow._src.core.specs import CompositeTensor
 from everflow._src.core.state import overridden, state
-from everflow._src.core.tensor import EagerTensor, Operand, SymbolicTensor, Tensor
+from everflow._src.core.tensor import EagerTensor, SymbolicTensor, Tensor
 from everflow._src.ops import random_seed
 from everflow._src.ops.identity import Identity
 from everflow._src.ops.variables import Variable
 from everflow._src.v1 import graph_variables
+from everflow._src.v1.comparisons import compares_by_identity
 from everflow._src.v1.editing import Editor
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\\/>-]*")
+_OVERRIDES_UNSUPPORTED = (
+    "`gradient_override_map` does not reach into conditionals, loops or gradient tapes. "
+    "Use `tf.custom_gradient` there."
+)
+GRADIENT_ATTR = "_gradient_op_type"
 
 
-def compares_by_identity(kind: Any) -> None:
-    """Makes the instances of a class hashable, as the keys of `feed_dict` must be."""
-
-    def comparison(elementwise: Callable[[Any, Any], Any], if_same: bool) -> Callable[[Any, Any], Any]:
-        def compare(x: Any, y: Any) -> Any:
-            # The library's own rules are written for TensorFlow 2, where `==` is an op.
-            return elementwise(x, y) if core.is_library(sys._getframe(1)) else (x is y) == if_same
-
-        return compare
-
-    kind.__eq__, kind.__ne__ = comparison(Operand.__eq__, True), comparison(Operand.__ne__, False)
-    kind.__hash__ = object.__hash__
+def _inner_types(node: Node) -> Iterator[str]:
+    for inner in (each for graph in node.subgraphs for each in graph.nodes):
+        yield inner.type
+        yield from _inner_types(inner)
 
 
 class GraphTensor(SymbolicTensor):
@@ -54,6 +51,7 @@ compares_by_identity(graph_variables.GraphVariable)
 class _Scopes(threading.local):
     waits_for: tuple[Node, ...] = ()
     device_functions: tuple[Callable[[Node], Any], ...] = ()
+    gradient_names: tuple[tuple[str, str], ...] = ()
 
 
 class _GraphType(type):
@@ -170,7 +168,28 @@ class Graph(core.Graph, metaclass=_GraphType):
         for choose in reversed(self._scopes.device_functions):
             chosen = choose(node)
             node.device = chosen.to_string() if hasattr(chosen, "to_string") else chosen or ""
+        if self._scopes.gradient_names:
+            self._override_gradient(node, dict(self._scopes.gradient_names))
         return outputs
+
+    def _override_gradient(self, node: Node, names: Mapping[str, str]) -> None:
+        from everflow._src.protos import messages
+
+        if (node.type in names and state.recorders) or not names.keys().isdisjoint(_inner_types(node)):
+            raise NotImplementedError(_OVERRIDES_UNSUPPORTED)
+        if node.type in names:
+            value = messages.AttrValue(s=names[node.type].encode())
+            self.annotations.setdefault(node, {})[GRADIENT_ATTR] = value
+
+    def gradient_override_map(self, op_type_map: Mapping[str, str]) -> contextlib.AbstractContextManager[Any]:
+        """A block whose operations of these types get the gradients that are registered under other names."""
+        if not isinstance(op_type_map, dict) or not all(
+            isinstance(name, str) for pair in op_type_map.items() for name in pair
+        ):
+            raise TypeError(f"`op_type_map` must be a dict from strings to strings, got {op_type_map!r}.")
+        if state.graph is not None and state.graph is not self and state.graph.root is self:
+            raise NotImplementedError(_OVERRIDES_UNSUPPORTED)
+        return self._scoped("gradient_names", (*self._scopes.gradient_names, *op_type_map.items()))
 
     @contextlib.contextmanager
     def _scoped(self, field: str, value: tuple[Any, ...]) -> Iterator[None]:

@@ -20,6 +20,7 @@ from everflow._src.saving.graph_import.bodies import Source, Step, ancestors
 from everflow._src.saving.graph_import.importer import FIRST_WITH_SCALAR_PLACEHOLDERS, Frame, Importer
 from everflow._src.saving.graph_import.variables import Reference, read
 from everflow._src.v1.default_graph import get_default_graph
+from everflow._src.v1.graph import GRADIENT_ATTR
 from everflow._src.v1.graph_variables import GraphVariable, VarHandleOp, VarIsInitializedOp
 from everflow._src.v1.placeholders import PlaceholderWithDefault
 
@@ -91,6 +92,8 @@ class _NamingFrame(Frame):
             own = self.operation(step.name)
         if self.graph.is_dataflow:
             own.waits_for += tuple(node for node in added if node.stateful)
+            if GRADIENT_ATTR in step.proto.attr and own.type == step.op != "IdentityN":
+                self.graph.annotations.setdefault(own, {})[GRADIENT_ATTR] = step.proto.attr[GRADIENT_ATTR]
             if not self.feeds:  # other inputs may bring other shapes
                 self._add_stated_shapes(step)
         return None

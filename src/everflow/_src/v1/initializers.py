@@ -21,7 +21,11 @@ class Initializer:
         self.dtype = as_dtype(dtype)
 
     def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Any:
-        return self._make(shape, self.dtype if dtype is None else as_dtype(dtype))
+        dtype = self.dtype if dtype is None else as_dtype(dtype)
+        return self._make_part(shape, dtype, shape if partition_info is None else partition_info.full_shape)
+
+    def _make_part(self, shape: Any, dtype: Any, full_shape: Any) -> Any:
+        return self._make(shape, dtype)
 
     def _make(self, shape: Any, dtype: Any) -> Any:
         raise NotImplementedError
@@ -124,8 +128,8 @@ class VarianceScaling(_Random):
         super().__init__(seed, dtype)
         self.scale, self.mode, self.distribution = scale, mode, distribution.lower()
 
-    def _make(self, shape: Any, dtype: Any) -> Any:
-        dims = list(map(int, shape))
+    def _make_part(self, shape: Any, dtype: Any, full_shape: Any) -> Any:
+        dims = list(map(int, full_shape))
         *window, inputs, outputs = dims if len(dims) > 1 else 2 * (dims or [1])
         fan = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[self.mode]
         variance = self.scale / max(1.0, fan * math.prod(window))
@@ -184,6 +188,19 @@ def lecun_normal(seed: Any = None) -> VarianceScaling:
 def lecun_uniform(seed: Any = None) -> VarianceScaling:
     """An even draw with a variance of one over the number of inputs."""
     return VarianceScaling(distribution="uniform", seed=seed)
+
+
+@export("compat.v1.uniform_unit_scaling_initializer")
+class UniformUnitScaling(_Random):
+    """Draws evenly, with a variance of `factor` squared over the number of inputs."""
+
+    def __init__(self, factor: float = 1.0, seed: Any = None, dtype: Any = float32) -> None:
+        super().__init__(seed, dtype)
+        self.factor = factor
+
+    def _make_part(self, shape: Any, dtype: Any, full_shape: Any) -> Any:
+        limit = self.factor * math.sqrt(3 / max(math.prod(full_shape[:-1]), 1))
+        return tf.random.uniform(shape, -limit, limit, dtype, self.seed)
 
 
 @export("compat.v1.orthogonal_initializer")

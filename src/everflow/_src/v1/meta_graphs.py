@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from google.protobuf import text_format
@@ -18,13 +19,17 @@ from everflow._src.v1.default_graph import get_default_graph
 from everflow._src.v1.graph_defs import write_message
 from everflow._src.v1.graph_variables import GraphVariable
 from everflow._src.v1.importing import import_nodes
-from everflow._src.v1.keys import VARIABLE_COLLECTIONS
+from everflow._src.v1.keys import VARIABLE_COLLECTIONS, GraphKeys
+from everflow._src.v1.partitions import SaveSliceInfo, slice_info
+from everflow._src.v1.queue_runners import QueueRunner
 
 _PLAIN_LISTS = {bytes: "bytes_list", str: "bytes_list", int: "int64_list", float: "float_list"}
 
 
 def _variable_def(variable: GraphVariable) -> Any:
+    part = slice_info(variable)
     return messages.VariableDef(
+        save_slice_info_def=part and dataclasses.asdict(part),
         variable_name=variable.handle.name,  # type: ignore[attr-defined]
         initializer_name=variable.initializer.name,
         initial_value_name=getattr(variable.initial_value, "name", ""),
@@ -46,6 +51,10 @@ def variable_from_proto(proto: Any, import_scope: str | None) -> GraphVariable:
     variable._trainable = proto.trainable
     variable._snapshot = graph.get_tensor_by_name(prefix + (proto.snapshot_name or proto.variable_name))
     variable._initializer = graph._find(prefix + proto.initializer_name)
+    if proto.HasField("save_slice_info_def"):
+        part = proto.save_slice_info_def
+        sizes = map(list, (part.full_shape, part.var_offset, part.var_shape))
+        vars(variable)["_save_slice_info"] = SaveSliceInfo(prefix + part.full_name, *sizes)
     first = graph._find(prefix + proto.initial_value_name.partition(":")[0])
     variable._initial_value = first and graph.get_tensor_by_name(prefix + proto.initial_value_name)
     return variable
@@ -57,6 +66,8 @@ def _store_collection(proto: Any, key: str, items: list[Any]) -> None:
         proto[key].bytes_list.value.extend(_variable_def(item).SerializeToString() for item in items)
     elif all(isinstance(item, Node | SymbolicTensor | GraphVariable) for item in items):
         proto[key].node_list.value.extend(item.name for item in items)
+    elif all(isinstance(item, QueueRunner) for item in items):
+        proto[key].bytes_list.value.extend(item.to_proto().SerializeToString() for item in items)
     elif len(kinds) == 1 and (field := kinds.pop()):
         getattr(proto[key], field).value.extend(
             item.encode() if type(item) is str else item for item in items
@@ -121,13 +132,19 @@ def as_meta_graph(meta_graph_or_file: Any) -> Any:
         raise OSError(f"Cannot parse file {meta_graph_or_file}: {error}.") from None
 
 
+def _is_whole(runner: Any, prefix: str) -> bool:
+    """Whether none of a queue runner's operations was left out of the import."""
+    names = [runner.queue_name, runner.close_op_name, runner.cancel_op_name, *runner.enqueue_op_name]
+    return all(get_default_graph()._find(prefix + name.partition(":")[0]) for name in names)
+
+
 def import_into_default_graph(meta_graph: Any, import_scope: str | None, input_map: Any = None) -> str:
     """Adds the nodes and the collections, and gives the prefix of the new names."""
     prefix, _ = import_nodes(meta_graph.graph_def, input_map, None, import_scope or "", skips_unknown=True)
     graph = get_default_graph()
     for key, collection in sorted(meta_graph.collection_def.items()):
         kind = collection.WhichOneof("kind")
-        if kind is None or key in ("cond_context", "while_context", "queue_runners", "savers"):
+        if kind is None or key in ("cond_context", "while_context", "savers"):
             continue
         items = list(getattr(collection, kind).value)
         if kind == "node_list":
@@ -136,6 +153,9 @@ def import_into_default_graph(meta_graph: Any, import_scope: str | None, input_m
         elif kind == "bytes_list" and key in VARIABLE_COLLECTIONS:
             protos = [messages.parse(messages.VariableDef, item, f"The collection {key!r}") for item in items]
             items = [variable_from_proto(proto, prefix) for proto in protos]
+        elif kind == "bytes_list" and key == GraphKeys.QUEUE_RUNNERS:
+            protos = [messages.parse(messages.QueueRunnerDef, item, "A queue runner") for item in items]
+            items = [QueueRunner.from_proto(proto, prefix) for proto in protos if _is_whole(proto, prefix)]
         graph.get_collection_ref(key).extend(items)
     for variable in graph.get_collection("trainable_variables", prefix):
         variable._trainable = True  # old files do not say so in the variable itself

@@ -8,6 +8,7 @@ import everflow as tf
 from everflow._src.core.exports import export
 from everflow._src.core.graph import named
 from everflow._src.v1.older_forms import older
+from everflow._src.v1.partitions import PartitionedVariable
 
 _POOL = "value:input, ksize, strides, padding, data_format, name, input"
 avg_pool = export("compat.v1.nn.avg_pool")(older(tf.nn.avg_pool2d, _POOL))
@@ -114,9 +115,17 @@ def xw_plus_b(x: Any, weights: Any, biases: Any, name: str | None = None) -> Any
         return tf.nn.bias_add(tf.matmul(x, weights), biases, name=scope)
 
 
-def _check_unsharded(params: Any, partition_strategy: str) -> None:
-    if partition_strategy != "div" and isinstance(params, list | tuple) and len(params) > 1:
-        raise NotImplementedError(f'Shards need `partition_strategy="div"`, not {partition_strategy!r}.')
+def _consecutive(params: Any, ids: Any, partition_strategy: str) -> tuple[Any, Any]:
+    """The shards, and where the rows `ids` are once those are put end to end."""
+    if partition_strategy not in ("mod", "div"):
+        raise ValueError(f"`partition_strategy` must be 'mod' or 'div', got {partition_strategy!r}.")
+    if not isinstance(params, list | tuple | PartitionedVariable):
+        return params, ids
+    shards, ids = list(params), tf.convert_to_tensor(ids)
+    if partition_strategy == "div" or len(shards) < 2:
+        return shards, ids
+    starts = tf.cumsum([tf.shape(shard, ids.dtype)[0] for shard in shards], exclusive=True)
+    return shards, tf.gather(starts, ids % len(shards)) + ids // len(shards)
 
 
 @export("compat.v1.nn.embedding_lookup")
@@ -129,8 +138,7 @@ def embedding_lookup(
     max_norm: Any = None,
 ) -> Any:
     """The rows of `params` that `ids` name."""
-    _check_unsharded(params, partition_strategy)
-    return tf.nn.embedding_lookup(params, ids, max_norm, name)
+    return tf.nn.embedding_lookup(*_consecutive(params, ids, partition_strategy), max_norm, name)
 
 
 @export("compat.v1.nn.embedding_lookup_sparse")
@@ -145,7 +153,8 @@ def embedding_lookup_sparse(
     allow_fast_lookup: bool = False,
 ) -> Any:
     """For each row of `sp_ids`, the rows of `params` that it names, combined."""
-    _check_unsharded(params, partition_strategy)
+    params, rows = _consecutive(params, sp_ids.values, partition_strategy)
+    sp_ids = sp_ids.with_values(rows)
     return tf.nn.embedding_lookup_sparse(
         params, sp_ids, sp_weights, combiner, max_norm, name, allow_fast_lookup
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -14,6 +15,7 @@ from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.v1 import variable_scopes
 from everflow._src.v1.default_graph import add_to_collection, get_collection_ref, graph_of
 from everflow._src.v1.keys import GraphKeys
+from everflow._src.v1.partitions import slice_info
 from everflow._src.v1.variables import Variable, base_name, trainable_variables
 
 
@@ -23,7 +25,11 @@ def make_slot(primary: Any, suffix: str, first_value: Callable[[], Any]) -> Any:
         scope = variable_scopes.get_variable_scope()
         name = scope.full_name(f"{base_name(primary)}/{suffix}")
         with overridden(name_scope=""):
-            return Variable(first_value, trainable=False, name=name, dtype=primary.dtype)
+            slot: Any = Variable(first_value, trainable=False, name=name, dtype=primary.dtype)
+    if (part := slice_info(primary)) is not None and slot.shape == primary.shape:
+        ending = base_name(slot).rpartition(base_name(primary))[2]
+        slot._save_slice_info = dataclasses.replace(part, full_name=part.full_name + ending)
+    return slot
 
 
 def filled_like(variable: Any, value: Any) -> Callable[[], Any]:

@@ -45,6 +45,11 @@ class GraphState:
                     values.setdefault(id(tensor), value)
         return [None if isinstance(fetch, Node) else values[id(fetch)] for fetch in fetches]
 
+    def abandon(self) -> None:
+        for slot in self._slots.values():
+            if hasattr(slot, "abandon"):
+                slot.abandon()
+
     def _seen(self, node: Node) -> Node:
         return self.originals.get(node, node)
 

@@ -11,7 +11,6 @@ from typing import Any
 import everflow as tf
 from everflow._src.core.exports import export
 from everflow._src.core.state import init_scope, overridden, state
-from everflow._src.ops import variables
 from everflow._src.ops.checkpoint_io import RestoreV2, SaveV2
 from everflow._src.protos import messages
 from everflow._src.saving.checkpoint import state_file
@@ -19,10 +18,13 @@ from everflow._src.saving.checkpoint.reader import CheckpointReader
 from everflow._src.storage import bundle, files
 from everflow._src.storage.filesystem import as_path
 from everflow._src.v1 import meta_graphs
-from everflow._src.v1.default_graph import graph_of
+from everflow._src.v1.default_graph import get_collection, graph_of
+from everflow._src.v1.keys import GraphKeys
+from everflow._src.v1.partitions import PartitionedVariable, slice_info
 from everflow._src.v1.placeholders import placeholder_with_default
+from everflow._src.v1.saveables import SavedVariable, saveables_of, stored_name
 from everflow._src.v1.variable_scopes import variable_store
-from everflow._src.v1.variables import base_name, global_variables
+from everflow._src.v1.variables import global_variables
 
 NewCheckpointReader = export("compat.v1.train.NewCheckpointReader")(CheckpointReader)
 Checkpoint = export("compat.v1.train.Checkpoint")(tf.train.Checkpoint)
@@ -47,18 +49,20 @@ def remove_checkpoint(
         files.remove(f"{prefix}.{meta_graph_suffix}")
 
 
-def _by_name(var_list: Any) -> dict[str, Any]:
-    if isinstance(var_list, Mapping):
-        named = dict(var_list)
-    else:
-        named = {}
-        for variable in var_list:
-            if named.setdefault(base_name(variable), variable) is not variable:
-                raise ValueError(f"At least two variables have the same name: {base_name(variable)}")
-    for name, variable in named.items():
-        if not isinstance(variable, variables.Variable):
-            raise TypeError(f"A Saver takes only variables, but {name!r} is {variable!r}.")
-    return dict(sorted(named.items()))
+@export("compat.v1.train.update_checkpoint_state")
+def update_checkpoint_state(
+    save_dir: Any,
+    model_checkpoint_path: str,
+    all_model_checkpoint_paths: Any = None,
+    latest_filename: str | None = None,
+    all_model_checkpoint_timestamps: Any = None,
+    last_preserved_timestamp: float | None = None,
+) -> None:
+    """Rewrites the file that lists a folder's checkpoints and names the latest."""
+    paths = list(all_model_checkpoint_paths or ())
+    paths += [model_checkpoint_path] * (paths[-1:] != [model_checkpoint_path])
+    times = all_model_checkpoint_timestamps or (), last_preserved_timestamp or 0.0
+    state_file.record(save_dir, paths, *times, latest_filename)
 
 
 @export("compat.v1.train.Saver")
@@ -92,7 +96,7 @@ class Saver:
         self._var_list, self._name, self._filename = var_list, name or "save", filename or "model"
         self._reshape, self._allow_empty, self._pad_step_number = reshape, allow_empty, pad_step_number
         self._is_eager = state.graph is None and saver_def is None
-        self._named: dict[str, Any] = {}
+        self._saveables: list[Any] = []
         self._kept: dict[str, float] = {}
         self.saver_def = saver_def or SaverDef(
             max_to_keep=max_to_keep,
@@ -105,12 +109,13 @@ class Saver:
 
     def build(self) -> None:
         """Adds the operations that save and restore."""
-        self._named = _by_name(global_variables() if self._var_list is None else self._var_list)
-        if not self._named and not self._allow_empty:
+        everything = global_variables() + get_collection(GraphKeys.SAVEABLE_OBJECTS)
+        self._saveables = saveables_of(everything if self._var_list is None else self._var_list)
+        if not self._saveables and not self._allow_empty:
             raise ValueError("No variables to save")
-        if self._is_eager or not self._named:
+        if self._is_eager or not self._saveables:
             return
-        with graph_of(next(iter(self._named.values()))), init_scope(), tf.name_scope(self._name):
+        with graph_of(self._specs()[0].tensor), init_scope(), tf.name_scope(self._name):
             path = placeholder_with_default(self._filename, [], "Const")
             self._write(path)
             with tf.control_dependencies([path.graph.nodes[-1]]):
@@ -118,22 +123,25 @@ class Saver:
             self.saver_def.filename_tensor_name = path.name
             self.saver_def.restore_op_name = tf.group(self._read(path), name="restore_all").name
 
+    def _specs(self) -> list[Any]:
+        return [spec for saveable in self._saveables for spec in saveable.specs]
+
+    def _keys(self) -> tuple[list[str], list[str]]:
+        return [spec.name for spec in self._specs()], [spec.slice_spec for spec in self._specs()]
+
     def _write(self, path: Any) -> None:
-        SaveV2(
-            path, list(self._named), [""] * len(self._named), *map(tf.convert_to_tensor, self._named.values())
-        )
+        SaveV2(path, *self._keys(), *(tf.convert_to_tensor(spec.tensor) for spec in self._specs()))
 
     def _read(self, path: Any) -> list[Any]:
-        kinds = tuple(variable.dtype for variable in self._named.values())
-        values = RestoreV2(path, list(self._named), [""] * len(kinds), dtypes=kinds)
-        fit = tf.reshape if self._reshape else tf.ensure_shape
+        values = iter(RestoreV2(path, *self._keys(), dtypes=tuple(spec.dtype for spec in self._specs())))
         # All the shapes are checked first, so that a checkpoint that does not fit changes nothing.
-        pairs = zip(self._named.items(), values, strict=True)
         fitted = [
-            (variable, fit(value, variable.shape, f"shape_of/{base_name(variable)}"))
-            for (_, variable), value in pairs
+            [each.fitted(next(values), self._reshape)]
+            if isinstance(each, SavedVariable)
+            else [next(values) for _ in each.specs]
+            for each in self._saveables
         ]
-        return [variable.assign(value, read_value=False) for variable, value in fitted]
+        return [each.restore(own, None) for each, own in zip(self._saveables, fitted, strict=True)]
 
     @property
     def last_checkpoints(self) -> list[str]:
@@ -181,9 +189,9 @@ class Saver:
 
     def _run_save(self, sess: Any, path: str) -> bool:
         if self._is_eager:
-            if self._named:
+            if self._saveables:
                 self._write(path)
-            return bool(self._named)
+            return bool(self._saveables)
         if not self.saver_def.save_tensor_name:
             if self._allow_empty:
                 return False
@@ -213,7 +221,7 @@ class Saver:
         if save_path is None:
             raise ValueError("Can't load save_path when it is None.")
         path = as_path(save_path)
-        if (self._is_eager and not self._named) or not (self._is_eager or self.saver_def.restore_op_name):
+        if (self._is_eager and not self._saveables) or not (self._is_eager or self.saver_def.restore_op_name):
             return
         if not bundle.exists(path):
             raise ValueError(f"The passed save_path is not a valid checkpoint: {path}")
@@ -242,8 +250,9 @@ def import_meta_graph(
         )
     meta_graph = meta_graphs.as_meta_graph(meta_graph_or_file)
     prefix = meta_graphs.import_into_default_graph(meta_graph, import_scope, **kwargs)
-    own = global_variables(prefix or None)
-    named = {base_name(variable).removeprefix(prefix): variable for variable in own}
+    named: dict[str, list[Any]] = {}
+    for variable in global_variables(prefix or None):
+        named.setdefault(stored_name(variable).removeprefix(prefix), []).append(variable)
     if not meta_graph.saver_def.restore_op_name:
         return Saver(named) if named else None
     saver_def = SaverDef()
@@ -256,13 +265,15 @@ def import_meta_graph(
 def _initialize_from(prefix: str, shapes: Mapping[str, list[int]], key: str, variable: Any) -> None:
     if key not in shapes:
         raise ValueError(f"Tensor {key} is not found in {prefix} checkpoint {sorted(shapes)}")
-    if not variable.shape.is_compatible_with(shapes[key]):
+    part = slice_info(variable)
+    if not tf.TensorShape(part.full_shape if part else variable.shape).is_compatible_with(shapes[key]):
         raise ValueError(
             f"Shape of variable {variable.name} ({variable.shape}) doesn't match with shape of tensor {key} "
             f"({shapes[key]}) from checkpoint reader."
         )
     with graph_of(variable), init_scope(), overridden(name_scope=""):
-        (value,) = RestoreV2(prefix, [key], [""], dtypes=(variable.dtype,), name="checkpoint_initializer")
+        slices = [part.spec if part else ""]
+        (value,) = RestoreV2(prefix, [key], slices, dtypes=(variable.dtype,), name="checkpoint_initializer")
         value.set_shape(variable.shape)
         assignment = variable.assign(value, read_value=False)
     if assignment is not None:
@@ -277,14 +288,18 @@ def init_from_checkpoint(ckpt_dir_or_file: Any, assignment_map: Any) -> None:
     initialize = functools.partial(
         _initialize_from, (files.isdir(path) and state_file.latest_checkpoint(path)) or path, shapes
     )
-    store = variable_store()
+    store: dict[str, list[Any]] = {}
+    for name, variable in variable_store().items():
+        store.setdefault(stored_name(variable) if slice_info(variable) else name, []).append(variable)
     for key, target in assignment_map.items() if isinstance(assignment_map, Mapping) else assignment_map:
         if not isinstance(target, str) or target in store:
-            initialize(key, store[target] if isinstance(target, str) else target)
+            found = store[target] if isinstance(target, str) else target
+            for variable in found if isinstance(found, list | tuple | PartitionedVariable) else [found]:
+                initialize(key, variable)
             continue
         if not key.endswith("/"):
             raise ValueError(f"{target!r} is no variable, so it must be a scope and {key!r} must end in '/'.")
         scope = target[: target.rfind("/") + 1].lstrip("/")
-        for name, variable in store.items():
-            if name.startswith(scope):
+        for name, parts in store.items():
+            for variable in parts if name.startswith(scope) else ():
                 initialize(key.lstrip("/") + name.removeprefix(scope), variable)

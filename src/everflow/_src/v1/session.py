@@ -128,9 +128,16 @@ class Session:
     def sess_str(self) -> str:
         return ""
 
+    @property
+    def _closed(self) -> bool:
+        return self._state is None
+
     def close(self) -> None:
-        """Frees the session's state."""
-        self._state = None
+        """Frees the session's state, and fails the runs that wait for its queues."""
+        with self._lock:
+            if self._state is not None:
+                self._state.abandon()
+            self._state = None
         self._plans = {}
         self._graph.sessions.discard(self)
 

@@ -8,6 +8,8 @@ import copy
 import enum
 import functools
 import inspect
+import itertools
+import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,6 +21,7 @@ from everflow._src.ops.variables import VariableAggregation, VariableSynchroniza
 from everflow._src.v1 import initializers
 from everflow._src.v1.default_graph import add_to_collection, get_collection, get_default_graph
 from everflow._src.v1.keys import GraphKeys
+from everflow._src.v1.partitions import PartitionedVariable, PartitionInfo, slices_of
 from everflow._src.v1.variables import Variable
 
 
@@ -72,6 +75,9 @@ class VariableScope:
 
     def set_dtype(self, dtype: Any) -> None:
         self.dtype = dtype
+
+    def set_partitioner(self, partitioner: Any) -> None:
+        self.partitioner = partitioner
 
     def set_custom_getter(self, custom_getter: Any) -> None:
         self.custom_getter = custom_getter
@@ -215,7 +221,7 @@ def _existing(found: Any, name: str, shape: Any, dtype: Any, reuse: Any) -> Any:
     return found
 
 
-def _initial_value(name: str, initializer: Any, shape: Any, dtype: Any) -> Callable[[], Any]:
+def _initial_value(name: str, initializer: Any, shape: Any, dtype: Any, part: Any) -> Callable[[], Any]:
     if initializer is None:
         if dtype.is_complex:
             raise ValueError(f"An initializer for variable {name} of {dtype.name} is required")
@@ -224,7 +230,7 @@ def _initial_value(name: str, initializer: Any, shape: Any, dtype: Any) -> Calla
         initializer = initializer()
     if shape.is_fully_defined():
         takes_part = "partition_info" in inspect.signature(initializer).parameters
-        extra = {"partition_info": None} if takes_part else {}
+        extra = {"partition_info": part} if takes_part else {}
         return functools.partial(initializer, shape.as_list(), dtype=dtype, **extra)
     try:
         inspect.signature(initializer).bind()
@@ -243,14 +249,21 @@ def _get_or_make(
     regularizer: Any = None,
     reuse: Any = None,
     partitioner: Any = None,
+    partition_info: Any = None,
     **options: Any,
 ) -> Any:
-    if partitioner is not None:
-        raise NotImplementedError(f"The variable {name} has a `partitioner`, which is not supported.")
     is_value = initializer is not None and not callable(initializer)
-    if is_value and shape is not None:
+    store, is_shaped, shape, dtype = (
+        variable_store(),
+        shape is not None,
+        tf.TensorShape(shape),
+        tf.as_dtype(dtype),
+    )
+    if (partitioner is not None and shape.rank != 0) or (reuse and f"{name}/part_0" in store):
+        options.update(regularizer=regularizer, reuse=reuse)
+        return _get_or_make_parts(name, shape, dtype, initializer, partitioner, **options)
+    if is_value and is_shaped:
         raise ValueError("If initializer is a constant, do not specify shape.")
-    store, shape, dtype = variable_store(), tf.TensorShape(shape), tf.as_dtype(dtype)
     is_eager = state.graph is None or not state.graph.root.is_dataflow
     if name in store:
         return _existing(store[name], name, shape, dtype, reuse or is_eager)
@@ -259,7 +272,7 @@ def _get_or_make(
             f"Variable {name} does not exist, or was not created with tf.get_variable(). "
             "Did you mean to set reuse=tf.AUTO_REUSE in VarScope?"
         )
-    first = initializer if is_value else _initial_value(name, initializer, shape, dtype)
+    first = initializer if is_value else _initial_value(name, initializer, shape, dtype, partition_info)
     with overridden(name_scope=""):
         is_typed = not is_value and shape.is_fully_defined()
         variable = store[name] = Variable(first, name=name, dtype=dtype if is_typed else None, **options)
@@ -269,6 +282,42 @@ def _get_or_make(
                 if (loss := regularizer(variable)) is not None:
                     add_to_collection(GraphKeys.REGULARIZATION_LOSSES, loss)
     return variable
+
+
+def _get_or_make_parts(
+    name: str, shape: Any, dtype: Any, initializer: Any, partitioner: Any, **options: Any
+) -> PartitionedVariable:
+    store = variable_store()
+    if name in store:
+        raise ValueError(
+            f"A partitioner was provided, but the variable {name} exists and is not partitioned."
+        )
+    names = (f"{name}/part_{i}" for i in itertools.count())
+    if parts := [store[each] for each in itertools.takewhile(store.__contains__, names)]:
+        found = _existing(
+            PartitionedVariable(parts), name, shape, dtype, options["reuse"] or state.graph is None
+        )
+        if partitioner is not None and math.prod(partitioner(shape=found.shape, dtype=dtype)) != len(parts):
+            raise ValueError(f"Trying to share variable {name}, but it has {len(parts)} parts.")
+        return found  # type: ignore[no-any-return]
+    whole = (
+        None
+        if initializer is None or callable(initializer)
+        else tf.convert_to_tensor(initializer, None, dtype)
+    )
+    if whole is not None:
+        shape, dtype = shape.merge_with(whole.shape), whole.dtype
+    if not shape.is_fully_defined():
+        raise ValueError(f"Shape of a new partitioned variable ({name}) must be fully defined, got {shape}.")
+    for i, part in enumerate(slices_of(name, shape, partitioner(shape=shape, dtype=dtype))):
+        if whole is None:
+            info = PartitionInfo(part.full_shape, part.var_offset)
+            first = {"shape": part.var_shape, "initializer": initializer, "partition_info": info}
+        else:
+            first = {"initializer": tf.slice(whole, part.var_offset, part.var_shape)}
+        parts.append(_get_or_make(f"{name}/part_{i}", dtype=dtype, **first, **options))
+        parts[-1]._save_slice_info = part
+    return PartitionedVariable(parts)
 
 
 @export("compat.v1.get_variable")

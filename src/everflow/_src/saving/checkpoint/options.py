@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from everflow._src.core.exports import export
+from everflow._src.saving.checkpoint.sharding import ShardingCallback
 
 
 @export("train.CheckpointOptions")
@@ -22,10 +23,8 @@ class CheckpointOptions:
         experimental_skip_slot_variables: bool = False,
         experimental_sharding_callback: Any = None,
     ) -> None:
-        if experimental_sharding_callback is not None:
-            raise NotImplementedError(
-                "`experimental_sharding_callback` is not supported: one shard is written."
-            )
+        if not isinstance(experimental_sharding_callback, ShardingCallback | None):
+            raise ValueError(f"Expected a ShardingCallback, got {experimental_sharding_callback!r}.")
         for callback in experimental_write_callbacks or ():
             if len(inspect.signature(callback).parameters) > 1:
                 raise AssertionError(f"A write callback takes the path or nothing, got {callback!r}.")

@@ -6,14 +6,13 @@ import collections
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.state import state
 from everflow._src.core.trackable import VARIABLE_VALUE_KEY, Trackable, has_tensors
 from everflow._src.ops.checkpoint_io import SaveV2
 from everflow._src.protos import messages
+from everflow._src.saving.checkpoint import sharding
 from everflow._src.saving.checkpoint.object_graph import ObjectGraph, attribute_key
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -90,14 +89,20 @@ def nodes_with_values(proto: Any) -> set[int]:
     return found
 
 
-def write(graph: ObjectGraph, prefix: Any) -> None:
+def write(graph: ObjectGraph, prefix: Any, sharding_callback: Any = None) -> None:
     """Writes the graph's values in one atomic step. In a trace it adds the op that does so."""
     proto, tensors = serialize(graph)
     tensors[OBJECT_GRAPH_KEY] = convert_to_tensor(proto.SerializeToString())
-    names = convert_to_tensor(list(tensors))
-    no_slices = convert_to_tensor(np.full(len(tensors), b"", object))
-    inputs = [convert_to_tensor(prefix, dtypes.string), names, no_slices, *tensors.values()]
-    if state.graph is None:
-        SaveV2.execute(inputs, {})  # at once, whatever the executor: the caller goes on to record the path
+    if sharding_callback is None:
+        parts = [sharding.Part(key, "", tensor, 0) for key, tensor in tensors.items()]
     else:
-        SaveV2(*inputs)
+        pairs = zip(proto.nodes, graph.objects, strict=True)
+        owners = {each.checkpoint_key: owner for node, owner in pairs for each in node.attributes}
+        parts = sharding.parts_of(sharding_callback, tensors, owners)
+    names, slices, values, shards = zip(*parts, strict=True)
+    inputs = [*(convert_to_tensor(texts, dtypes.string) for texts in (prefix, names, slices)), *values]
+    if state.graph is None:
+        # At once, whatever the executor: the caller goes on to record the path.
+        SaveV2.execute(inputs, {"_shards": shards})
+    else:
+        SaveV2(*inputs, _shards=shards)

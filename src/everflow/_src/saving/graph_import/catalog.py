@@ -70,6 +70,8 @@ _COMPOSITIONS = (
     "optimizers",
 )
 _RARE_COMPOSITIONS = (
+    "retired",
+    "speech",
     "neural",
     "numerics",
     "datasets",
@@ -244,10 +246,19 @@ def find(name: str) -> Entry | None:
         is_of_data = "Dataset" in name or name.startswith("Iterator")
         if is_of_data or name not in registry:
             _import_ops(nested=True)
+            if name in _aliases:
+                return find(name)
         op = registry.get(name)
         if op is not None and not is_of_data and name not in _entries:
             _entries[name] = _own_entry(op)
     return _entries.get(name)
+
+
+def apply(op_type: str, /, *inputs: Any, **attrs: Any) -> Any:
+    """Applies an op type that needs nothing of a stored graph."""
+    entry = find(op_type)
+    assert entry is not None and not entry.takes_site
+    return entry.apply(*inputs, **entry.accepted(attrs))
 
 
 def check_output_count(op: Op, attrs: Mapping[str, Any]) -> None:

@@ -161,6 +161,25 @@ def _proximal_adagrad(x: Any, total: Any, rate: Any, l1: Any, l2: Any, g: Any) -
     return *_proximal_descent(x, rate * tf.math.rsqrt(total), l1, l2, g), total
 
 
+@_update("AdagradDA", 3)
+def _dual_averaging(x: Any, total: Any, squares: Any, g: Any, rate: Any, l1: Any, l2: Any, step: Any) -> Any:
+    total, squares, step = total + g, squares + g * g, tf.cast(step, g.dtype)
+    excess = tf.sign(total) * tf.maximum(tf.abs(total) - l1 * step, 0)
+    return -rate * excess / (l2 * step * rate + tf.sqrt(squares)), total, squares
+
+
+@_update("AddSign", 2, has_sparse_form=False)
+def _add_sign(x: Any, m: Any, rate: Any, alpha: Any, sign_decay: Any, beta: Any, g: Any) -> Any:
+    m = m * beta + g * (1 - beta)
+    return x - rate * (alpha + sign_decay * tf.sign(g) * tf.sign(m)) * g, m
+
+
+@_update("PowerSign", 2, has_sparse_form=False)
+def _power_sign(x: Any, m: Any, rate: Any, logbase: Any, sign_decay: Any, beta: Any, g: Any) -> Any:
+    m = m * beta + g * (1 - beta)
+    return x - rate * tf.exp(logbase * sign_decay * tf.sign(g) * tf.sign(m)) * g, m
+
+
 @_update("FtrlV2", 3)
 def _ftrl_v2(
     x: Any, total: Any, linear: Any, g: Any, *inputs: Any, multiply_linear_by_lr: bool = False

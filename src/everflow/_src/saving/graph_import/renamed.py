@@ -166,16 +166,3 @@ def _parse_single(
 @composition("TensorListScatter")
 def _list_scatter(x: Tensor, indices: Tensor, element_shape: Tensor) -> Any:
     return own("TensorListScatterV2")(x, indices, element_shape, -1)
-
-
-def _summary(*inputs: Tensor) -> Any:
-    """An empty Summary message. A loaded model's summaries are not recorded."""
-    return tf.constant(b"")
-
-
-composition("ScalarSummary HistogramSummary MergeSummary TensorSummaryV2")(_summary)
-
-
-@composition("ImageSummary AudioSummaryV2")
-def _media_summary(*inputs: Tensor, max_images: int = 3, bad_color: Any = None, max_outputs: int = 3) -> Any:
-    return _summary()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import threading
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -143,6 +144,31 @@ def _assign_resource(resource: Tensor, value: Tensor, *, validate_shape: bool = 
     if validate_shape and shape.is_fully_defined() and not value.shape.is_fully_defined():
         value = tf.ensure_shape(value, shape)
     resources.AssignVariableOp(resource, value)
+
+
+def _count(cell: Cell, limit: int, T: DType) -> Any:
+    with _counting:
+        count = cell.value
+        if count >= limit:
+            raise errors.fail(errors.OutOfRangeError, f"Reached limit of {limit}")
+        cell.value = count + 1
+        return count
+
+
+_counting = threading.Lock()
+ResourceCountUpTo = Op(
+    "ResourceCountUpTo",
+    "resource: resource -> output: T",
+    numpy=_count,
+    shape=lambda resource, **attrs: [],
+    grad=no_gradient,
+    stateful=True,
+)
+
+
+@composition("CountUpTo", references=1, has_effects=True)
+def _count_reference(ref: Reference, *, limit: int) -> Any:
+    return ResourceCountUpTo(ref.variable.handle, limit=limit, T=ref.variable.dtype)
 
 
 def _through_handle(resource_op: str) -> Callable[..., Reference]:

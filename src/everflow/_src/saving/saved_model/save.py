@@ -12,6 +12,7 @@ from everflow._src.protos import messages
 from everflow._src.saving.checkpoint import writing
 from everflow._src.saving.graph_export.library import Library
 from everflow._src.saving.saved_model import load_constants as constants
+from everflow._src.saving.saved_model.fingerprints import write_fingerprint
 from everflow._src.saving.saved_model.load_files import MAX_GRAPH_BYTES, variables_prefix
 from everflow._src.saving.saved_model.save_folder import replace_model
 from everflow._src.saving.saved_model.save_graph import GraphView
@@ -52,8 +53,9 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
         files.makedirs(assets)
         for source, name in objects.asset_names.items():
             files.copy(source, files.join(assets, name))
-        writing.write(objects.graph, variables_prefix(folder))
+        writing.write(objects.graph, variables_prefix(folder), options.experimental_sharding_callback)
         serialized = model.SerializeToString(deterministic=True)
+        write_fingerprint(folder, model, serialized)
         files.write_atomic(files.join(folder, constants.SAVED_MODEL_FILENAME_PB), serialized)
 
     replace_model(as_path(export_dir), write)

@@ -43,7 +43,6 @@ class SaveOptions:
         unsupported = {
             "save_debug_info": save_debug_info,
             "experimental_debug_stripper": experimental_debug_stripper,
-            "experimental_sharding_callback": experimental_sharding_callback,
         }
         for name, value in unsupported.items():
             if value:

@@ -1,0 +1,183 @@
+"""Op types that published models use, and that no function of TensorFlow 2.21 makes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import everflow as tf
+from everflow._src.core import dtypes
+from everflow._src.core.dtypes import DType
+from everflow._src.core.shapes import TensorShape
+from everflow._src.core.tensor import Tensor
+from everflow._src.ops.tensor_list import encoded_shape
+from everflow._src.saving.graph_import import catalog
+from everflow._src.saving.graph_import.catalog import UNKNOWN_SHAPE, alias, composition, own
+
+if TYPE_CHECKING:
+    from everflow._src.saving.graph_import.importer import Site
+
+alias("CheckNumericsV2", "CheckNumerics")
+alias("ScatterNdNonAliasingAdd", "TensorScatterAdd")
+
+
+@composition("NonMaxSuppressionV2")
+def _suppress(boxes: Tensor, scores: Tensor, most: Tensor, overlap: Tensor) -> Any:
+    return own("NonMaxSuppressionV3")(boxes, scores, most, overlap, tf.constant(-math.inf, overlap.dtype))
+
+
+@composition("NonMaxSuppression")
+def _suppress_above(boxes: Tensor, scores: Tensor, most: Tensor, *, iou_threshold: float = 0.5) -> Any:
+    return _suppress(boxes, scores, most, tf.constant(iou_threshold))
+
+
+@composition("NonMaxSuppressionV4", "selected_indices valid_outputs")
+def _suppress_padded(
+    boxes: Tensor, scores: Tensor, most: Tensor, *thresholds: Tensor, pad_to_max_output_size: bool = False
+) -> Any:
+    limits = [tf.cast(limit, boxes.dtype) for limit in (*thresholds, 0.0)]
+    found = own("NonMaxSuppressionV5")(
+        boxes, scores, most, *limits, pad_to_max_output_size=pad_to_max_output_size
+    )
+    return [found[0], found[2]]
+
+
+@composition("ImageProjectiveTransformV2", unused="dtype")
+def _transform(*inputs: Tensor, interpolation: str, fill_mode: str = "CONSTANT") -> Any:
+    return own("ImageProjectiveTransformV3")(*inputs, 0.0, interpolation=interpolation, fill_mode=fill_mode)
+
+
+@composition("SampleDistortedBoundingBox", "begin size bboxes")
+def _distorted_box(
+    size: Tensor,
+    boxes: Tensor,
+    *,
+    min_object_covered: float = 0.1,
+    seed: int = 0,
+    seed2: int = 0,
+    aspect_ratio_range: Sequence[float] = (0.75, 1.33),
+    area_range: Sequence[float] = (0.05, 1.0),
+    max_attempts: int = 100,
+    use_image_if_no_bounding_boxes: bool = False,
+) -> Any:
+    return catalog.apply(
+        "SampleDistortedBoundingBoxV2",
+        size,
+        boxes,
+        min_object_covered,
+        seed=seed,
+        seed2=seed2,
+        aspect_ratio_range=aspect_ratio_range,
+        area_range=area_range,
+        max_attempts=max_attempts,
+        use_image_if_no_bounding_boxes=use_image_if_no_bounding_boxes,
+    )
+
+
+@composition("FusedPadConv2D")
+def _padded_conv(
+    x: Tensor, paddings: Tensor, filters: Tensor, *, mode: str, strides: Any, padding: str
+) -> Any:
+    return tf.nn.conv2d(tf.pad(x, paddings, mode), filters, list(strides), padding)
+
+
+@composition("FusedResizeAndPadConv2D")
+def _resized_conv(
+    x: Tensor,
+    size: Tensor,
+    *rest: Tensor,
+    mode: str,
+    strides: Any,
+    padding: str,
+    resize_align_corners: bool = False,
+) -> Any:
+    resized = tf.cast(own("ResizeBilinear")(x, size, align_corners=resize_align_corners), x.dtype)
+    return _padded_conv(resized, *rest, mode=mode, strides=strides, padding=padding)
+
+
+@composition("DataFormatDimMap")
+def _moved_axes(axes: Any, *, src_format: str = "NHWC", dst_format: str = "NCHW") -> Any:
+    return tf.gather(
+        tf.constant([dst_format.index(axis) for axis in src_format], axes.dtype), axes % len(src_format)
+    )
+
+
+@composition("DataFormatVecPermute")
+def _moved_sizes(x: Tensor, *, src_format: str = "NHWC", dst_format: str = "NCHW") -> Any:
+    is_spatial = x.shape.rank is not None and x.shape[0] == len(src_format) - 2
+    old, new = (
+        [axis for axis in order if axis not in "NC" or not is_spatial] for order in (src_format, dst_format)
+    )
+    return tf.gather(tf.ensure_shape(x, [len(old), *x.shape[1:]]), [old.index(axis) for axis in new])
+
+
+composition("InplaceUpdate")(lambda x, rows, values: tf.tensor_scatter_nd_update(x, rows[:, None], values))
+composition("InplaceAdd")(lambda x, rows, values: tf.tensor_scatter_nd_add(x, rows[:, None], values))
+composition("InplaceSub")(lambda x, rows, values: tf.tensor_scatter_nd_sub(x, rows[:, None], values))
+
+
+def _slice_updated(
+    x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, value: Tensor, **masks: int
+) -> Any:
+    places = tf.reshape(tf.range(tf.size(x)), tf.shape(x))
+    chosen = own("StridedSlice")(places, begin, end, strides, **masks)
+    values = tf.reshape(tf.broadcast_to(value, tf.shape(chosen)), [-1])
+    flat = tf.tensor_scatter_nd_update(tf.reshape(x, [-1]), tf.reshape(chosen, [-1, 1]), values)
+    return tf.reshape(flat, tf.shape(x))
+
+
+def _slice_assigned(ref: Any, *inputs: Tensor, **masks: int) -> Any:
+    own("ResourceStridedSliceAssign")(ref.variable.handle, *inputs, **masks)
+    return ref
+
+
+_MASKS = frozenset(f"{kind}_mask" for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis"))
+catalog.add("TensorStridedSliceUpdate", catalog.Entry(_slice_updated, _MASKS))
+catalog.add("StridedSliceAssign", catalog.Entry(_slice_assigned, _MASKS, references=1, has_effects=True))
+
+
+@composition("TensorListConcat", "tensor lengths")
+def _list_concat(items: Tensor, *, element_dtype: DType, element_shape: TensorShape = UNKNOWN_SHAPE) -> Any:
+    no_lengths = tf.zeros([0], dtypes.int64)
+    return own("TensorListConcatV2")(
+        items, encoded_shape(element_shape), no_lengths, element_dtype=element_dtype
+    )
+
+
+_PHILOX = 1
+
+
+@composition("StatelessRandomGetKeyCounterAlg", "key counter alg")
+def _keyed(seed: Tensor) -> Any:
+    return [*own("StatelessRandomGetKeyCounter")(seed), tf.constant(_PHILOX)]
+
+
+composition("StatelessRandomGetAlg")(lambda: tf.constant(_PHILOX))
+composition("StatelessRandomUniformInt")(
+    lambda shape, seed, low, high: own("StatelessRandomUniformIntV2")(shape, *_keyed(seed), low, high)
+)
+
+
+def _add_seeded(name: str, default: DType) -> None:
+    composition(name)(
+        lambda shape, seed, *, dtype=default: own(f"{name}V2")(shape, *_keyed(seed), dtype=dtype)
+    )
+
+
+for _name in ("StatelessRandomUniform", "StatelessRandomNormal", "StatelessTruncatedNormal"):
+    _add_seeded(_name, dtypes.float32)
+_add_seeded("StatelessRandomUniformFullInt", dtypes.uint64)
+
+
+@composition(
+    "BatchFunction",
+    unused="num_batch_threads max_batch_size batch_timeout_micros max_enqueued_batches allowed_batch_sizes "
+    "shared_name batching_queue enable_large_batch_splitting mixed_priority_policy batch_padding_policy "
+    "low_priority_max_batch_size low_priority_batch_timeout_micros low_priority_allowed_batch_sizes "
+    "low_priority_max_enqueued_batches",
+    takes_site=True,
+)
+def _batched(site: Site, *inputs: Tensor, f: str) -> Any:
+    """Each call is a batch of its own."""
+    return site.importer.call(f, inputs)

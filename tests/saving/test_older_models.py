@@ -1,0 +1,217 @@
+"""The op types of published model families, in graphs that TensorFlow builds, and two published models."""
+
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+import everflow as tf
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
+
+
+BOXES = np.sort(floats(12, 2, 2), 1).reshape(12, 4)
+BOXED = {"boxes": BOXES, "scores": floats(12), "max_output_size": 11}
+IMAGES, SEEDED = floats(1, 4, 5, 2), {"shape": [3], "seed": [1, 2]}
+PADDED = {"paddings": [[0, 0], [1, 2], [1, 1], [0, 0]], "filter": floats(2, 2, 2, 3), "mode": "REFLECT"}
+PADDED |= {"input": IMAGES, "strides": [1, 2, 1, 1], "padding": "SAME"}
+LSTM = {"cs_prev": 3 * floats(2, 3), "h_prev": floats(2, 3), "w": floats(7, 12), "b": floats(12)}
+LSTM |= dict(zip(("wci", "wcf", "wco"), floats(3, 3), strict=True))
+GRU = {"h_prev": floats(2, 3), "w_ru": floats(7, 6), "w_c": floats(7, 3), "b_ru": floats(6), "b_c": floats(3)}
+
+NODES = [
+    ("NonMaxSuppression", BOXED | {"iou_threshold": 0.1}),
+    ("NonMaxSuppressionV2", BOXED | {"iou_threshold": 0.2}),
+    (
+        "NonMaxSuppressionV4",
+        BOXED | {"iou_threshold": 0.2, "score_threshold": 0.0, "pad_to_max_output_size": True},
+    ),
+    ("FusedPadConv2D", PADDED),
+    ("FusedResizeAndPadConv2D", PADDED | {"size": [7, 6], "resize_align_corners": True}),
+    (
+        "ImageProjectiveTransformV2",
+        {"images": IMAGES, "transforms": floats(1, 8), "output_shape": [3, 3], "interpolation": "BILINEAR"},
+    ),
+    (
+        "SampleDistortedBoundingBox",
+        {"image_size": [40, 30, 3], "bounding_boxes": [[[0, 0, 0.5, 0.5]]], "seed": 1},
+    ),
+    ("DataFormatDimMap", {"x": [0, 1, -1]}),
+    ("DataFormatVecPermute", {"x": [[1, 2], [3, 4], [5, 6], [7, 8]]}),
+    ("InplaceUpdate", {"x": floats(3, 2), "i": [2], "v": floats(1, 2)}),
+    ("InplaceSub", {"x": floats(3, 2), "i": [2, 0], "v": floats(2, 2)}),
+    ("ScatterNdNonAliasingAdd", {"input": floats(3), "indices": [[1]], "updates": floats(1)}),
+    ("CheckNumericsV2", {"tensor": floats(3), "message": "checked"}),
+    (
+        "TensorStridedSliceUpdate",
+        {"input": floats(4, 2), "begin": [3], "end": [0], "strides": [-2], "value": floats(2), "end_mask": 1},
+    ),
+    ("StatelessRandomUniform", SEEDED),
+    ("StatelessRandomNormal", SEEDED),
+    ("StatelessTruncatedNormal", SEEDED),
+    ("StatelessRandomUniformFullInt", SEEDED),
+    ("StatelessRandomUniformInt", SEEDED | {"minval": 2, "maxval": 99}),
+    ("StatelessRandomGetKeyCounterAlg", {"seed": [1, 2]}),
+    ("AudioSpectrogram", {"input": floats(100, 2), "window_size": 25, "stride": 10}),
+    (
+        "AudioSpectrogram",
+        {"input": floats(70, 1), "window_size": 32, "stride": 40, "magnitude_squared": True},
+    ),
+    ("Mfcc", {"spectrogram": floats(2, 3, 257) ** 2, "sample_rate": 16000}),
+    ("Mfcc", {"spectrogram": floats(1, 2, 33) ** 2, "sample_rate": 8000, "filterbank_channel_count": 20}),
+    ("LSTMBlockCell", LSTM | {"x": floats(2, 4), "use_peephole": True, "cell_clip": 1.0}),
+    ("BlockLSTM", LSTM | {"x": floats(3, 2, 4), "seq_len_max": 3}),
+    ("BlockLSTMV2", LSTM | {"x": floats(3, 2, 4), "seq_len_max": 3, "use_peephole": True}),
+    ("GRUBlockCell", GRU | {"x": floats(2, 4)}),
+]
+
+
+def built(tf, build):
+    """A graph, the names of its results, and their values."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        names = [tf.identity(result).name for result in tf.nest.flatten(build(tf))]
+        tf.group(v1.global_variables_initializer(), v1.tables_initializer(), name="start").run()
+        return graph.as_graph_def().SerializeToString(), names, session.run(names)
+
+
+def assert_imports(oracle, build):
+    stored, names, expected = oracle.run(built, build)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(stored), name="")
+        session.run("start")
+        assert_close(session.run(names), expected)
+
+
+def assert_close(ours, theirs, tolerance=1e-5):
+    for mine, other in zip(tf.nest.flatten(ours), tf.nest.flatten(theirs), strict=True):
+        if np.asarray(other).dtype.kind == "f":
+            np.testing.assert_allclose(mine, other, rtol=1e-4, atol=tolerance, strict=True)
+        else:
+            np.testing.assert_array_equal(mine, other, strict=True)
+
+
+@pytest.mark.parametrize(("op_type", "arguments"), NODES, ids=[name for name, _ in NODES])
+def test_an_older_op_type(oracle, op_type, arguments):
+    assert_imports(oracle, lambda tf: getattr(tf.raw_ops, op_type)(**arguments))
+
+
+def sign_updates(tf):
+    results = []
+    for op, setting in (("ResourceApplyAddSign", "alpha"), ("ResourceApplyPowerSign", "logbase")):
+        var, m = tf.Variable(floats(8)), tf.Variable(floats(2, 8)[0])
+        settings = {"lr": 0.1, setting: 0.7, "sign_decay": 0.9, "beta": 0.8, "grad": floats(3, 8)[0]}
+        with tf.control_dependencies([getattr(tf.raw_ops, op)(var=var.handle, m=m.handle, **settings)]):
+            results += [var.read_value(), m.read_value()]
+    return results
+
+
+def feature_columns(tf):
+    v1, columns = tf.compat.v1, tf.compat.v1.feature_column
+    v1.set_random_seed(1)
+    words = tf.sparse.from_dense([["a", "b"], ["z", ""]])
+    features = {
+        "x": [[0.5], [2.0]],
+        "word": words,
+        "weight": words.with_values([1.0, 2.0, 3.0]),
+        "id": [[1], [2]],
+    }
+    number = columns.numeric_column("x")
+    buckets = columns.bucketized_column(number, [0.0, 1.0])
+    known = columns.categorical_column_with_vocabulary_list("word", ["a", "b"], num_oov_buckets=2)
+    categories = [
+        known,
+        columns.categorical_column_with_hash_bucket("word", 7),
+        columns.categorical_column_with_identity("id", 3, 0),
+        columns.crossed_column([buckets, "word"], 11),
+        columns.weighted_categorical_column(known, "weight"),
+    ]
+    dense = [
+        [columns.indicator_column(each), columns.embedding_column(each, 2, "sqrtn")] for each in categories
+    ]
+    inputs = [columns.input_layer(features, [number, buckets, *pair]) for pair in dense]
+    return inputs, [columns.linear_model(features, [each]) for each in categories]
+
+
+def detection_postprocessing(tf):
+    """For each image of a batch, in TensorFlow 1's loop: suppress, sort, crop, and pad or clip."""
+
+    def detect(image_and_scores):
+        image, scores = image_and_scores
+        likely = tf.reshape(tf.where(scores > -0.5), [-1])
+        boxes, scores = tf.gather(abs(BOXES), likely), tf.gather(scores, likely)
+        kept = tf.raw_ops.NonMaxSuppressionV2(
+            boxes=boxes, scores=scores, max_output_size=9, iou_threshold=0.3
+        )
+        with tf.control_dependencies([tf.Assert(tf.size(kept) > 0, ["no boxes"])]):
+            best = tf.gather(kept, tf.nn.top_k(tf.gather(scores, kept), tf.size(kept)).indices)
+        image = tf.compat.v1.image.resize_bilinear(image[None], [6, 6], align_corners=True)
+        crops = tf.image.crop_and_resize(image, tf.gather(boxes, best), tf.zeros_like(best), [2, 2])
+        missing = 7 - tf.size(best)
+        return tf.cond(
+            missing > 0, lambda: tf.concat([crops, tf.zeros([missing, 2, 2, 2])], 0), lambda: crops[:7]
+        )
+
+    tf.compat.v1.disable_control_flow_v2()
+    try:
+        return tf.map_fn(detect, (floats(3, 4, 4, 2), floats(3, 12)), fn_output_signature=tf.float32)
+    finally:
+        tf.compat.v1.enable_control_flow_v2()
+
+
+def sentence_embedding(tf):
+    v1 = tf.compat.v1
+    text = tf.strings.regex_replace(tf.constant(["Two words.", "and three more"]), r"\pP", " ")
+    words = v1.string_split(tf.strings.lower(text))
+    initializer = tf.lookup.KeyValueTensorInitializer(["two", "and"], [0, 1], value_dtype=tf.int64)
+    ids = v1.lookup.StaticVocabularyTable(initializer, 4).lookup(words)
+    ids, _ = tf.sparse.fill_empty_rows(ids, 0)
+    shards = [tf.constant(shard) for shard in floats(2, 3, 4)]
+    return tf.nn.l2_normalize(v1.nn.embedding_lookup_sparse(shards, ids, None, combiner="sqrtn"), 1)
+
+
+def log_mel_patches(tf):
+    spectrum = tf.abs(tf.signal.stft(floats(900), 100, 40, 128))
+    mel = spectrum @ tf.signal.linear_to_mel_weight_matrix(8, 65, 16000, 125, 7500)
+    return tf.signal.frame(tf.math.log(mel + 0.001), 6, 3, axis=0)
+
+
+@pytest.mark.parametrize(
+    "build", [sign_updates, feature_columns, detection_postprocessing, sentence_embedding, log_mel_patches]
+)
+def test_a_family_of_models(oracle, build):
+    assert_imports(oracle, build)
+
+
+def served(tf, folder, value):
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        signature = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def["serving_default"]
+        ((key, given),) = signature.inputs.items()
+        return key, session.run(
+            {name: info.name for name, info in signature.outputs.items()}, {given.name: value}
+        )
+
+
+@pytest.mark.libraries
+@pytest.mark.parametrize(
+    ("package", "folder", "value"),
+    [
+        ("guesslang==2.2.1", "guesslang/data/model", [b"def main():\n    print('a')", b"SELECT a FROM b;"]),
+        ("basic-pitch==0.4.0", "basic_pitch/saved_models/icassp_2022/nmp", floats(1, 43844, 1)),
+    ],
+    ids=["an Estimator", "a Keras 2 model"],
+)
+def test_a_published_model(oracle, tmp_path, package, folder, value):
+    download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--dest", tmp_path, package]
+    subprocess.run([sys.executable, "-m", "pip", *download], check=True)
+    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
+        wheel.extractall(tmp_path, [name for name in wheel.namelist() if name.startswith(f"{folder}/")])
+    folder = str(tmp_path / folder)
+    key, expected = oracle.run(served, folder, value)
+    assert_close(served(tf, folder, value)[1], expected, 5e-4)
+    outputs = tf.saved_model.load(folder).signatures["serving_default"](**{key: tf.constant(value)})
+    assert_close({name: tensor.numpy() for name, tensor in outputs.items()}, expected, 5e-4)
