@@ -73,7 +73,7 @@ class FixedUnigram(Uniform):
         total = weights.sum(dtype=np.float64)
         if not (np.all(weights >= 0) and 0 < total < np.inf):
             raise ValueError("the unigram weights must be finite and not negative, and not all zero.")
-        self.reachable = np.count_nonzero(weights)
+        self.reachable = int(np.count_nonzero(weights))
         self._probabilities = weights / total
         shares = ((weights * np.float32(self.size)).astype(np.float64) / total).tolist()
         self._kept, self._aliases = np.ones(self.size, np.float32), np.arange(self.size)

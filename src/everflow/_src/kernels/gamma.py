@@ -16,8 +16,8 @@ _HUGE_ALPHA = 1e5
 
 
 def gamma(stream: philox.Stream, alphas: np.ndarray) -> np.ndarray:
-    """A float64 value for each shape parameter, or NaN for one that is not positive and finite."""
-    draws, values = Draws(stream, len(alphas)), np.full(len(alphas), np.nan)
+    """A float64 value for each shape parameter, or NaN for one that is negative or not finite."""
+    draws, values = Draws(stream, len(alphas)), np.where(alphas == 0, 0.0, np.nan)
     is_exponential = np.abs(alphas - 1) <= np.finfo(_DOUBLE).eps
     values[is_exponential] = -np.log1p(-draws.next("uniform", np.flatnonzero(is_exponential)))
     is_pending = ~is_exponential & (alphas > 0) & np.isfinite(alphas)

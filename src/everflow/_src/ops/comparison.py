@@ -57,7 +57,7 @@ def _equality(name: str, array_name: str, if_incompatible: bool) -> Op:
     op = Op(
         name,
         "x: T, y: T -> z: bool",
-        types={"T": NUMERIC | {dtypes.bool_, dtypes.string}},
+        types={"T": NUMERIC | dtypes.QUANTIZED_DTYPES | {dtypes.bool_, dtypes.string}},
         defaults={"incompatible_shape_error": True},
         kernel=kernel,
         shape=shape,

@@ -111,7 +111,7 @@ def _beam_search(
     for rank in range(top_paths):
         paths = [beams[rank][0] for beams in found]
         if merge_repeated:
-            paths = [[label for label, _ in itertools.groupby(path)] for path in paths]
+            paths = [tuple(label for label, _ in itertools.groupby(path)) for path in paths]
         indices = [(row, place) for row, path in enumerate(paths) for place in range(len(path))]
         parts = indices, [*itertools.chain(*paths)], (len(paths), max(map(len, paths), default=0))
         sparse.append([np.array(part, np.int64) for part in parts])
@@ -140,7 +140,11 @@ CTCBeamSearchDecoder = Op(
 def beam_search(
     inputs: Any, sequence_length: Any, beam_width: int, top_paths: int, merge_repeated: bool
 ) -> tuple[list[Any], Any]:
-    attrs = {"beam_width": beam_width, "top_paths": top_paths, "merge_repeated": merge_repeated}
+    attrs: dict[str, Any] = {
+        "beam_width": beam_width,
+        "top_paths": top_paths,
+        "merge_repeated": merge_repeated,
+    }
     *parts, scores = CTCBeamSearchDecoder(inputs, sequence_length, **attrs)
     return [tf.SparseTensor(*parts[rank::top_paths]) for rank in range(top_paths)], scores
 
@@ -166,7 +170,7 @@ def collapse_repeated(labels: Any, seq_length: Any, name: str | None = None) -> 
     """Each row with its runs of equal labels merged, padded with zeros, and the new lengths."""
     labels, seq_length = tf.ensure_shape(labels, [None, None]), convert_to_tensor(seq_length)
     width = dims_of(labels)[1]
-    is_new = (labels != tf.roll(labels, 1, 1)) | (tf.range(width) == 0)
+    is_new = tf.not_equal(labels, tf.roll(labels, 1, 1)) | (tf.range(width) == 0)
     is_kept = is_new & tf.sequence_mask(seq_length, width)
     lengths = tf.reduce_sum(tf.cast(is_kept, dtypes.int32), 1)
     return named(_packed(labels, is_kept, tf.reduce_max(lengths)), name), tf.cast(lengths, seq_length.dtype)
@@ -177,8 +181,8 @@ def ctc_unique_labels(labels: Any, name: str | None = None) -> list[Any]:
     """The distinct labels of each row, padded with zeros, and the place of each label among them."""
     labels = tf.cast(tf.ensure_shape(labels, [None, None]), dtypes.int64)
     width = dims_of(labels)[1]
-    is_same = labels[:, :, None] == labels[:, None, :]
+    is_same = tf.equal(labels[:, :, None], labels[:, None, :])
     firsts = tf.reduce_min(tf.where(is_same, tf.range(width), width), 2)
-    is_first = firsts == tf.range(width)
+    is_first = tf.equal(firsts, tf.range(width))
     numbers = tf.cumsum(tf.cast(is_first, dtypes.int32), 1, exclusive=True)
     return [named(_packed(labels, is_first, width), name), tf.gather(numbers, firsts, batch_dims=1)]

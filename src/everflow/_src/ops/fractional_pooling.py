@@ -33,7 +33,9 @@ class FractionallyPooled(NamedTuple):
 def _output_dims(images: Any, pooling_ratio: tuple[float, ...]) -> list[Any]:
     if len(pooling_ratio) != 4 or pooling_ratio[::3] != (1, 1) or not min(pooling_ratio) >= 1:
         raise ValueError(f"`pooling_ratio` must be [1, rows, columns, 1], none below 1; got {pooling_ratio}.")
-    pairs = zip(windows.dims_of_rank(images.shape, 4, "value"), np.float32(pooling_ratio), strict=True)
+    pairs = zip(
+        windows.dims_of_rank(images.shape, 4, "value"), np.array(pooling_ratio, np.float32), strict=True
+    )
     dims = [None if size is None else int(np.float32(size) / ratio) for size, ratio in pairs]
     if 0 in dims[1:3]:
         raise ValueError(f"`pooling_ratio` {pooling_ratio} leaves nothing of the shape {images.shape}.")

@@ -146,7 +146,7 @@ def glimpses(
         wanted = corners[:, axis, None] + tf.range(size[axis])
         nearest = tf.clip_by_value(wanted, 0, sides[axis] - 1)
         crops = tf.gather(crops, nearest, axis=axis + 1, batch_dims=1)
-        is_inside.append(wanted == nearest)
+        is_inside.append(tf.equal(wanted, nearest))
     filling = _noise(noise, tf.stop_gradient(images), tf.shape(crops))
     return tf.where(is_inside[0][:, :, None, None] & is_inside[1][:, None, :, None], crops, filling)
 

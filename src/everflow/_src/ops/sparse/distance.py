@@ -44,7 +44,7 @@ def _check_ranks(first: int, second: int) -> None:
 def _distances(*parts: Any, normalize: bool) -> Any:
     _check_ranks(parts[2].size, parts[5].size)
     dims = tuple(np.maximum(parts[2], parts[5])[:-1].tolist())
-    hypotheses, truths = _sequences(*parts[:2], dims), _sequences(*parts[3:5], dims)
+    hypotheses, truths = (_sequences(parts[first], parts[first + 1], dims) for first in (0, 3))
     result, empty = np.zeros(dims, np.float32), parts[1][:0]
     for place in hypotheses.keys() | truths.keys():
         truth = truths.get(place, empty)
