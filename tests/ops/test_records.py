@@ -94,6 +94,20 @@ def test_traced_equals_eager(case):
         assert_close(run(graph, case.inputs), want, case.tolerance)
 
 
+@pytest.mark.slow
+@only(lambda case: case.vectorizes is not None)  # a session would skip the effects of those with state
+def test_a_session_equals_eager(case):
+    function, v1 = with_gradient(case), tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.random.set_seed(1)
+        fed = [v1.placeholder(x.dtype, x.shape) for x in case.inputs]
+        fetches = [tf.convert_to_tensor(y) for y in flat_outputs(tf, function, fed)]
+        session.run([v1.global_variables_initializer(), v1.tables_initializer()])
+        got = session.run(fetches, dict(zip(fed, case.inputs, strict=True)))
+    got = [tf.constant(value, y.dtype) for value, y in zip(got, fetches, strict=True)]
+    assert_close(arrays(tf, got), eager(tf, function, case.inputs), case.tolerance)
+
+
 @only(lambda case: not case.dynamic)
 def test_static_shapes_are_exact(case):
     shapes = [output.shape for output in traced(case.function, case.inputs).outputs]
