@@ -209,3 +209,21 @@ def test_the_backward_loop_of_a_called_function_compiles_whole():
     assert_same(derivative(called), derivative(looping))
     assert [record.function for record in tf.compilation.activity()[before:]] == ["looping", "looping_grad"]
     assert_same(derivative(derivative(called)), derivative(derivative(looping)))
+
+
+@pytest.mark.parametrize("steps", [0, 3])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_weights_gradient_is_one_product_after_the_loop(steps, compiled):
+    def recurrence(x, w):
+        for _ in tf.range(steps):
+            x = tf.tanh(x @ w)
+        return x
+
+    inputs = tf.constant(floats(2, 6, dtype=np.float64)), tf.constant(floats(6, 6, dtype=np.float64) / 4)
+    traced = tf.function(recurrence)
+    for order in (derivative, lambda function: derivative(derivative(function))):
+        staged = tf.function(order(traced), jit_compile=compiled)
+        for got, wanted in zip(staged(*inputs), order(recurrence)(*inputs), strict=True):
+            np.testing.assert_allclose(got, wanted, atol=1e-12)
+    graph = tf.function(derivative(recurrence)).get_concrete_function(*inputs).graph
+    assert [node.attrs["transpose_a"] for node in graph.nodes if node.type == "MatMul"] == [True]

@@ -1,6 +1,7 @@
 """Sums, over the iterations of a backward loop, the gradients of what the loop captured.
 
 A step that read one row of a tensor adds only that row to a list, which keeps the whole loop linear.
+The gradient of a weight matrix is one product after the loop.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ from everflow._src.tracing.recording import add_gradient_argument, gradient_shap
 
 Finisher = Callable[[Sequence[Tensor]], Any]
 """From the results of the loop to a gradient."""
+
+_USUAL_BATCH = 32  # stands in for a size that is unknown while tracing
 
 
 class Carried:
@@ -60,6 +63,8 @@ def running_sum(carried: Carried, gradient: Any, source: Tensor) -> Finisher:
     rows = _rows_in(carried.graph.capture(gradient))
     if rows and len({(row.axis, row.place.dtype) for row in rows}) == 1:
         return _sum_of_rows(carried, rows, source, gradient.shape.rank)
+    if _is_thin_product(product := carried.graph.capture(gradient).op):
+        return _sum_of_products(carried, *product.inputs)
     slot, total = carried.add_gradient(source, lambda: zero_gradient(source))
     carried.following[slot] = add_gradients(total, gradient)
     return lambda finals: finals[slot]
@@ -72,6 +77,25 @@ def _sum_of_slices(carried: Carried, slices: IndexedSlices, source: Tensor) -> F
         shape = gradient_shape(source)
         values = concatenated(finals[of_values], tf.concat([[-1], shape[1:]], 0), slices.dtype)
         return IndexedSlices(values, concatenated(finals[of_indices], [-1], slices.indices.dtype), shape)
+
+    return finish
+
+
+def _is_thin_product(node: Node) -> bool:
+    """Whether the node is a weight's gradient, made of two factors that are smaller than it."""
+    if node.type != "MatMul" or not node.attrs["transpose_a"] or node.attrs["transpose_b"]:
+        return False
+    batch, (rows, columns) = node.inputs[0].shape.with_rank(2)[0], node.outputs[0].shape
+    return bool(rows and columns) and (batch or _USUAL_BATCH) * (rows + columns) <= rows * columns
+
+
+def _sum_of_products(carried: Carried, *factors: Tensor) -> Finisher:
+    """One deep product after the loop is much quicker than a thin one, and a sum, in each step."""
+    slots = [(carried.collect(factor), factor.shape[1], factor.dtype) for factor in factors]
+
+    def finish(finals: Sequence[Tensor]) -> Tensor:
+        inputs, upstream = (concatenated(finals[slot], [-1, width], dtype) for slot, width, dtype in slots)
+        return tf.matmul(inputs, upstream, transpose_a=True)
 
     return finish
 
