@@ -56,10 +56,18 @@ def _requests(
 
 @SaveV2.rule("numpy")
 def _save(
-    prefix: np.ndarray, names: np.ndarray, slices: np.ndarray, *values: Any, _shards: Sequence[int] = ()
+    prefix: np.ndarray,
+    names: np.ndarray,
+    slices: np.ndarray,
+    *values: Any,
+    _shards: Sequence[int] = (),
+    _dtypes: Sequence[DType] = (),
 ) -> None:
     from everflow._src.storage import bundle
 
+    if any(dtype.is_quantized for dtype in _dtypes):  # their values alone would pass for plain integers
+        pairs = zip(values, _dtypes, strict=True)
+        values = tuple(np.asarray(x, dtype.as_numpy_dtype) if dtype.is_quantized else x for x, dtype in pairs)
     shards = _shards or [0] * len(values)
     with bundle.BundleWriter(prefix.item(), max(shards, default=0) + 1) as writer:
         for (name, part, value), shard in zip(_requests(names, slices, values), shards, strict=True):

@@ -86,7 +86,7 @@ def ctc_greedy_decoder(
     is_kept = is_running & (best != tf.cast(blank, best.dtype))
     if merge_repeated:
         is_kept &= best != tf.pad(best, [[0, 0], [1, 0]], constant_values=-1)[:, :-1]
-    peaks = tf.reduce_max(logits, 2)
+    peaks = tf.stop_gradient(tf.reduce_max(logits, 2))
     scores = tf.reduce_sum(tf.where(is_running, peaks, tf.zeros_like(peaks)), 1, keepdims=True)
     is_kept.set_shape([None, None])
     return [tf.ragged.boolean_mask(tf.ensure_shape(best, [None, None]), is_kept).to_sparse()], -scores

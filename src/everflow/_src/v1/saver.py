@@ -130,7 +130,8 @@ class Saver:
         return [spec.name for spec in self._specs()], [spec.slice_spec for spec in self._specs()]
 
     def _write(self, path: Any) -> None:
-        SaveV2(path, *self._keys(), *(tf.convert_to_tensor(spec.tensor) for spec in self._specs()))
+        values = [tf.convert_to_tensor(spec.tensor) for spec in self._specs()]
+        SaveV2(path, *self._keys(), *values, _dtypes=tuple(value.dtype for value in values))
 
     def _read(self, path: Any) -> list[Any]:
         values = iter(RestoreV2(path, *self._keys(), dtypes=tuple(spec.dtype for spec in self._specs())))

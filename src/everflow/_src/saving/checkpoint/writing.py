@@ -101,8 +101,9 @@ def write(graph: ObjectGraph, prefix: Any, sharding_callback: Any = None) -> Non
         parts = sharding.parts_of(sharding_callback, tensors, owners)
     names, slices, values, shards = zip(*parts, strict=True)
     inputs = [*(convert_to_tensor(texts, dtypes.string) for texts in (prefix, names, slices)), *values]
+    attrs: dict[str, Any] = {"_shards": shards, "_dtypes": tuple(value.dtype for value in values)}
     if state.graph is None:
         # At once, whatever the executor: the caller goes on to record the path.
-        SaveV2.execute(inputs, {"_shards": shards})
+        SaveV2.execute(inputs, attrs)
     else:
-        SaveV2(*inputs, _shards=shards)
+        SaveV2(*inputs, **attrs)
