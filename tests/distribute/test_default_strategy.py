@@ -52,7 +52,6 @@ def test_autograph_converts_what_a_strategy_runs():
     assert int(step(tf.constant(-3))) == 3
 
 
-@pytest.mark.parametrize("name", ["MultiWorkerMirroredStrategy", "TPUStrategy"])
-def test_other_strategies_say_that_they_are_missing(name):
-    with pytest.raises(tf.errors.UnimplementedError, match=name):
-        getattr(tf.distribute, name)()
+def test_the_tpu_strategy_says_that_it_is_missing():
+    with pytest.raises(tf.errors.UnimplementedError, match="TPUStrategy"):
+        tf.distribute.TPUStrategy()

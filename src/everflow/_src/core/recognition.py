@@ -19,3 +19,10 @@ class DatasetV2:
 
     __module__ = "everflow._src.compat.tensorflow.python.data"
     __slots__ = ()
+
+
+class DistributedDataset:
+    """A base of `tf.distribute.DistributedDataset`."""
+
+    __module__ = "everflow._src.compat.tensorflow.python.data"
+    __slots__ = ()

@@ -43,6 +43,7 @@ class ThreadState(threading.local):
     name_scope: str = ""
     device: str = ""
     origin: Origin | None = None  # set while a graph is replayed, to keep the user's line
+    trace_scope: tuple[Any, ...] = ()  # functions keep apart the traces made under different values
     step: contextlib.ExitStack | None = None  # what to free when the current step ends
     # What `init_scope` returns to: the handler and recorders outside the outermost trace.
     eager_context: tuple[Handler | None, tuple[Recorder, ...]] = (None, ())

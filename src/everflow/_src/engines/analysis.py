@@ -109,8 +109,14 @@ def readiness(node: Node) -> Readiness:
     return Readiness.READY if compiles is None or compiles(node) else Readiness.HOST
 
 
+def is_collective(node: Node) -> bool:
+    """Whether it meets other workers. A cluster has at most one such node, outside any branch or loop."""
+    return node.type == "_AllReduce"
+
+
 def is_compilable(graph: Graph) -> bool:
-    """Whether XLA can take the whole of a specialised graph."""
+    """Whether XLA can take the whole of a specialised subgraph."""
     return all(map(_has_device_form, graph.outputs)) and all(
-        node.definition is Const or readiness(node) is Readiness.READY for node in nodes_to_run(graph)
+        node.definition is Const or (readiness(node) is Readiness.READY and not is_collective(node))
+        for node in nodes_to_run(graph)
     )

@@ -7,7 +7,7 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ from everflow._src.core.graph import Graph
 from everflow._src.core.handles import Cell
 from everflow._src.core.state import state
 from everflow._src.core.tensor import DeviceTensor, EagerTensor, wrap
-from everflow._src.engines import devices, runtime
+from everflow._src.engines import collectives, devices, runtime
 from everflow._src.engines.activity import Account
-from everflow._src.engines.analysis import nodes_to_run
+from everflow._src.engines.analysis import is_collective, nodes_to_run
 from everflow._src.engines.compiler import Compiled, compile_cluster
 from everflow._src.engines.lowering import Interface
 from everflow._src.engines.numpy_engine import NumpyProgram
@@ -36,6 +36,7 @@ class Cluster:
     def __init__(self, graph: Graph, account: Account) -> None:
         self._graph = graph
         self._account = account
+        self.function = account.function
         self._interface = Interface(graph)
         self._resource_positions = self._interface.resource_positions
         self._programs: dict[Any, _Program | None] = {}
@@ -63,16 +64,20 @@ class Cluster:
         return self._on_host.run(inputs) if outputs is None else outputs
 
     def _compile_and_run(self, key: Any, cells: list[Cell], inputs: Sequence[EagerTensor]) -> Any:
-        device = devices.choose(self._request or state.device)
+        group = collectives.group() if any(map(is_collective, self._graph.nodes)) else None
+        device = devices.choose(self._request or state.device) if group is None else group.device
         disk_cache.max_bytes()  # a bad setting is the user's to hear of, and no fault of the compiler
         with self._compiling:
             if key not in self._programs:
                 start = time.perf_counter_ns()
                 try:
-                    compiled = compile_cluster(self._graph, self._interface, _aliases(cells), device)
+                    compiled = compile_cluster(self._graph, self._interface, _aliases(cells), device, group)
                 except Exception as fault:
                     return self._run_uncompiled(key, inputs, fault)
-                self._programs[key] = _Program(self._graph, self._interface, compiled, device)
+                parts = (self._graph, self._interface, compiled)
+                self._programs[key] = (
+                    _Program(*parts, device) if group is None else _GroupProgram(*parts, group)
+                )
                 self._account.report((time.perf_counter_ns() - start) // 1000, compiled.from_cache)
         return self.run(inputs)
 
@@ -89,6 +94,11 @@ class Cluster:
 def _aliases(cells: Sequence[Cell]) -> tuple[int, ...]:
     first: dict[Cell, int] = {}
     return tuple(first.setdefault(cell, slot) for slot, cell in enumerate(cells))
+
+
+def _as_error(fault: RuntimeError) -> errors.OpError:
+    kind = errors.ResourceExhaustedError if "RESOURCE_EXHAUSTED" in str(fault) else errors.InternalError
+    return errors.fail(kind, str(fault))
 
 
 class _Program:
@@ -128,17 +138,12 @@ class _Program:
             except (TypeError, ValueError):  # a shape that `set_shape` promised is untrue, or jit is disabled
                 return None
             except RuntimeError as fault:
-                kind = (
-                    errors.ResourceExhaustedError
-                    if "RESOURCE_EXHAUSTED" in str(fault)
-                    else errors.InternalError
-                )
-                raise errors.fail(kind, str(fault)) from None
+                raise _as_error(fault) from None
             for position, slot in self._written:
                 cells[slot].store_on_device(results[position])
         if self._only_arrays:
             return list(map(DeviceTensor, results, self._kinds))
-        return self._mixed_outputs(results, cells)
+        return self._mixed_outputs(results, cells, DeviceTensor)
 
     def _arrays(self, inputs: Sequence[EagerTensor], cells: list[Cell]) -> list[Any]:
         arrays: list[Any] = []
@@ -171,15 +176,46 @@ class _Program:
             self._last_seen[slot] = id(tensor)
         return array
 
-    def _mixed_outputs(self, results: list[Any], cells: list[Cell]) -> list[EagerTensor]:
+    def _mixed_outputs(
+        self, results: list[Any], cells: list[Cell], as_tensor: Callable[..., EagerTensor]
+    ) -> list[EagerTensor]:
         remaining = iter(results)
         outputs: list[EagerTensor] = []
         for tensor, item in self._outputs:
             if item is None:
-                outputs.append(DeviceTensor(next(remaining), tensor.dtype))
+                outputs.append(as_tensor(next(remaining), tensor.dtype))
             elif tensor.dtype is dtypes.resource:
                 outputs.append(wrap(cells[item], tensor.dtype))
             else:
                 arrays = [np.asarray(next(remaining)) for _ in range(item)]
                 outputs.append(wrap(tensor._handle.from_arrays(arrays), tensor.dtype))
         return outputs
+
+
+class _GroupProgram(_Program):
+    """Code with a collective. Its client is not that of other clusters, so it takes and gives host views."""
+
+    def __init__(
+        self, graph: Graph, interface: Interface, compiled: Compiled, group: collectives.Group
+    ) -> None:
+        super().__init__(graph, interface, compiled, group.device)
+        self._call = group.runner(compiled.call, interface.types)
+        self._group = group
+        self._graph = graph
+
+    def run(self, inputs: Sequence[EagerTensor], cells: list[Cell]) -> list[EagerTensor] | None:
+        cells += self._own_cells
+        with self._lock:
+            values = [*(inputs[i]._value for i in self._array_positions), *(cell.value for cell in cells)]
+            try:
+                *results, received = self._call(values)
+            except TypeError:  # a shape that `set_shape` promised is untrue, and nothing has been sent
+                return None
+            except RuntimeError as fault:
+                raise _as_error(fault) from None
+            if not results[-1]:
+                with self._group.repeating(received):
+                    return NumpyProgram(self._graph).run(inputs)
+            for position, slot in self._written:
+                cells[slot].value = results[position]
+        return self._mixed_outputs(results, cells, wrap)

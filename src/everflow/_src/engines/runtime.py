@@ -51,16 +51,24 @@ def cpu_device() -> Any:
 
 @functools.cache
 def _cpu_client() -> Any:
+    return new_cpu_client()
+
+
+def new_cpu_client(**options: Any) -> Any:
+    """A client with one device in this process. `options` may join it to those of other processes."""
+    global started
+    started = True
     allocator.tune()
     from jax._src.lib import xla_client
 
     # Synchronous, since a hop to another thread costs more than a small step.
-    with _environment(PJRT_NPROC=str(config.intra_op_threads())):
-        return xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    with environment(PJRT_NPROC=str(config.intra_op_threads())):
+        return xla_client.make_cpu_client(asynchronous=False, num_devices=1, **options)
 
 
 @contextlib.contextmanager
-def _environment(**variables: str) -> Iterator[None]:
+def environment(**variables: str) -> Iterator[None]:
+    """Sets, for a block, those of the variables that the user has not set."""
     added = {name: value for name, value in variables.items() if name not in os.environ}
     os.environ.update(added)
     try:
@@ -80,7 +88,7 @@ def gpu_devices() -> list[Any]:
     # A forked child runs on NumPy, so jax's warning of a deadlock would be untrue.
     xla_bridge._at_fork_handler_installed = True
     try:
-        with _environment(XLA_PYTHON_CLIENT_PREALLOCATE="false"):  # memory is taken as needed
+        with environment(XLA_PYTHON_CLIENT_PREALLOCATE="false"):  # memory is taken as needed
             return list(jax.local_devices(backend="cuda"))
     except RuntimeError:  # the plugin is installed, but the machine has no GPU or no driver
         return []
@@ -125,3 +133,18 @@ def transfer_to(device: Any, shape: tuple[int, ...], dtype: Any) -> Callable[[An
         return xla_client.batched_device_put(kind, sharding, [array], targets, True, enable_x64=True)
 
     return transfer
+
+
+def numbered_execution(compiled: Any) -> Callable[[list[Any], int], list[np.ndarray]]:
+    """Runs a program that spans processes on this one's arrays. Runs of equal number meet each other.
+
+    Left alone, newer versions of XLA number the runs of each program apart, and no two programs meet.
+    """
+    execute = compiled.runtime_executable().execute_sharded
+    takes_number = "launch_id" in execute.__doc__
+
+    def run(arrays: list[Any], number: int) -> list[np.ndarray]:
+        results = execute(arrays, launch_id=number % (1 << 30) + 1) if takes_number else execute(arrays)
+        return [np.asarray(array) for (array,) in results.disassemble_into_single_device_arrays()]
+
+    return run

@@ -80,6 +80,11 @@ def variable_creator_scope(variable_creator: Callable[..., Any]) -> Iterator[Non
         _creators.stack = outer
 
 
+def creators_in_scope() -> tuple[Callable[..., Any], ...]:
+    """This thread's creators, the outermost first."""
+    return _creators.stack
+
+
 class VariableType(abc.ABCMeta):
     """Passes `tf.Variable(...)` through the creators in scope. Subclasses are made as usual."""
 
@@ -111,6 +116,8 @@ class VariableType(abc.ABCMeta):
 @export("Variable")
 class Variable(PartialAccess, Trackable, metaclass=VariableType):
     """A tensor whose value can be replaced, and which tapes watch if it is trainable."""
+
+    _is_distributed = False
 
     def __init__(
         self,
@@ -348,6 +355,7 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
         with init_scope():
             fields = {**vars(self), "_handle": self.read_value()._value}
         fields.pop("_origin", None)
+        fields.pop("_distributed_container", None)
         return fields
 
     def __setstate__(self, fields: dict[str, Any]) -> None:

@@ -7,13 +7,14 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from everflow._src.autodiff.tape import variable_of
 from everflow._src.core import errors, nest
 from everflow._src.core.exports import export
 from everflow._src.core.graph import Graph
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import CompositeTensor
 from everflow._src.core.state import overridden, state
-from everflow._src.core.tensor import SymbolicTensor, Tensor, handle_of
+from everflow._src.core.tensor import EagerTensor, SymbolicTensor, Tensor, handle_of
 from everflow._src.core.trackable import TrackableFunction
 from everflow._src.tracing import results
 from everflow._src.tracing.autograph.api import converted
@@ -51,6 +52,8 @@ def trace_with_specs(
 class ConcreteFunction(TrackableFunction):
     """A graph traced for one signature. Call it as the Python function, or with just its flat tensors."""
 
+    trace_scope: tuple[Any, ...] = ()
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -63,6 +66,7 @@ class ConcreteFunction(TrackableFunction):
         """Traces `function` for `signature`, of which `call`, holding `tensors`, is an example."""
         self.graph = Graph(parameters.function_name, state.graph)
         self.signature = signature
+        self.trace_scope = state.trace_scope
         self.name = f"__inference_{parameters.function_name}_{next(_serial_numbers)}".encode()
         self._parameters = parameters.describe(call)
         self._keywords = call.keywords
@@ -101,7 +105,10 @@ class ConcreteFunction(TrackableFunction):
 
     def call_flat(self, tensors: Sequence[Any]) -> Any:
         """Runs the graph on tensors that are known to fit, and gives the structured result."""
-        return self.pack(self.run((*tensors, *self.captured)))
+        captured = self.captured
+        if state.trace_scope and not self.trace_scope:
+            captured = tuple(map(_current_handle, captured))
+        return self.pack(self.run((*tensors, *captured)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -215,6 +222,12 @@ class ConcreteFunction(TrackableFunction):
 
 class _Verbatim(str):
     __repr__ = str.__str__
+
+
+def _current_handle(tensor: Tensor) -> Tensor:
+    """A distributed variable has another handle in each replica. Any other capture stays as it is."""
+    variable = variable_of(tensor) if isinstance(tensor, EagerTensor) else None
+    return variable.handle if variable is not None and variable._is_distributed else tensor
 
 
 def _capture_text(tensor: Tensor) -> str:

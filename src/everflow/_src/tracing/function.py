@@ -12,6 +12,7 @@ from typing import Any
 
 from everflow._src.core import dtypes
 from everflow._src.core.exports import export
+from everflow._src.core.state import state
 from everflow._src.core.tensor import EagerTensor
 from everflow._src.core.trackable import TrackableFunction
 from everflow._src.tracing.autograph.api import converted
@@ -77,7 +78,7 @@ class Function(TrackableFunction):
         shortcut: Any = None
         if not kwargs:
             # The steady state of a training loop. Each line here is paid for on every step.
-            shortcut = ()
+            shortcut = state.trace_scope
             for arg in args:
                 if not isinstance(arg, EagerTensor):
                     shortcut = None
@@ -106,6 +107,8 @@ class Function(TrackableFunction):
             signature = call_type(call, describer)
         else:
             call, signature = self._conformed(call, describer)
+        if state.trace_scope:
+            signature = _in_trace_scope(signature)
         trace = cache.find(signature)
         if trace is None or not trace.is_in_scope():
             with cache.lock:
@@ -150,6 +153,7 @@ class Function(TrackableFunction):
             # The function reaches one variable in two ways, so this trace suits no other variable.
             cache.variables_by_identity = True
             signature = call_type(call, Describer(allow_specs=True, variables_by_identity=True))
+            signature = _in_trace_scope(signature) if state.trace_scope else signature
         cache.add(signature, trace)
         if is_call:
             names = [parameter.name for parameter in cache.parameters.describe(call)]
@@ -233,6 +237,10 @@ class Function(TrackableFunction):
 
     def __repr__(self) -> str:
         return f"<tf.function {getattr(self, '__qualname__', self.__name__)} at {id(self):#x}>"
+
+
+def _in_trace_scope(signature: ContainerType) -> ContainerType:
+    return signature._replace(layout=(signature.layout, state.trace_scope))
 
 
 def _allows_shortcut(trace: ConcreteFunction, args: tuple[Any, ...], tensors: list[Any]) -> bool:

@@ -193,6 +193,8 @@ class Describer:
     def _describe_object(self, value: Any) -> Any:
         kind = type(value)
         if isinstance(value, Variable):
+            if value._is_distributed:  # it has several handles, so the trace captures those it uses
+                return LiteralType(kind, _IdentityReference(value))
             return self._describe_variable(value)
         if isinstance(value, TypeSpec):
             return self._describe_spec(value)

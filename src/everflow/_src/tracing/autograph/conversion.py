@@ -1,6 +1,7 @@
 """Decides which callables are converted, and makes their converted counterparts."""
 
 import functools
+import inspect
 import sys
 import sysconfig
 import traceback
@@ -19,7 +20,7 @@ _LIBRARIES = frozenset(
     }
 )
 OPT_OUT = "_everflow_do_not_convert"
-# Marks a method of ours whose first argument, `fn`, is converted if the method's caller is.
+# Marks a method of ours with the name of its parameter that is converted if the method's caller is.
 CALLS_BACK = "_everflow_calls_back"
 
 
@@ -47,7 +48,7 @@ def _convert_function(function: types.FunctionType, runtime: Any) -> types.Funct
     if RUNTIME in code.co_freevars or OPT_OUT in vars(function):
         return function
     if CALLS_BACK in vars(function):
-        return lambda owner, fn, *args, **kwargs: function(owner, convert(fn, runtime), *args, **kwargs)  # type: ignore[return-value]
+        return _converting_callback(function, runtime)
     if _is_library(code, function.__globals__):
         return _convert_wrapped(function, runtime)
     is_new = not compiler.is_cached(code)
@@ -59,6 +60,17 @@ def _convert_function(function: types.FunctionType, runtime: Any) -> types.Funct
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     cells[RUNTIME] = types.CellType(runtime)
     return _like(function, converted, [cells[name] for name in converted.co_freevars])
+
+
+def _converting_callback(method: types.FunctionType, runtime: Any) -> Any:
+    name = vars(method)[CALLS_BACK]
+
+    def converting(*args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(method).bind(*args, **kwargs)
+        call.arguments[name] = convert(call.arguments[name], runtime)
+        return method(*call.args, **call.kwargs)
+
+    return converting
 
 
 def _convert_wrapped(wrapper: types.FunctionType, runtime: Any) -> types.FunctionType:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import everflow as tf
 from everflow._src.core.conversion import convert_to_tensor
+from everflow._src.core.recognition import DistributedDataset
 from everflow._src.core.state import state
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Operand, SymbolicTensor
@@ -46,7 +47,10 @@ def _is_ragged(value: Any) -> bool:
 
 def is_staged_iterable(value: Any) -> bool:
     return state.graph is not None and (
-        isinstance(value, Operand | Combined) or is_dataset(value) or is_iterator(value) or _is_ragged(value)
+        isinstance(value, Operand | Combined | DistributedDataset)
+        or is_dataset(value)
+        or is_iterator(value)
+        or _is_ragged(value)
     )
 
 
