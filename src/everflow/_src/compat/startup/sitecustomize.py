@@ -21,6 +21,10 @@ def _install_alias() -> None:
         from everflow._src.compat.alias import install_as_tensorflow
 
         install_as_tensorflow()
+        # Taken out, so that only the program itself is profiled.
+        trace_path = os.environ.pop("EVERFLOW_PROFILE", None)
+        if trace_path is not None:
+            importlib.import_module("everflow._src.profiling.session").Session(trace_path)
 
 
 def _run_hidden_sitecustomize() -> None:

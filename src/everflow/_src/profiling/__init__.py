@@ -1,0 +1,1 @@
+"""`everflow run --profile`."""
