@@ -183,18 +183,28 @@ qint16 = export("qint16", "dtypes.qint16")(_define_quantized("qint16", 15, int16
 quint16 = export("quint16", "dtypes.quint16")(_define_quantized("quint16", 16, uint16))
 QUANTIZED_DTYPES = export("dtypes.QUANTIZED_DTYPES")(frozenset({qint8, quint8, qint16, quint16, qint32}))
 
-float8_e5m2 = export("dtypes.experimental.float8_e5m2")(_define_narrow("float8_e5m2", 24))
-float8_e4m3fn = export("dtypes.experimental.float8_e4m3fn")(_define_narrow("float8_e4m3fn", 25))
-float8_e4m3fnuz = export("dtypes.experimental.float8_e4m3fnuz")(_define_narrow("float8_e4m3fnuz", 26))
-float8_e4m3b11fnuz = export("dtypes.experimental.float8_e4m3b11fnuz")(
+float8_e5m2 = export("dtypes.experimental.float8_e5m2", "experimental.float8_e5m2")(
+    _define_narrow("float8_e5m2", 24)
+)
+float8_e4m3fn = export("dtypes.experimental.float8_e4m3fn", "experimental.float8_e4m3fn")(
+    _define_narrow("float8_e4m3fn", 25)
+)
+float8_e4m3fnuz = export("dtypes.experimental.float8_e4m3fnuz", "experimental.float8_e4m3fnuz")(
+    _define_narrow("float8_e4m3fnuz", 26)
+)
+float8_e4m3b11fnuz = export("dtypes.experimental.float8_e4m3b11fnuz", "experimental.float8_e4m3b11fnuz")(
     _define_narrow("float8_e4m3b11fnuz", 27)
 )
-float8_e5m2fnuz = export("dtypes.experimental.float8_e5m2fnuz")(_define_narrow("float8_e5m2fnuz", 28))
-int4 = export("dtypes.experimental.int4")(_define_narrow("int4", 29))
-uint4 = export("dtypes.experimental.uint4")(_define_narrow("uint4", 30))
-int2 = export("dtypes.experimental.int2")(_define_narrow("int2", 31))
-uint2 = export("dtypes.experimental.uint2")(_define_narrow("uint2", 32))
-float4_e2m1fn = export("dtypes.experimental.float4_e2m1fn")(_define_narrow("float4_e2m1fn", 33))
+float8_e5m2fnuz = export("dtypes.experimental.float8_e5m2fnuz", "experimental.float8_e5m2fnuz")(
+    _define_narrow("float8_e5m2fnuz", 28)
+)
+int4 = export("dtypes.experimental.int4", "experimental.int4")(_define_narrow("int4", 29))
+uint4 = export("dtypes.experimental.uint4", "experimental.uint4")(_define_narrow("uint4", 30))
+int2 = export("dtypes.experimental.int2", "experimental.int2")(_define_narrow("int2", 31))
+uint2 = export("dtypes.experimental.uint2", "experimental.uint2")(_define_narrow("uint2", 32))
+float4_e2m1fn = export("dtypes.experimental.float4_e2m1fn", "experimental.float4_e2m1fn")(
+    _define_narrow("float4_e2m1fn", 33)
+)
 NARROW_DTYPES = frozenset(
     dtype for dtype in _BY_ENUM.values() if dtype.size and not (dtype.is_numeric or dtype.is_bool)
 )
