@@ -1,10 +1,13 @@
 import json
+import os
+import pkgutil
 import textwrap
 
 import pytest
 
 import everflow as tf
 from everflow._src.cli.main import main
+from everflow._src.core.tensorflow_names import may_exist
 
 LACKED = "tf.tpu.experimental.initialize_tpu_system"
 
@@ -38,7 +41,8 @@ def found(report):
         ("import everflow as tf\nD = tf.data.Dataset\nD.range, D.nope", [(3, "tf.data.Dataset.nope")]),
         ("def f():\n  return tf.nope\nimport tensorflow as tf", [(2, "tf.nope")]),
         ("try:\n  import tensorflow as tf\nexcept ImportError:\n  tf = None\ntf.nope", [(5, "tf.nope")]),
-        ("from .backend import tf\nclass A:\n  tf = 1\n  def f(self): tf.nope", [(4, "tf.nope")]),
+        ("import tensorflow as tf\nclass A:\n  tf = 1\n  def f(self): tf.nope", [(4, "tf.nope")]),
+        ("from .backend import tf\ntf.available, tf.mlir", [(2, "tf.mlir")]),
         ("import tensorflow as tf\nf'{tf.nope}'  # tf.no\n'tf.no'\ntf.mine = 1", [(2, "tf.nope")]),
         ("import tensorflow as tf\ndef f(tf): tf.no\n[tf.no for tf in ()]\ntf = 1\ntf.no", []),
         (
@@ -115,3 +119,19 @@ def test_a_folder_is_read_and_not_run(tmp_path, capsys):
     assert summary.startswith("files: 1,") and not (tmp_path / "ran").exists()
     with pytest.raises(SystemExit, match="2"):
         main(["check", str(tmp_path / "absent")])
+
+
+def listed_by_tensorflow(tf, path="tf"):
+    """The names of every public module, found in another way than the recorded ones were."""
+    names = {f"{path}.{name}" for name in dir(tf) if not name.startswith("_")}
+    folder = os.path.dirname(tf.__file__) + "/_api/v2" * (path == "tf")
+    for child in pkgutil.iter_modules([folder]):
+        if child.ispkg and child.name != "compat" and not child.name.startswith("_"):
+            names |= listed_by_tensorflow(getattr(tf, child.name), f"{path}.{child.name}")
+    return names
+
+
+def test_the_recorded_names_are_tensorflows(oracle):
+    names = oracle.run(listed_by_tensorflow)
+    assert "tf.experimental.numpy.sum" in names and all(map(may_exist, names))
+    assert not any(may_exist(f"{name}_nope") for name in names)

@@ -182,6 +182,7 @@ def test_eager(row):
     assert_same(evaluated(tf.experimental.numpy, row, tensors), in_numpy(row))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", [row for row in SHARED + OURS_ALONE if used_values(row)])
 def test_traced_with_unknown_sizes(row):
     values = used_values(row)

@@ -29,9 +29,11 @@ def _report(paths: list[Path]) -> dict[str, Any]:
             if unit.problem
         ]
         for use in uses_in(units):
+            exists = may_exist(use.name)
+            if use.is_guess and not exists:
+                continue
             symbols.add(use.name)
             if missing := first_missing(use.name):
-                exists = may_exist(use.name)
                 findings.append(
                     {
                         "file": str(file),
@@ -39,7 +41,7 @@ def _report(paths: list[Path]) -> dict[str, Any]:
                         "line": use.line,
                         "symbol": use.name,
                         "status": "not implemented" if exists else "not in TensorFlow",
-                        "message": why_absent(missing if not exists and not may_exist(missing) else use.name),
+                        "message": why_absent(use.name if may_exist(missing) else missing),
                     }
                 )
     counts = {"files": len(files), "symbols": len(symbols - {"tf"})}

@@ -11,6 +11,7 @@ from everflow._src.cli.check_sources import Unit
 from everflow._src.core.tensorflow_names import namespaces
 
 Scope = dict[str, str]  # from a variable to the dotted name that it stands for
+_GUESS = "?"  # starts such a name where it is only presumed
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -19,6 +20,9 @@ class Use(NamedTuple):
     cell: int | None
     line: int
     name: str  # such as `tf.math.add`
+    is_guess: bool = (
+        False  # whether it only looks like TensorFlow, and may be a wrapper with names of its own
+    )
 
 
 def _as_tf(module: str) -> str | None:
@@ -39,7 +43,12 @@ def _imports(node: ast.AST) -> Iterator[tuple[ast.alias, str, str | None, str | 
             )
         elif not isinstance(node, ast.ImportFrom) or node.level or not (module := _as_tf(node.module or "")):
             # Projects often import TensorFlow in one place, and take it from there.
-            yield item, item.asname or item.name, "tf" if item.name in ("tf", "tensorflow") else None, None
+            yield (
+                item,
+                item.asname or item.name,
+                _GUESS + "tf" if item.name in ("tf", "tensorflow") else None,
+                None,
+            )
         elif item.name != "*":
             yield item, item.asname or item.name, f"{module}.{item.name}", f"{module}.{item.name}"
         else:
@@ -72,7 +81,7 @@ class _Finder:
             case ast.Name(ctx=ast.Store()):
                 scope.pop(node.id, None)
             case ast.Name() | ast.Attribute(ctx=ast.Load()) if found := _resolved(node, scope):
-                self.uses.append(Use(self.cell, node.lineno, found))
+                self.uses.append(Use(self.cell, node.lineno, found.lstrip(_GUESS), found[0] == _GUESS))
                 return []
             case ast.Assign(targets=[ast.Name(variable)]) | ast.AnnAssign(target=ast.Name(variable)):
                 self.walk([x for x in (getattr(node, "annotation", None), node.value) if x], scope)

@@ -19,12 +19,7 @@ def namespaces() -> dict[str, Namespace]:
     """By dotted name, such as `tf.math`."""
     text = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8")
     rows = (line.split() for line in text.splitlines() if not line.startswith("#"))
-    found: dict[str, Namespace] = {}
-    for kind, path, *names in rows:
-        # A public module may also be a folder of private ones.
-        first = found.get(path, Namespace(kind, frozenset()))
-        found[path] = first._replace(names=first.names.union(names))
-    return found
+    return {path: Namespace(kind, frozenset(names)) for kind, path, *names in rows}
 
 
 def may_exist(name: str) -> bool:

@@ -75,6 +75,8 @@ def _binary_operator(plain: Callable[..., Any], on_tensors: Callable[..., Any]) 
     def method(x: Any, y: Any) -> Any:
         if _is_our_call(1) or not isinstance(y, _PROMOTABLE) or x.dtype is dtypes.string:
             return plain(x, y)
+        if x.dtype is getattr(y, "dtype", None) and not behavior.has_weak_types:
+            return on_tensors(x, y)
         return _promoted(on_tensors, x, y)
 
     return method

@@ -13,6 +13,7 @@ from everflow._src.core.handles import Handle
 from everflow._src.core.replay import live_nodes
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import SymbolicTensor, handle_of
+from everflow._src.core.version import GRAPH_DEF_VERSION
 from everflow._src.protos import messages
 from everflow._src.saving.graph_export import dilations, pipelines, special_forms  # noqa: F401  (they register rules)
 from everflow._src.saving.graph_export.nodes import NodeWriter
@@ -20,7 +21,6 @@ from everflow._src.saving.graph_export.ordering import EffectOrder
 from everflow._src.saving.graph_import import attributes
 from everflow._src.tracing.subgraphs import derived
 
-PRODUCER = 2474  # the GraphDef version of TensorFlow 2.21
 MIN_CONSUMER = 12  # the first that knows of functions
 _NOT_IN_IDENTIFIERS = re.compile(r"[^A-Za-z0-9_]")
 _LOOP_ARGUMENTS = ("loop_counter", "maximum_iterations")
@@ -44,7 +44,7 @@ class Library:
     """
 
     def __init__(self, is_strict: bool = True) -> None:
-        self.graph_def = messages.GraphDef(versions={"producer": PRODUCER})
+        self.graph_def = messages.GraphDef(versions={"producer": GRAPH_DEF_VERSION})
         self.is_strict = is_strict
         self.custom_gradients: list[CustomGradient] = []
         self.function_names: dict[NodeWriter, str] = {}
