@@ -300,3 +300,32 @@ def test_rare_ops_of_tensorflow_load_and_are_saved_again(oracle, tmp_path):
     assert found == oracle.run(use_rare, folder, "again") == use_rare(tf, folder, "again", WRITING)
     own = oracle.run(lambda tf: sorted(map(int, tf.saved_model.load(f"{folder}/again").own())))
     assert own == [0, 1, 10, 11]
+
+
+def counted(tf, folder):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        signature = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def["serving_default"]
+        return [int(session.run(signature.outputs["y"].name)) for _ in range(3)]
+
+
+def test_the_iterators_of_a_graph_are_saved(oracle, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        once = v1.data.make_one_shot_iterator(slices(tf, ragged(tf)).map(tf.reduce_sum))
+        started = v1.data.make_initializable_iterator(slices(tf, [100, 200, 300]))
+        outputs = {"y": once.get_next() + started.get_next()}
+        signature = v1.saved_model.predict_signature_def({"x": v1.placeholder(tf.int32)}, outputs)
+        builder = v1.saved_model.Builder(str(tmp_path / "m"))
+        builder.add_meta_graph_and_variables(
+            session, ["serve"], {"serving_default": signature}, main_op=started.initializer
+        )
+        builder.save()
+    assert oracle.run(counted, str(tmp_path / "m")) == counted(tf, str(tmp_path / "m")) == [106, 200, 315]
+    with tf.Graph().as_default(), v1.Session() as session:
+        signatures = dict(v1.saved_model.load(session, ["serve"], str(tmp_path / "m")).signature_def)
+        builder = v1.saved_model.Builder(str(tmp_path / "again"))
+        main_op = session.graph.get_operation_by_name(started.initializer.name)
+        serving = {"serving_default": signatures["serving_default"]}
+        builder.add_meta_graph_and_variables(session, ["serve"], serving, main_op=main_op)
+        builder.save()
+    assert oracle.run(counted, str(tmp_path / "again")) == [106, 200, 315]

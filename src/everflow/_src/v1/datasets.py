@@ -55,12 +55,16 @@ def _restart(stage: Any, slot: _PassSlot) -> None:
 
 _RULES: dict[str, Any] = {"grad": no_gradient, "stateful": True}
 _NewSlot = Op(
-    "_SessionIterator", "-> handle: resource", numpy=lambda _slot: _slot, shape=scalar_shape, **_RULES
+    "_SessionIterator",
+    "-> handle: resource",
+    numpy=lambda _slot, _structure: _slot,
+    shape=scalar_shape,
+    **_RULES,
 )
 _OneShot = Op(
     "_OneShotIterator",
     "dataset: variant -> handle: resource",
-    numpy=lambda stage, _slot: _slot.started(stage),
+    numpy=lambda stage, _slot, _structure: _slot.started(stage),
     shape=scalar_shape,
     **_RULES,
 )
@@ -113,7 +117,7 @@ class Iterator(_Described):
         specs = nest.pack_sequence_as(
             output_types, list(map(tf.TensorSpec, shapes, nest.flatten(output_types)))
         )
-        return Iterator(_NewSlot(_slot=_PassSlot(), name="IteratorV2"), Structure(specs))
+        return _uninitialized(Structure(specs))
 
     @property
     def initializer(self) -> Any:
@@ -142,12 +146,18 @@ class Iterator(_Described):
         return self._owned.get_next_as_optional()
 
 
+def _uninitialized(structure: Structure) -> Iterator:
+    return Iterator(_NewSlot(_slot=_PassSlot(), _structure=structure, name="IteratorV2"), structure)
+
+
 @export("compat.v1.data.make_one_shot_iterator")
 def make_one_shot_iterator(dataset: Any) -> Any:
     """An iterator that goes through the dataset once in each session, and needs no initializer."""
     if state.graph is None or not state.graph.is_dataflow:
         return iter(dataset)
-    handle = _OneShot(dataset._variant_tensor, _slot=_PassSlot(), name="OneShotIterator")
+    handle = _OneShot(
+        dataset._variant_tensor, _slot=_PassSlot(), _structure=dataset._structure, name="OneShotIterator"
+    )
     return Iterator(handle, dataset._structure)
 
 
@@ -160,7 +170,7 @@ def make_initializable_iterator(dataset: Any, shared_name: str | None = None) ->
         )
     if shared_name:
         raise NotImplementedError("Sessions cannot share an iterator, so `shared_name` is not supported.")
-    iterator = Iterator(_NewSlot(_slot=_PassSlot(), name="IteratorV2"), dataset._structure)
+    iterator = _uninitialized(dataset._structure)
     iterator._initializer = iterator.make_initializer(dataset)
     return iterator
 

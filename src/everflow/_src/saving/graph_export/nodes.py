@@ -28,7 +28,6 @@ _REFUSED = {
     **dict.fromkeys(
         ["_GetIteratorPosition", "_SetIteratorPosition"], "an iterator's position is our own data"
     ),
-    "_EmptyIterator": "its iterator keeps its place from one call to the next",
 }
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import everflow as tf
 from everflow._src.core import dtypes
 from everflow._src.core.dtypes import DType
 from everflow._src.core.graph import Node
-from everflow._src.core.replay import trace
+from everflow._src.core.replay import apply_node, trace
 from everflow._src.core.state import overridden
-from everflow._src.core.tensor import Tensor
+from everflow._src.core.tensor import SymbolicTensor, Tensor
 from everflow._src.ops.checks import checked
 from everflow._src.ops.file_io import MatchingFiles
 from everflow._src.ops.optional import OptionalFromValue, OptionalGetValue, OptionalHasValue, OptionalNone
@@ -49,18 +49,66 @@ def _write_stage(writer: NodeWriter, node: Node, name: str, after: list[str]) ->
 SPECIAL_FORMS["_MakeDataset"] = _write_stage
 
 
-def _renamed(
-    ours: str, theirs: str, when: Callable[[Node], Any] = lambda node: True, **outputs: DType
-) -> None:
+def _write_kept(writer: NodeWriter, node: Node, name: str, after: list[str], factory: Any = None) -> None:
+    """An iterator that keeps its place from one run of a session to the next."""
+    if "_structure" in node.attrs:
+        attrs = output_attrs(node.attrs["_structure"])
+    else:
+        attrs = {key: node.attrs[key] for key in ("output_types", "output_shapes")}
+    if factory is None:
+        writer.add(name, "IteratorV2", attrs={**attrs, "container": "", "shared_name": ""}, after=after)
+    else:
+        with overridden(graph=None, handler=None):
+            attrs["dataset_factory"] = trace(factory, (), "make_dataset")
+        writer.add(name, "OneShotIterator", attrs=attrs, after=after)
+    writer.bind(node.outputs, [writer.reference(name, "handle")])
+
+
+def _write_loaded_iterator(writer: NodeWriter, node: Node, name: str, after: list[str]) -> None:
+    if writer.in_function:
+        writer.refuse(node, "its iterator keeps its place from one call to the next")
+    make = node.attrs.get("_factory")
+    _write_kept(writer, node, name, after, make and (lambda: [make()._variant_tensor]))
+
+
+def _applied_again(tensor: SymbolicTensor) -> list[Tensor]:
+    """Raises ValueError if the tensor depends on what is fed or on a resource."""
+    wanted, needed = {tensor.op}, []
+    for node in reversed(tensor.graph.nodes):
+        if node in wanted:
+            wanted.update(each.op for each in node.inputs)
+            needed.append(node)
+    results: dict[Node, Sequence[Tensor]] = {}
+    for node in reversed(needed):
+        if node.type.startswith("Placeholder") or dtypes.resource in dtypes_of(node.outputs):
+            raise ValueError(node.name)
+        results[node] = apply_node(node, [results[each.op][each.value_index] for each in node.inputs])
+    return [results[tensor.op][tensor.value_index]]
+
+
+def _write_one_shot(writer: NodeWriter, node: Node, name: str, after: list[str]) -> None:
+    """TensorFlow's op has no input, but a function that builds the dataset from nothing."""
+    try:
+        _write_kept(writer, node, name, after, lambda: _applied_again(node.inputs[0]))
+    except ValueError:
+        writer.refuse(
+            node, "its dataset uses a placeholder, a variable or a table. Use an initializable iterator"
+        )
+        writer.write_plain(node, name, after)
+
+
+SPECIAL_FORMS.update(
+    _SessionIterator=_write_kept, _OneShotIterator=_write_one_shot, _KeptIterator=_write_loaded_iterator
+)
+
+
+def _renamed(ours: str, theirs: str, **outputs: DType) -> None:
     """An op that differs from TensorFlow's in name alone."""
     kinds = {name: [kind] for name, kind in outputs.items()}
-    rewrites(ours, when=when)(lambda *inputs, **attrs: stored(theirs, inputs, kinds, **attrs))
+    rewrites(ours)(lambda *inputs, **attrs: stored(theirs, inputs, kinds, **attrs))
 
 
-# An iterator with a name keeps its place between calls, and that place would be lost.
-_renamed(
-    "_EmptyIterator", "AnonymousIteratorV3", lambda node: "_shared" not in node.attrs, handle=dtypes.resource
-)
+_renamed("_EmptyIterator", "AnonymousIteratorV3", handle=dtypes.resource)
 _renamed("_StartIterator", "MakeIterator")
 _renamed("_IteratorToStringHandle", "IteratorToStringHandle", string_handle=dtypes.string)
 _renamed("_IteratorFromStringHandle", "IteratorFromStringHandleV2", resource_handle=dtypes.resource)

@@ -15,7 +15,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.dtypes import DType
 from everflow._src.core.graph import Graph
 from everflow._src.core.replay import replay, trace
-from everflow._src.core.state import init_scope
+from everflow._src.core.state import overridden
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
 from everflow._src.saving.graph_export.stored_ops import stored
@@ -331,8 +331,9 @@ def _snapshot(
 def _present_run(structure: Any, path: Any) -> Any:
     """TensorFlow's ops must be told what we find out from the files."""
     if (folder := static_value(_tensor(path))) is not None:
-        with init_scope(), contextlib.suppress(errors.NotFoundError):
-            return tf.data.Dataset.load(folder.item(), structure.spec)._variant_tensor._value.run
+        with overridden(graph=None, handler=None), contextlib.suppress(errors.NotFoundError):
+            loaded: Any = tf.data.Dataset.load(folder.item(), structure.spec)
+            return loaded._variant_tensor._value.run
     return None
 
 

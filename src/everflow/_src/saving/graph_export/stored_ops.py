@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from everflow._src.core.dtypes import DType
@@ -16,7 +16,7 @@ _Stored = Op("_StoredOp", "inputs: *_inputs -> outputs: *_kinds", stateful=True)
 
 
 def stored(
-    op: str, inputs: Sequence[Any], outputs: dict[str, Sequence[DType]], /, **attrs: Any
+    op: str, inputs: Sequence[Any], outputs: Mapping[str, Sequence[DType]], /, **attrs: Any
 ) -> list[Tensor]:
     """The flat results of a node. `outputs` has the dtypes of each of the op's output arguments."""
     places = tuple((name, index) for name, kinds in outputs.items() for index in range(len(kinds)))
@@ -28,7 +28,9 @@ def _write(writer: NodeWriter, node: Node, name: str, after: list[str]) -> None:
     attrs = {key: value for key, value in node.attrs.items() if not key.startswith("_")}
     writer.add(name, node.attrs["_op"], writer.references_of(node.inputs), attrs, after)
     places = enumerate(node.attrs["_places"])
-    writer.bind(node.outputs, [writer.reference(name, *place, position) for position, place in places])
+    writer.bind(
+        node.outputs, [writer.reference(name, output, i, position) for position, (output, i) in places]
+    )
 
 
 SPECIAL_FORMS[_Stored.name] = _write

@@ -20,13 +20,13 @@ def _is_boxed(leaf: Any) -> bool:
 
 
 def has_boxes(structure: Any) -> bool:
-    return any(map(_is_boxed, structure.leaves))
+    return any(map(_is_boxed, structure.atoms.leaves))
 
 
 def stored_specs(structure: Any) -> tuple[TensorSpec, ...]:
     """A box has no stated shape, since a batch of sparse or ragged tensors may be a batch of boxes."""
     specs: list[TensorSpec] = []
-    for leaf, span in zip(structure.leaves, structure.spans, strict=True):
+    for leaf, span in zip(structure.atoms.leaves, structure.atoms.spans, strict=True):
         specs += [TensorSpec(None, dtypes.variant)] if _is_boxed(leaf) else structure.components[span]
     return tuple(specs)
 
@@ -34,7 +34,7 @@ def stored_specs(structure: Any) -> tuple[TensorSpec, ...]:
 def box(structure: Any, components: Sequence[Tensor], by_row: bool = False) -> list[Tensor]:
     """The stored tensors of an element. With `by_row` there is a box for each slice of the first axis."""
     stored: list[Tensor] = []
-    for leaf, span in zip(structure.leaves, structure.spans, strict=True):
+    for leaf, span in zip(structure.atoms.leaves, structure.atoms.spans, strict=True):
         parts = components[span]
         if isinstance(leaf, tf.SparseTensorSpec):
             stored.append(variants.encode_sparse(*parts, by_row=by_row))
@@ -49,7 +49,7 @@ def unbox(structure: Any, stored: Sequence[Tensor]) -> list[Tensor]:
     """The components of an element, with the shapes that its structure states."""
     remaining = iter(stored)
     components: list[Tensor] = []
-    for leaf, span in zip(structure.leaves, structure.spans, strict=True):
+    for leaf, span in zip(structure.atoms.leaves, structure.atoms.spans, strict=True):
         if isinstance(leaf, tf.SparseTensorSpec):
             components += variants.decode_sparse(next(remaining), dtype=leaf.dtype)
         elif isinstance(leaf, tf.RaggedTensorSpec):
@@ -68,7 +68,7 @@ def differs(spec: Any) -> bool:
     """Whether `spec` is of a dataset or an iterator with boxes, perhaps within the datasets that it gives."""
     if type(spec).__name__ not in ("DatasetSpec", "IteratorSpec"):
         return False
-    return any(_is_boxed(leaf) or differs(leaf) for leaf in spec._structure.leaves)
+    return any(_is_boxed(leaf) or differs(leaf) for leaf in spec._structure.atoms.leaves)
 
 
 def stored_spec(spec: Any) -> Any:
@@ -78,7 +78,7 @@ def stored_spec(spec: Any) -> Any:
 
 def _inner_converted(structure: Any, components: Sequence[Tensor], convert: Any) -> list[Tensor]:
     converted = list(components)
-    for leaf, span in zip(structure.leaves, structure.spans, strict=True):
+    for leaf, span in zip(structure.atoms.leaves, structure.atoms.spans, strict=True):
         if differs(leaf):
             converted[span.start] = convert(leaf, components[span.start])
     return converted
@@ -91,7 +91,10 @@ def _mapped(handle: Tensor, given: Any, wanted: Any, convert: Any) -> Any:
         return given._from_components(handle)._map_as(convert, element_spec)._variant_tensor
     source, ticks = given._from_components([handle]), tf.data.Dataset.from_tensors(0).repeat()
     rest = ticks._map_to_end(lambda _: tuple(convert(given._structure.flatten(source.get_next()))))
-    return iter(rest._map_as(list, element_spec))._iterator_resource
+    # If this is saved again, TensorFlow must not add a prefetch, which would take elements from `source`.
+    options = tf.data.Options()
+    options.autotune.enabled = options.experimental_optimization.apply_default_optimizations = False
+    return iter(rest._map_as(list, element_spec).with_options(options))._iterator_resource
 
 
 def to_stored(spec: Any, handle: Tensor) -> Any:

@@ -17,9 +17,11 @@ from everflow._src.saving.graph_import.elements import Node, as_dataset, data_op
 
 data_op("TensorDataset")(lambda node, *tensors: tf.data.Dataset.from_tensors(tensors))
 data_op("TensorSliceDataset", "is_files")(lambda node, *tensors: tf.data.Dataset.from_tensor_slices(tensors))
-data_op("SqlDataset")(
-    lambda node, *texts: tf.data.experimental.SqlDataset(*texts, node.stated["output_types"])
-)
+
+
+@data_op("SqlDataset")
+def _sql(node: Node, driver: Tensor, database: Tensor, query: Tensor) -> Any:
+    return tf.data.experimental.SqlDataset(driver, database, query, node.stated["output_types"])
 
 
 @data_op("RangeDataset")

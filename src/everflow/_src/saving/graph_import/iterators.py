@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+import threading
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from everflow._src.core import errors
 from everflow._src.core.dtypes import DType
 from everflow._src.core.handles import Opaque
 from everflow._src.core.op import Op, no_gradient
-from everflow._src.core.state import init_scope
+from everflow._src.core.state import overridden
 from everflow._src.core.tensor import Tensor
 from everflow._src.protos import tensors
 from everflow._src.saving.graph_import.catalog import composition, own
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _POSITION = "everflow::IteratorPosition"
 _OF_A_PASS = ("ready", "next_row", "get_state", "set_state", "to_bytes", "from_bytes")
 
+_starting = threading.RLock()
 _by_handle: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
 
 
@@ -47,6 +49,13 @@ def _start(stage: Any, iterator: Any) -> None:
         raise ValueError("the resource is not an iterator that a stored graph has made.")
     with at_run_time(stage) as dataset:
         iterator.started = iter(dataset)._iterator_resource._value
+
+
+def _kept(_slot: _LateIterator, _factory: Any = None, **stated: Any) -> _LateIterator:
+    if _factory is not None and _slot.started is None:
+        with _starting, overridden(graph=None, handler=None, recorders=()):
+            _slot.started = _slot.started or iter(_factory())._iterator_resource._value
+    return _slot
 
 
 def _to_handle(iterator: Any) -> np.ndarray:
@@ -83,9 +92,8 @@ def _op(name: str, signature: str, kernel: Any, shape: Any = ()) -> Op:
     )
 
 
-_EmptyIterator = _op(
-    "_EmptyIterator", "-> handle: resource", lambda _shared=None, **_: _shared or _LateIterator()
-)
+_EmptyIterator = _op("_EmptyIterator", "-> handle: resource", lambda **stated: _LateIterator())
+_KeptIterator = _op("_KeptIterator", "-> handle: resource", _kept)
 _StartIterator = _op("_StartIterator", "dataset: variant, iterator: resource ->", _start)
 ToStringHandle = _op("_IteratorToStringHandle", "iterator: resource -> handle: string", _to_handle)
 FromStringHandle = _op("_IteratorFromStringHandle", "handle: string -> iterator: resource", _from_handle)
@@ -114,23 +122,20 @@ data_op("AnonymousIteratorV2", outputs=("handle", "deleter"))(
 composition("DeleteIterator")(lambda handle, deleter: None)  # it is freed with its last handle
 
 
-def _key(site: Site, shared_name: str) -> str:
-    return shared_name or f"{site.function}/{site.name}"
+def _slot_of(site: Site, shared_name: str) -> Any:
+    """Where an iterator keeps its place between runs. A session puts a slot of its own in its stead."""
+    return site.importer.iterators.setdefault(shared_name or f"{site.function}/{site.name}", _LateIterator())
 
 
 @data_op("Iterator IteratorV2")
 def _shared_iterator(node: Node, *, shared_name: str = "") -> Any:
-    iterators = node.site.importer.iterators
-    return _EmptyIterator(_shared=iterators.setdefault(_key(node.site, shared_name), _LateIterator()))
+    return _KeptIterator(_slot=_slot_of(node.site, shared_name), **node.stated)
 
 
 @data_op("OneShotIterator")
 def _one_shot(node: Node, *, dataset_factory: str, shared_name: str = "") -> Any:
-    iterators, key = node.site.importer.iterators, _key(node.site, shared_name)
-    if key not in iterators:
-        with init_scope():
-            iterators[key] = iter(node.dataset_function(dataset_factory, ())())._iterator_resource
-    return iterators[key]
+    factory = node.dataset_function(dataset_factory, ())
+    return _KeptIterator(_slot=_slot_of(node.site, shared_name), _factory=factory, **node.stated)
 
 
 def _unread(variant: Tensor) -> Any:
