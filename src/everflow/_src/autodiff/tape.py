@@ -15,6 +15,7 @@ from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import Tensor, handle_of
 
 _marks = itertools.count(1)
+_RESOURCE = dtypes.resource
 
 
 def mark_of(tensor: Tensor) -> int:
@@ -62,21 +63,28 @@ class Tape:
     def record(
         self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any], outputs: Sequence[Tensor]
     ) -> None:
-        watched = self.watched
-        needs = tuple(
-            [x._mark in watched or (x.dtype is dtypes.resource and self.watches(x)) for x in inputs]
-        )
+        watched, marks, needs = self.watched, [], []
+        for x in inputs:
+            is_watched = x._mark in watched or (x.dtype is _RESOURCE and self.watches(x))
+            marks.append(x._mark if is_watched else 0)
+            needs.append(is_watched)
         if True not in needs or not outputs:
             return
-        output_marks = [mark_of(y) if y.dtype in DIFFERENTIABLE else 0 for y in outputs]
+        output_marks = []
+        for y in outputs:
+            if y.dtype in DIFFERENTIABLE:
+                y._mark = y._mark or next(_marks)
+                output_marks.append(y._mark)
+            else:
+                output_marks.append(0)
         if op.grad is no_gradient or not any(output_marks):
             self.dead_ends[op] = outputs[0].dtype
             return
-        step = Step(op, inputs, attrs, outputs, needs)
-        step.input_marks = [x._mark if x._mark in watched else 0 for x in inputs]
-        step.output_marks = output_marks
+        step = Step(op, inputs, attrs, outputs, tuple(needs))
+        step.input_marks, step.output_marks = marks, output_marks
         self.steps.append(step)
-        watched.update(filter(None, output_marks))
+        watched.update(output_marks)
+        watched.discard(0)
 
     def gradients(
         self, targets: Sequence[Tensor], upstream: Sequence[Any], sources: Sequence[Tensor], keep: bool = True
@@ -95,15 +103,17 @@ class Tape:
                 _accumulate(found, target._mark, gradient)
         while steps:
             step = steps.pop()
-            outer = [
-                found.get(mark) if mark in wanted else found.pop(mark, None) for mark in step.output_marks
-            ]
-            if outer[0] is not None or any(gradient is not None for gradient in outer):
-                marks = step.input_marks
-                needs = list(map(reached.__contains__, marks))
-                for i, gradient in enumerate(step.gradients(outer, needs)):
-                    if gradient is not None and needs[i]:
-                        _accumulate(found, marks[i], gradient)
+            outer, is_reached = [], False
+            for mark in step.output_marks:
+                gradient = found.get(mark) if mark in wanted else found.pop(mark, None)
+                is_reached = is_reached or gradient is not None
+                outer.append(gradient)
+            if is_reached:
+                needs = [mark in reached for mark in step.input_marks]
+                inner = step.plan.backward(outer, needs, step.inputs, step.outputs, step.attrs)
+                for mark, gradient in zip(step.input_marks, inner, strict=False):
+                    if gradient is not None and mark in reached:
+                        found[mark] = add_gradients(found[mark], gradient) if mark in found else gradient
         return [found.get(source._mark) for source in sources]
 
     def _steps_after(self, marks: set[int]) -> tuple[list[Step], set[int]]:
@@ -113,7 +123,8 @@ class Tape:
         for step in self.steps:
             if not reached.isdisjoint(step.input_marks):
                 steps.append(step)
-                reached.update(filter(None, step.output_marks))
+                reached.update(step.output_marks)
+                reached.discard(0)
         return steps, reached
 
 

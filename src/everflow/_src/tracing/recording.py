@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -249,11 +247,6 @@ def _written_handles(graph: Graph) -> Iterator[Handle | None]:
             yield from (handle if isinstance(handle, Handle) else None for handle in handles)
 
 
-@functools.cache
-def _parameters(rule: Callable[..., Any]) -> frozenset[str]:
-    return frozenset(inspect.signature(rule).parameters)
-
-
 def _tensors_for(step: Step) -> tuple[Sequence[Any], Sequence[Any]]:
     """The tensors whose values a step's gradients may read, and those whose shapes they may."""
     op, plan, backward = step.op, step.plan, step.attrs.get("backward")
@@ -263,7 +256,7 @@ def _tensors_for(step: Step) -> tuple[Sequence[Any], Sequence[Any]]:
     if backward is not None:
         return tensors, ()
     values = [x for x, saved in zip(tensors, [*plan.saves_input, *plan.saves_output], strict=True) if saved]
-    asked = frozenset().union(*(_parameters(rule) for rule, *_ in plan.rules))
+    asked = plan.asked
     names = {name.removesuffix("_like") for name in asked if name.endswith("_like")}
     if step.attrs.get("resize_if_index_out_of_bounds") is False:
         names.discard("input_handle")  # only a list that may have grown needs its length back
