@@ -7,7 +7,9 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.v1.gradient_registry import AggregationMethod
     from everflow._src.ops.debugging import Assert
+    from everflow._src.ops.coordination import CriticalSection
     from everflow._src.core.dtypes import DType
     from everflow._src.runtime.device_spec import DeviceSpec
     from everflow._src.autodiff.gradient_tape import GradientTape
@@ -15,10 +17,12 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.indexed_slices import IndexedSlices
     from everflow._src.ops.indexed_slices import IndexedSlicesSpec
     from everflow._src.ops.modules import Module
+    from everflow._src.data.structure import NoneTensorSpec
     from everflow._src.core.graph import Node as Operation
     from everflow._src.ops.optional import OptionalSpec
     from everflow._src.ops.ragged.tensor import RaggedTensor
     from everflow._src.ops.ragged.spec import RaggedTensorSpec
+    from everflow._src.v1.gradient_registry import RegisterGradient
     from everflow._src.ops.sparse.tensor import SparseTensor
     from everflow._src.ops.sparse.tensor import SparseTensorSpec
     from everflow._src.core.tensor import Tensor
@@ -31,6 +35,8 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.variables import Variable
     from everflow._src.ops.variables import VariableAggregation
     from everflow._src.ops.variables import VariableSynchronization
+    from everflow._src.core.version import COMPILER_VERSION as __compiler_version__
+    from everflow._src.core.version import GIT_VERSION as __git_version__
     from everflow import __internal__
     from everflow._src.core.version import VERSION as __version__
     from everflow._src.ops.arithmetic import absolute as abs
@@ -38,6 +44,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.transcendental import acosh
     from everflow._src.ops.arithmetic import add
     from everflow._src.ops.arithmetic import add_n
+    from everflow._src.ops.approximate_top import approx_top_k
     from everflow._src.ops.statistics import argmax
     from everflow._src.ops.statistics import argmin
     from everflow._src.ops.sorting import argsort
@@ -81,7 +88,11 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.identity import constant
     from everflow._src.ops.initializers import Constant as constant_initializer
     from everflow._src.ops.identity import control_dependencies
+    from everflow._src.ops.convolution_functions import conv
+    from everflow._src.ops.convolution_functions import conv2d_backprop_filter_v2
+    from everflow._src.ops.convolution_functions import conv2d_backprop_input_v2
     from everflow._src.core.conversion import convert_to_tensor
+    from everflow import coordination
     from everflow._src.ops.transcendental import cos
     from everflow._src.ops.transcendental import cosh
     from everflow._src.ops.cumulative import cumsum
@@ -95,6 +106,9 @@ if _typing.TYPE_CHECKING:
     from everflow import dtypes
     from everflow._src.ops.grouping import dynamic_partition
     from everflow._src.ops.grouping import dynamic_stitch
+    from everflow._src.ops.sparse.distance import edit_distance
+    from everflow._src.ops.decompositions import eig
+    from everflow._src.ops.decompositions import eigvals
     from everflow._src.ops.einsum import einsum
     from everflow._src.ops.shapes import ensure_shape
     from everflow._src.ops.comparison import equal
@@ -103,8 +117,12 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.transcendental import exp
     from everflow._src.ops.transposing import expand_dims
     from everflow import experimental
+    from everflow._src.ops.image.regions import extract_volume_patches
     from everflow._src.ops.diagonals import eye
+    from everflow import feature_column
+    from everflow._src.ops.transforms import plain_fftnd as fftnd
     from everflow._src.ops.creation import fill
+    from everflow._src.ops.fingerprints import fingerprint
     from everflow._src.core.dtypes import float16
     from everflow._src.core.dtypes import float32
     from everflow._src.core.dtypes import float64
@@ -123,11 +141,14 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.comparison import greater
     from everflow._src.ops.comparison import greater_equal
     from everflow._src.ops.identity import group
+    from everflow._src.ops.identity import guarantee_const
     from everflow._src.core.dtypes import half
     from everflow._src.v1.gradients import hessians
     from everflow._src.ops.statistics import histogram_fixed_width
+    from everflow._src.ops.statistics import histogram_fixed_width_bins
     from everflow._src.ops.identity import identity
     from everflow._src.ops.identity import identity_n
+    from everflow._src.ops.transforms import plain_ifftnd as ifftnd
     from everflow import image
     from everflow._src.v1.importing import import_graph_def
     from everflow._src.core.state import init_scope
@@ -139,6 +160,8 @@ if _typing.TYPE_CHECKING:
     from everflow._src.core.dtypes import int32
     from everflow._src.core.dtypes import int64
     from everflow import io
+    from everflow._src.ops.transforms import plain_irfftnd as irfftnd
+    from everflow._src.ops.identity import is_symbolic_tensor
     from everflow._src.core.specs import is_tensor
     from everflow._src.compat.keras import keras
     from everflow._src.ops.comparison import less
@@ -155,6 +178,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.tracing.functional import map_fn
     from everflow import math
     from everflow._src.ops.matmul import matmul
+    from everflow._src.ops.matrix_functions import sqrtm as matrix_square_root
     from everflow._src.ops.arithmetic import maximum
     from everflow._src.ops.creation import meshgrid
     from everflow._src.compat.keras import metrics
@@ -165,7 +189,9 @@ if _typing.TYPE_CHECKING:
     from everflow import nest
     from everflow._src.ops.slicing import newaxis
     from everflow import nn
+    from everflow._src.v1.gradient_registry import no_gradient
     from everflow._src.ops.identity import no_op
+    from everflow._src.ops.coordination import nondifferentiable_batch_function
     from everflow._src.ops.normalization import norm
     from everflow._src.ops.comparison import not_equal
     from everflow._src.tracing.callbacks import numpy_function
@@ -175,12 +201,23 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.creation import ones_like
     from everflow._src.compat.keras import optimizers
     from everflow._src.ops.padding import pad
+    from everflow._src.ops.joining import parallel_stack
     from everflow._src.ops.arithmetic import power as pow
     from everflow._src.ops.printing import print_tensors as print
     from everflow._src.tracing.callbacks import py_function
     from everflow import python
+    from everflow._src.core.dtypes import qint8
+    from everflow._src.core.dtypes import qint16
+    from everflow._src.core.dtypes import qint32
+    from everflow import quantization
+    from everflow import queue
+    from everflow._src.core.dtypes import quint8
+    from everflow._src.core.dtypes import quint16
     from everflow import ragged
+    from everflow._src.ops.ragged.filling import ragged_fill_empty_rows
+    from everflow._src.ops.ragged.filling import ragged_fill_empty_rows_grad
     from everflow import random
+    from everflow._src.ops.random_index_shuffle import random_index_shuffle
     from everflow._src.ops.initializers import RandomNormal as random_normal_initializer
     from everflow._src.ops.initializers import RandomUniform as random_uniform_initializer
     from everflow._src.ops.creation import range_ as range
@@ -203,6 +240,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.core.dtypes import resource
     from everflow._src.ops.reordering import reverse
     from everflow._src.ops.reordering import reverse_sequence
+    from everflow._src.ops.transforms import plain_rfftnd as rfftnd
     from everflow._src.ops.reordering import roll
     from everflow._src.ops.division import round_ as round
     from everflow import runtime
@@ -233,6 +271,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.transposing import squeeze
     from everflow._src.ops.joining import stack
     from everflow._src.ops.identity import stop_gradient
+    from everflow import storage
     from everflow._src.ops.slicing import strided_slice
     from everflow._src.core.dtypes import string
     from everflow import strings
@@ -250,6 +289,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.einsum import tensordot
     from everflow import test
     from everflow._src.ops.repeating import tile
+    from everflow._src.ops.coordination import timestamp
     from everflow import train
     from everflow._src.ops.transposing import transpose
     from everflow._src.ops.division import truediv
@@ -272,12 +312,15 @@ if _typing.TYPE_CHECKING:
     from everflow import version
     from everflow._src.ops.selection import where
     from everflow._src.tracing.while_loop import while_loop
+    from everflow import xla
     from everflow._src.ops.creation import zeros
     from everflow._src.ops.initializers import Zeros as zeros_initializer
     from everflow._src.ops.creation import zeros_like
 
 __all__ = [
+    "AggregationMethod",
     "Assert",
+    "CriticalSection",
     "DType",
     "DeviceSpec",
     "GradientTape",
@@ -285,10 +328,12 @@ __all__ = [
     "IndexedSlices",
     "IndexedSlicesSpec",
     "Module",
+    "NoneTensorSpec",
     "Operation",
     "OptionalSpec",
     "RaggedTensor",
     "RaggedTensorSpec",
+    "RegisterGradient",
     "SparseTensor",
     "SparseTensorSpec",
     "Tensor",
@@ -301,6 +346,8 @@ __all__ = [
     "Variable",
     "VariableAggregation",
     "VariableSynchronization",
+    "__compiler_version__",
+    "__git_version__",
     "__internal__",
     "__version__",
     "abs",
@@ -308,6 +355,7 @@ __all__ = [
     "acosh",
     "add",
     "add_n",
+    "approx_top_k",
     "argmax",
     "argmin",
     "argsort",
@@ -351,7 +399,11 @@ __all__ = [
     "constant",
     "constant_initializer",
     "control_dependencies",
+    "conv",
+    "conv2d_backprop_filter_v2",
+    "conv2d_backprop_input_v2",
     "convert_to_tensor",
+    "coordination",
     "cos",
     "cosh",
     "cumsum",
@@ -365,6 +417,9 @@ __all__ = [
     "dtypes",
     "dynamic_partition",
     "dynamic_stitch",
+    "edit_distance",
+    "eig",
+    "eigvals",
     "einsum",
     "ensure_shape",
     "equal",
@@ -373,8 +428,12 @@ __all__ = [
     "exp",
     "expand_dims",
     "experimental",
+    "extract_volume_patches",
     "eye",
+    "feature_column",
+    "fftnd",
     "fill",
+    "fingerprint",
     "float16",
     "float32",
     "float64",
@@ -393,11 +452,14 @@ __all__ = [
     "greater",
     "greater_equal",
     "group",
+    "guarantee_const",
     "half",
     "hessians",
     "histogram_fixed_width",
+    "histogram_fixed_width_bins",
     "identity",
     "identity_n",
+    "ifftnd",
     "image",
     "import_graph_def",
     "init_scope",
@@ -409,6 +471,8 @@ __all__ = [
     "int32",
     "int64",
     "io",
+    "irfftnd",
+    "is_symbolic_tensor",
     "is_tensor",
     "keras",
     "less",
@@ -425,6 +489,7 @@ __all__ = [
     "map_fn",
     "math",
     "matmul",
+    "matrix_square_root",
     "maximum",
     "meshgrid",
     "metrics",
@@ -435,7 +500,9 @@ __all__ = [
     "nest",
     "newaxis",
     "nn",
+    "no_gradient",
     "no_op",
+    "nondifferentiable_batch_function",
     "norm",
     "not_equal",
     "numpy_function",
@@ -445,12 +512,23 @@ __all__ = [
     "ones_like",
     "optimizers",
     "pad",
+    "parallel_stack",
     "pow",
     "print",
     "py_function",
     "python",
+    "qint8",
+    "qint16",
+    "qint32",
+    "quantization",
+    "queue",
+    "quint8",
+    "quint16",
     "ragged",
+    "ragged_fill_empty_rows",
+    "ragged_fill_empty_rows_grad",
     "random",
+    "random_index_shuffle",
     "random_normal_initializer",
     "random_uniform_initializer",
     "range",
@@ -473,6 +551,7 @@ __all__ = [
     "resource",
     "reverse",
     "reverse_sequence",
+    "rfftnd",
     "roll",
     "round",
     "runtime",
@@ -503,6 +582,7 @@ __all__ = [
     "squeeze",
     "stack",
     "stop_gradient",
+    "storage",
     "strided_slice",
     "string",
     "strings",
@@ -520,6 +600,7 @@ __all__ = [
     "tensordot",
     "test",
     "tile",
+    "timestamp",
     "train",
     "transpose",
     "truediv",
@@ -542,13 +623,16 @@ __all__ = [
     "version",
     "where",
     "while_loop",
+    "xla",
     "zeros",
     "zeros_initializer",
     "zeros_like",
 ]
 
 _SOURCES = {
+    "AggregationMethod": "v1.gradient_registry",
     "Assert": "ops.debugging",
+    "CriticalSection": "ops.coordination",
     "DType": "core.dtypes",
     "DeviceSpec": "runtime.device_spec",
     "GradientTape": "autodiff.gradient_tape",
@@ -556,10 +640,12 @@ _SOURCES = {
     "IndexedSlices": "ops.indexed_slices",
     "IndexedSlicesSpec": "ops.indexed_slices",
     "Module": "ops.modules",
+    "NoneTensorSpec": "data.structure",
     "Operation": "core.graph:Node",
     "OptionalSpec": "ops.optional",
     "RaggedTensor": "ops.ragged.tensor",
     "RaggedTensorSpec": "ops.ragged.spec",
+    "RegisterGradient": "v1.gradient_registry",
     "SparseTensor": "ops.sparse.tensor",
     "SparseTensorSpec": "ops.sparse.tensor",
     "Tensor": "core.tensor",
@@ -572,12 +658,15 @@ _SOURCES = {
     "Variable": "ops.variables",
     "VariableAggregation": "ops.variables",
     "VariableSynchronization": "ops.variables",
+    "__compiler_version__": "core.version:COMPILER_VERSION",
+    "__git_version__": "core.version:GIT_VERSION",
     "__version__": "core.version:VERSION",
     "abs": "ops.arithmetic:absolute",
     "acos": "ops.transcendental",
     "acosh": "ops.transcendental",
     "add": "ops.arithmetic",
     "add_n": "ops.arithmetic",
+    "approx_top_k": "ops.approximate_top",
     "argmax": "ops.statistics",
     "argmin": "ops.statistics",
     "argsort": "ops.sorting",
@@ -613,6 +702,9 @@ _SOURCES = {
     "constant": "ops.identity",
     "constant_initializer": "ops.initializers:Constant",
     "control_dependencies": "ops.identity",
+    "conv": "ops.convolution_functions",
+    "conv2d_backprop_filter_v2": "ops.convolution_functions",
+    "conv2d_backprop_input_v2": "ops.convolution_functions",
     "convert_to_tensor": "core.conversion",
     "cos": "ops.transcendental",
     "cosh": "ops.transcendental",
@@ -623,14 +715,20 @@ _SOURCES = {
     "double": "core.dtypes",
     "dynamic_partition": "ops.grouping",
     "dynamic_stitch": "ops.grouping",
+    "edit_distance": "ops.sparse.distance",
+    "eig": "ops.decompositions",
+    "eigvals": "ops.decompositions",
     "einsum": "ops.einsum",
     "ensure_shape": "ops.shapes",
     "equal": "ops.comparison",
     "executing_eagerly": "core.state",
     "exp": "ops.transcendental",
     "expand_dims": "ops.transposing",
+    "extract_volume_patches": "ops.image.regions",
     "eye": "ops.diagonals",
+    "fftnd": "ops.transforms:plain_fftnd",
     "fill": "ops.creation",
+    "fingerprint": "ops.fingerprints",
     "float16": "core.dtypes",
     "float32": "core.dtypes",
     "float64": "core.dtypes",
@@ -648,11 +746,14 @@ _SOURCES = {
     "greater": "ops.comparison",
     "greater_equal": "ops.comparison",
     "group": "ops.identity",
+    "guarantee_const": "ops.identity",
     "half": "core.dtypes",
     "hessians": "v1.gradients",
     "histogram_fixed_width": "ops.statistics",
+    "histogram_fixed_width_bins": "ops.statistics",
     "identity": "ops.identity",
     "identity_n": "ops.identity",
+    "ifftnd": "ops.transforms:plain_ifftnd",
     "import_graph_def": "v1.importing",
     "init_scope": "core.state",
     "initializers": "compat.keras",
@@ -662,6 +763,8 @@ _SOURCES = {
     "int16": "core.dtypes",
     "int32": "core.dtypes",
     "int64": "core.dtypes",
+    "irfftnd": "ops.transforms:plain_irfftnd",
+    "is_symbolic_tensor": "ops.identity",
     "is_tensor": "core.specs",
     "keras": "compat.keras",
     "less": "ops.comparison",
@@ -675,6 +778,7 @@ _SOURCES = {
     "make_tensor_proto": "v1.graph_defs",
     "map_fn": "tracing.functional",
     "matmul": "ops.matmul",
+    "matrix_square_root": "ops.matrix_functions:sqrtm",
     "maximum": "ops.arithmetic",
     "meshgrid": "ops.creation",
     "metrics": "compat.keras",
@@ -683,7 +787,9 @@ _SOURCES = {
     "name_scope": "ops.scopes",
     "negative": "ops.arithmetic",
     "newaxis": "ops.slicing",
+    "no_gradient": "v1.gradient_registry",
     "no_op": "ops.identity",
+    "nondifferentiable_batch_function": "ops.coordination",
     "norm": "ops.normalization",
     "not_equal": "ops.comparison",
     "numpy_function": "tracing.callbacks",
@@ -693,9 +799,18 @@ _SOURCES = {
     "ones_like": "ops.creation",
     "optimizers": "compat.keras",
     "pad": "ops.padding",
+    "parallel_stack": "ops.joining",
     "pow": "ops.arithmetic:power",
     "print": "ops.printing:print_tensors",
     "py_function": "tracing.callbacks",
+    "qint8": "core.dtypes",
+    "qint16": "core.dtypes",
+    "qint32": "core.dtypes",
+    "quint8": "core.dtypes",
+    "quint16": "core.dtypes",
+    "ragged_fill_empty_rows": "ops.ragged.filling",
+    "ragged_fill_empty_rows_grad": "ops.ragged.filling",
+    "random_index_shuffle": "ops.random_index_shuffle",
     "random_normal_initializer": "ops.initializers:RandomNormal",
     "random_uniform_initializer": "ops.initializers:RandomUniform",
     "range": "ops.creation:range_",
@@ -717,6 +832,7 @@ _SOURCES = {
     "resource": "core.dtypes",
     "reverse": "ops.reordering",
     "reverse_sequence": "ops.reordering",
+    "rfftnd": "ops.transforms:plain_rfftnd",
     "roll": "ops.reordering",
     "round": "ops.division:round_",
     "saturate_cast": "ops.casts",
@@ -755,6 +871,7 @@ _SOURCES = {
     "tensor_scatter_nd_update": "ops.scattering",
     "tensordot": "ops.einsum",
     "tile": "ops.repeating",
+    "timestamp": "ops.coordination",
     "transpose": "ops.transposing",
     "truediv": "ops.division",
     "truncatediv": "ops.division",

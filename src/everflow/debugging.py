@@ -30,8 +30,13 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.debugging_shapes import assert_shapes
     from everflow._src.ops.debugging_shapes import assert_type
     from everflow._src.ops.debugging import check_numerics
+    from everflow._src.ops.debugging_numerics import disable_check_numerics
+    from everflow._src.ops.debugging_tracebacks import disable_traceback_filtering
+    from everflow._src.ops.debugging_numerics import enable_check_numerics
+    from everflow._src.ops.debugging_tracebacks import enable_traceback_filtering
     from everflow._src.runtime.context import get_log_device_placement
     from everflow._src.ops.debugging_shapes import is_numeric_tensor
+    from everflow._src.ops.debugging_tracebacks import is_traceback_filtering_enabled
     from everflow._src.runtime.context import set_log_device_placement
 
 __all__ = [
@@ -58,8 +63,13 @@ __all__ = [
     "assert_shapes",
     "assert_type",
     "check_numerics",
+    "disable_check_numerics",
+    "disable_traceback_filtering",
+    "enable_check_numerics",
+    "enable_traceback_filtering",
     "get_log_device_placement",
     "is_numeric_tensor",
+    "is_traceback_filtering_enabled",
     "set_log_device_placement",
 ]
 
@@ -87,8 +97,13 @@ _SOURCES = {
     "assert_shapes": "ops.debugging_shapes",
     "assert_type": "ops.debugging_shapes",
     "check_numerics": "ops.debugging",
+    "disable_check_numerics": "ops.debugging_numerics",
+    "disable_traceback_filtering": "ops.debugging_tracebacks",
+    "enable_check_numerics": "ops.debugging_numerics",
+    "enable_traceback_filtering": "ops.debugging_tracebacks",
     "get_log_device_placement": "runtime.context",
     "is_numeric_tensor": "ops.debugging_shapes",
+    "is_traceback_filtering_enabled": "ops.debugging_tracebacks",
     "set_log_device_placement": "runtime.context",
 }
 

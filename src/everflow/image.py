@@ -29,16 +29,19 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.image.drawing import draw_bounding_boxes
     from everflow._src.ops.image.codecs import encode_jpeg
     from everflow._src.ops.image.codecs import encode_png
+    from everflow._src.ops.image.regions import extract_glimpse
     from everflow._src.ops.image.codecs import extract_jpeg_shape
     from everflow._src.ops.image.regions import extract_patches
     from everflow._src.ops.image.geometry import flip_left_right
     from everflow._src.ops.image.geometry import flip_up_down
+    from everflow._src.ops.image.proposals import generate_bounding_box_proposals
     from everflow._src.ops.image.color import grayscale_to_rgb
     from everflow._src.ops.image.color import hsv_to_rgb
     from everflow._src.ops.image.measures import image_gradients
     from everflow._src.ops.image.codecs import is_jpeg
     from everflow._src.ops.image.suppression import non_max_suppression
     from everflow._src.ops.image.suppression import non_max_suppression_overlaps
+    from everflow._src.ops.image.proposals import non_max_suppression_padded
     from everflow._src.ops.image.suppression import non_max_suppression_with_scores
     from everflow._src.ops.image.geometry import pad_to_bounding_box
     from everflow._src.ops.image.color import per_image_standardization
@@ -100,16 +103,19 @@ __all__ = [
     "draw_bounding_boxes",
     "encode_jpeg",
     "encode_png",
+    "extract_glimpse",
     "extract_jpeg_shape",
     "extract_patches",
     "flip_left_right",
     "flip_up_down",
+    "generate_bounding_box_proposals",
     "grayscale_to_rgb",
     "hsv_to_rgb",
     "image_gradients",
     "is_jpeg",
     "non_max_suppression",
     "non_max_suppression_overlaps",
+    "non_max_suppression_padded",
     "non_max_suppression_with_scores",
     "pad_to_bounding_box",
     "per_image_standardization",
@@ -172,16 +178,19 @@ _SOURCES = {
     "draw_bounding_boxes": "ops.image.drawing",
     "encode_jpeg": "ops.image.codecs",
     "encode_png": "ops.image.codecs",
+    "extract_glimpse": "ops.image.regions",
     "extract_jpeg_shape": "ops.image.codecs",
     "extract_patches": "ops.image.regions",
     "flip_left_right": "ops.image.geometry",
     "flip_up_down": "ops.image.geometry",
+    "generate_bounding_box_proposals": "ops.image.proposals",
     "grayscale_to_rgb": "ops.image.color",
     "hsv_to_rgb": "ops.image.color",
     "image_gradients": "ops.image.measures",
     "is_jpeg": "ops.image.codecs",
     "non_max_suppression": "ops.image.suppression",
     "non_max_suppression_overlaps": "ops.image.suppression",
+    "non_max_suppression_padded": "ops.image.proposals",
     "non_max_suppression_with_scores": "ops.image.suppression",
     "pad_to_bounding_box": "ops.image.geometry",
     "per_image_standardization": "ops.image.color",

@@ -9,30 +9,39 @@ from everflow._src.core import exports as _exports
 if _typing.TYPE_CHECKING:
     from everflow._src.ops.ragged.indexing import boolean_mask
     from everflow._src.ops.ragged.construction import constant
+    from everflow._src.ops.ragged.crossing import cross
+    from everflow._src.ops.ragged.crossing import cross_hashed
     from everflow._src.ops.ragged.broadcasting import map_flat_values
     from everflow._src.ops.ragged.construction import ragged_range as range
     from everflow._src.ops.ragged.partition import row_splits_to_segment_ids
     from everflow._src.ops.ragged.partition import segment_ids_to_row_splits
     from everflow._src.ops.ragged.joining import stack
+    from everflow._src.ops.ragged.grouping import stack_dynamic_partitions
 
 __all__ = [
     "boolean_mask",
     "constant",
+    "cross",
+    "cross_hashed",
     "map_flat_values",
     "range",
     "row_splits_to_segment_ids",
     "segment_ids_to_row_splits",
     "stack",
+    "stack_dynamic_partitions",
 ]
 
 _SOURCES = {
     "boolean_mask": "ops.ragged.indexing",
     "constant": "ops.ragged.construction",
+    "cross": "ops.ragged.crossing",
+    "cross_hashed": "ops.ragged.crossing",
     "map_flat_values": "ops.ragged.broadcasting",
     "range": "ops.ragged.construction:ragged_range",
     "row_splits_to_segment_ids": "ops.ragged.partition",
     "segment_ids_to_row_splits": "ops.ragged.partition",
     "stack": "ops.ragged.joining",
+    "stack_dynamic_partitions": "ops.ragged.grouping",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

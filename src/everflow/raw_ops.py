@@ -13,6 +13,8 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.raw_ops import shuffle_dataset as ShuffleDataset
     from everflow._src.ops.binning import unique_v2 as UniqueV2
     from everflow._src.ops.binning import unique_with_counts_v2 as UniqueWithCountsV2
+    from everflow._src.compat.raw_ops import find as _find
+    from everflow._src.compat.raw_ops import names as _names
 
 __all__ = [
     "Bucketize",
@@ -21,6 +23,8 @@ __all__ = [
     "ShuffleDataset",
     "UniqueV2",
     "UniqueWithCountsV2",
+    "_find",
+    "_names",
 ]
 
 _SOURCES = {
@@ -30,6 +34,8 @@ _SOURCES = {
     "ShuffleDataset": "data.raw_ops:shuffle_dataset",
     "UniqueV2": "ops.binning:unique_v2",
     "UniqueWithCountsV2": "ops.binning:unique_with_counts_v2",
+    "_find": "compat.raw_ops:find",
+    "_names": "compat.raw_ops:names",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

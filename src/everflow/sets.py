@@ -9,17 +9,20 @@ from everflow._src.core import exports as _exports
 if _typing.TYPE_CHECKING:
     from everflow._src.ops.sparse.sets import difference
     from everflow._src.ops.sparse.sets import intersection
+    from everflow._src.ops.sparse.sets import size
     from everflow._src.ops.sparse.sets import union
 
 __all__ = [
     "difference",
     "intersection",
+    "size",
     "union",
 ]
 
 _SOURCES = {
     "difference": "ops.sparse.sets",
     "intersection": "ops.sparse.sets",
+    "size": "ops.sparse.sets",
     "union": "ops.sparse.sets",
 }
 

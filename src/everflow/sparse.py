@@ -11,12 +11,14 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.sparse.arithmetic import add
     from everflow._src.ops.sparse.counting import bincount
     from everflow._src.ops.sparse.arranging import concat
+    from everflow._src.ops.sparse.crossing import cross
     from everflow._src.ops.sparse.crossing import cross_hashed
     from everflow._src.ops.sparse.arranging import expand_dims
     from everflow._src.ops.sparse.arranging import eye
     from everflow._src.ops.sparse.arranging import fill_empty_rows
     from everflow._src.ops.sparse.arranging import from_dense
     from everflow._src.ops.sparse.arithmetic import map_values
+    from everflow._src.ops.sparse.sampling import mask
     from everflow._src.ops.sparse.arithmetic import maximum
     from everflow._src.ops.sparse.arithmetic import minimum
     from everflow._src.ops.sparse.arithmetic import reduce_max
@@ -25,6 +27,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.sparse.arranging import reset_shape
     from everflow._src.ops.sparse.arranging import reshape
     from everflow._src.ops.sparse.arranging import retain
+    from everflow._src.ops.sparse.sampling import sampled_addmm
     from everflow._src.ops.sparse.embedding import segment_mean
     from everflow._src.ops.sparse.embedding import segment_sqrt_n
     from everflow._src.ops.sparse.embedding import segment_sum
@@ -41,12 +44,14 @@ __all__ = [
     "add",
     "bincount",
     "concat",
+    "cross",
     "cross_hashed",
     "expand_dims",
     "eye",
     "fill_empty_rows",
     "from_dense",
     "map_values",
+    "mask",
     "maximum",
     "minimum",
     "reduce_max",
@@ -55,6 +60,7 @@ __all__ = [
     "reset_shape",
     "reshape",
     "retain",
+    "sampled_addmm",
     "segment_mean",
     "segment_sqrt_n",
     "segment_sum",
@@ -72,12 +78,14 @@ _SOURCES = {
     "add": "ops.sparse.arithmetic",
     "bincount": "ops.sparse.counting",
     "concat": "ops.sparse.arranging",
+    "cross": "ops.sparse.crossing",
     "cross_hashed": "ops.sparse.crossing",
     "expand_dims": "ops.sparse.arranging",
     "eye": "ops.sparse.arranging",
     "fill_empty_rows": "ops.sparse.arranging",
     "from_dense": "ops.sparse.arranging",
     "map_values": "ops.sparse.arithmetic",
+    "mask": "ops.sparse.sampling",
     "maximum": "ops.sparse.arithmetic",
     "minimum": "ops.sparse.arithmetic",
     "reduce_max": "ops.sparse.arithmetic",
@@ -86,6 +94,7 @@ _SOURCES = {
     "reset_shape": "ops.sparse.arranging",
     "reshape": "ops.sparse.arranging",
     "retain": "ops.sparse.arranging",
+    "sampled_addmm": "ops.sparse.sampling",
     "segment_mean": "ops.sparse.embedding",
     "segment_sqrt_n": "ops.sparse.embedding",
     "segment_sum": "ops.sparse.embedding",

@@ -20,12 +20,18 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.ragged.splitting import split
     from everflow._src.ops.strings import strip
     from everflow._src.ops.strings import substr
+    from everflow._src.ops.strings import to_hash_bucket
     from everflow._src.ops.strings import to_hash_bucket_fast
     from everflow._src.ops.strings_keyed_hash import to_hash_bucket_strong
     from everflow._src.ops.strings_conversion import to_number
     from everflow._src.ops.ragged.unicode import unicode_decode
+    from everflow._src.ops.ragged.unicode import unicode_decode_with_offsets
     from everflow._src.ops.ragged.unicode import unicode_encode
+    from everflow._src.ops.strings_scripts import unicode_script
     from everflow._src.ops.ragged.unicode import unicode_split
+    from everflow._src.ops.ragged.unicode import unicode_split_with_offsets
+    from everflow._src.ops.ragged.unicode import unicode_transcode
+    from everflow._src.ops.ragged.grouping import unsorted_segment_join
     from everflow._src.ops.strings import upper
 
 __all__ = [
@@ -42,12 +48,18 @@ __all__ = [
     "split",
     "strip",
     "substr",
+    "to_hash_bucket",
     "to_hash_bucket_fast",
     "to_hash_bucket_strong",
     "to_number",
     "unicode_decode",
+    "unicode_decode_with_offsets",
     "unicode_encode",
+    "unicode_script",
     "unicode_split",
+    "unicode_split_with_offsets",
+    "unicode_transcode",
+    "unsorted_segment_join",
     "upper",
 ]
 
@@ -65,12 +77,18 @@ _SOURCES = {
     "split": "ops.ragged.splitting",
     "strip": "ops.strings",
     "substr": "ops.strings",
+    "to_hash_bucket": "ops.strings",
     "to_hash_bucket_fast": "ops.strings",
     "to_hash_bucket_strong": "ops.strings_keyed_hash",
     "to_number": "ops.strings_conversion",
     "unicode_decode": "ops.ragged.unicode",
+    "unicode_decode_with_offsets": "ops.ragged.unicode",
     "unicode_encode": "ops.ragged.unicode",
+    "unicode_script": "ops.strings_scripts",
     "unicode_split": "ops.ragged.unicode",
+    "unicode_split_with_offsets": "ops.ragged.unicode",
+    "unicode_transcode": "ops.ragged.unicode",
+    "unsorted_segment_join": "ops.ragged.grouping",
     "upper": "ops.strings",
 }
 

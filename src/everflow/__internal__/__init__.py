@@ -11,6 +11,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.compat.private_paths import EagerTensor
     from everflow._src.compat.private_paths import FuncGraph
     from everflow.__internal__ import distribute
+    from everflow.__internal__ import feature_column
     from everflow.__internal__ import smart_cond
     from everflow.__internal__ import tf2
     from everflow.__internal__ import tracking
@@ -21,6 +22,7 @@ __all__ = [
     "EagerTensor",
     "FuncGraph",
     "distribute",
+    "feature_column",
     "smart_cond",
     "tf2",
     "tracking",

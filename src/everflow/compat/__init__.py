@@ -11,9 +11,15 @@ if _typing.TYPE_CHECKING:
     from everflow._src.core.text import as_text as as_str
     from everflow._src.core.text import as_str_any
     from everflow._src.core.text import as_text
+    from everflow._src.compat.conventions import bytes_or_text_types
+    from everflow._src.compat.conventions import complex_types
     from everflow._src.core.shapes import dimension_at_index
     from everflow._src.core.dimension import dimension_value
+    from everflow._src.compat.conventions import forward_compatibility_horizon
+    from everflow._src.compat.conventions import forward_compatible
+    from everflow._src.compat.conventions import integral_types
     from everflow._src.core.text import path_to_str
+    from everflow._src.compat.conventions import real_types
     from everflow.compat import v1
     from everflow.compat import v2
 
@@ -22,9 +28,15 @@ __all__ = [
     "as_str",
     "as_str_any",
     "as_text",
+    "bytes_or_text_types",
+    "complex_types",
     "dimension_at_index",
     "dimension_value",
+    "forward_compatibility_horizon",
+    "forward_compatible",
+    "integral_types",
     "path_to_str",
+    "real_types",
     "v1",
     "v2",
 ]
@@ -34,9 +46,15 @@ _SOURCES = {
     "as_str": "core.text:as_text",
     "as_str_any": "core.text",
     "as_text": "core.text",
+    "bytes_or_text_types": "compat.conventions",
+    "complex_types": "compat.conventions",
     "dimension_at_index": "core.shapes",
     "dimension_value": "core.dimension",
+    "forward_compatibility_horizon": "compat.conventions",
+    "forward_compatible": "compat.conventions",
+    "integral_types": "compat.conventions",
     "path_to_str": "core.text",
+    "real_types": "compat.conventions",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

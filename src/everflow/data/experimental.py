@@ -9,6 +9,7 @@ from everflow._src.core import exports as _exports
 if _typing.TYPE_CHECKING:
     from everflow._src.data.dataset import AUTOTUNE
     from everflow._src.data.dataset import INFINITE as INFINITE_CARDINALITY
+    from everflow._src.data.dataset import SHARD_HINT
     from everflow._src.data.dataset import UNKNOWN as UNKNOWN_CARDINALITY
     from everflow._src.data.options import AutoShardPolicy
     from everflow._src.data.options import AutotuneAlgorithm
@@ -23,14 +24,18 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.experimental import RandomDataset
     from everflow._src.data.experimental import Reducer
     from everflow._src.data.options import ServiceOptions
+    from everflow._src.data.files.sql import SqlDataset
     from everflow._src.data.files.records import TFRecordWriter
     from everflow._src.data.options import ThreadingOptions
     from everflow._src.data.experimental import assert_cardinality
+    from everflow._src.data.random_access import at
     from everflow._src.data.experimental import bucket_by_sequence_length
     from everflow._src.data.experimental import cardinality
     from everflow._src.data.experimental import choose_from_datasets
+    from everflow._src.data.experimental import copy_to_device
     from everflow._src.data.experimental import dense_to_ragged_batch
     from everflow._src.data.experimental import dense_to_sparse_batch
+    from everflow._src.data.debugging import enable_debug_mode
     from everflow._src.data.experimental import enumerate_dataset
     from everflow._src.data.experimental import from_list
     from everflow._src.data.experimental import from_variant
@@ -44,6 +49,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.persistence.experimental import load
     from everflow._src.data.files.pipelines import make_batched_features_dataset
     from everflow._src.data.files.pipelines import make_csv_dataset
+    from everflow._src.data.saved_position import make_saveable_from_iterator
     from everflow._src.data.experimental import map_and_batch
     from everflow._src.data.experimental import pad_to_cardinality
     from everflow._src.data.experimental import parallel_interleave
@@ -64,6 +70,7 @@ if _typing.TYPE_CHECKING:
 __all__ = [
     "AUTOTUNE",
     "INFINITE_CARDINALITY",
+    "SHARD_HINT",
     "UNKNOWN_CARDINALITY",
     "AutoShardPolicy",
     "AutotuneAlgorithm",
@@ -78,14 +85,18 @@ __all__ = [
     "RandomDataset",
     "Reducer",
     "ServiceOptions",
+    "SqlDataset",
     "TFRecordWriter",
     "ThreadingOptions",
     "assert_cardinality",
+    "at",
     "bucket_by_sequence_length",
     "cardinality",
     "choose_from_datasets",
+    "copy_to_device",
     "dense_to_ragged_batch",
     "dense_to_sparse_batch",
+    "enable_debug_mode",
     "enumerate_dataset",
     "from_list",
     "from_variant",
@@ -99,6 +110,7 @@ __all__ = [
     "load",
     "make_batched_features_dataset",
     "make_csv_dataset",
+    "make_saveable_from_iterator",
     "map_and_batch",
     "pad_to_cardinality",
     "parallel_interleave",
@@ -120,6 +132,7 @@ __all__ = [
 _SOURCES = {
     "AUTOTUNE": "data.dataset",
     "INFINITE_CARDINALITY": "data.dataset:INFINITE",
+    "SHARD_HINT": "data.dataset",
     "UNKNOWN_CARDINALITY": "data.dataset:UNKNOWN",
     "AutoShardPolicy": "data.options",
     "AutotuneAlgorithm": "data.options",
@@ -134,14 +147,18 @@ _SOURCES = {
     "RandomDataset": "data.experimental",
     "Reducer": "data.experimental",
     "ServiceOptions": "data.options",
+    "SqlDataset": "data.files.sql",
     "TFRecordWriter": "data.files.records",
     "ThreadingOptions": "data.options",
     "assert_cardinality": "data.experimental",
+    "at": "data.random_access",
     "bucket_by_sequence_length": "data.experimental",
     "cardinality": "data.experimental",
     "choose_from_datasets": "data.experimental",
+    "copy_to_device": "data.experimental",
     "dense_to_ragged_batch": "data.experimental",
     "dense_to_sparse_batch": "data.experimental",
+    "enable_debug_mode": "data.debugging",
     "enumerate_dataset": "data.experimental",
     "from_list": "data.experimental",
     "from_variant": "data.experimental",
@@ -155,6 +172,7 @@ _SOURCES = {
     "load": "data.persistence.experimental",
     "make_batched_features_dataset": "data.files.pipelines",
     "make_csv_dataset": "data.files.pipelines",
+    "make_saveable_from_iterator": "data.saved_position",
     "map_and_batch": "data.experimental",
     "pad_to_cardinality": "data.experimental",
     "parallel_interleave": "data.experimental",

@@ -7,24 +7,103 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.ops.extension.types import BatchableExtensionType
+    from everflow._src.ops.ragged.dynamic_shape import DynamicRaggedShape
+    from everflow._src.ops.extension.types import ExtensionType
+    from everflow._src.ops.extension.specs import ExtensionTypeBatchEncoder
+    from everflow._src.ops.extension.specs import ExtensionTypeSpec
     from everflow._src.ops.optional import Optional
+    from everflow._src.ops.ragged.row_partition import RowPartition
+    from everflow._src.ops.ragged.structured import StructuredTensor
     from everflow._src.runtime.context import async_clear_error
     from everflow._src.runtime.context import async_scope
+    from everflow._src.ops.extension.dispatch import dispatch_for_api
+    from everflow._src.ops.extension.dispatch import dispatch_for_binary_elementwise_apis
+    from everflow._src.ops.extension.dispatch import dispatch_for_binary_elementwise_assert_apis
+    from everflow._src.ops.extension.dispatch import dispatch_for_unary_elementwise_apis
     from everflow.experimental import dlpack
     from everflow.experimental import dtensor
+    from everflow._src.runtime.options import enable_strict_mode
+    from everflow.experimental import extension_type
+    from everflow._src.core.dtypes import float4_e2m1fn
+    from everflow._src.core.dtypes import float8_e4m3b11fnuz
+    from everflow._src.core.dtypes import float8_e4m3fn
+    from everflow._src.core.dtypes import float8_e4m3fnuz
+    from everflow._src.core.dtypes import float8_e5m2
+    from everflow._src.core.dtypes import float8_e5m2fnuz
+    from everflow._src.runtime.options import function_executor_type
+    from everflow._src.core.dtypes import int2
+    from everflow._src.core.dtypes import int4
+    from everflow.experimental import numpy
+    from everflow._src.storage.plugins.registration import register_filesystem_plugin
+    from everflow._src.core.dtypes import uint2
+    from everflow._src.core.dtypes import uint4
+    from everflow._src.ops.extension.dispatch import unregister_dispatch_for
 
 __all__ = [
+    "BatchableExtensionType",
+    "DynamicRaggedShape",
+    "ExtensionType",
+    "ExtensionTypeBatchEncoder",
+    "ExtensionTypeSpec",
     "Optional",
+    "RowPartition",
+    "StructuredTensor",
     "async_clear_error",
     "async_scope",
+    "dispatch_for_api",
+    "dispatch_for_binary_elementwise_apis",
+    "dispatch_for_binary_elementwise_assert_apis",
+    "dispatch_for_unary_elementwise_apis",
     "dlpack",
     "dtensor",
+    "enable_strict_mode",
+    "extension_type",
+    "float4_e2m1fn",
+    "float8_e4m3b11fnuz",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "function_executor_type",
+    "int2",
+    "int4",
+    "numpy",
+    "register_filesystem_plugin",
+    "uint2",
+    "uint4",
+    "unregister_dispatch_for",
 ]
 
 _SOURCES = {
+    "BatchableExtensionType": "ops.extension.types",
+    "DynamicRaggedShape": "ops.ragged.dynamic_shape",
+    "ExtensionType": "ops.extension.types",
+    "ExtensionTypeBatchEncoder": "ops.extension.specs",
+    "ExtensionTypeSpec": "ops.extension.specs",
     "Optional": "ops.optional",
+    "RowPartition": "ops.ragged.row_partition",
+    "StructuredTensor": "ops.ragged.structured",
     "async_clear_error": "runtime.context",
     "async_scope": "runtime.context",
+    "dispatch_for_api": "ops.extension.dispatch",
+    "dispatch_for_binary_elementwise_apis": "ops.extension.dispatch",
+    "dispatch_for_binary_elementwise_assert_apis": "ops.extension.dispatch",
+    "dispatch_for_unary_elementwise_apis": "ops.extension.dispatch",
+    "enable_strict_mode": "runtime.options",
+    "float4_e2m1fn": "core.dtypes",
+    "float8_e4m3b11fnuz": "core.dtypes",
+    "float8_e4m3fn": "core.dtypes",
+    "float8_e4m3fnuz": "core.dtypes",
+    "float8_e5m2": "core.dtypes",
+    "float8_e5m2fnuz": "core.dtypes",
+    "function_executor_type": "runtime.options",
+    "int2": "core.dtypes",
+    "int4": "core.dtypes",
+    "register_filesystem_plugin": "storage.plugins.registration",
+    "uint2": "core.dtypes",
+    "uint4": "core.dtypes",
+    "unregister_dispatch_for": "ops.extension.dispatch",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

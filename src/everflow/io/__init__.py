@@ -35,6 +35,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.image.codecs import extract_jpeg_shape
     from everflow.io import gfile
     from everflow._src.ops.image.codecs import is_jpeg
+    from everflow._src.v1.input_queues import match_filenames_once
     from everflow._src.ops.file_io import matching_files
     from everflow._src.ops.parsing.examples import parse_example
     from everflow._src.ops.parsing.examples import parse_sequence_example
@@ -77,6 +78,7 @@ __all__ = [
     "extract_jpeg_shape",
     "gfile",
     "is_jpeg",
+    "match_filenames_once",
     "matching_files",
     "parse_example",
     "parse_sequence_example",
@@ -119,6 +121,7 @@ _SOURCES = {
     "encode_proto": "ops.parsing.any_protos",
     "extract_jpeg_shape": "ops.image.codecs",
     "is_jpeg": "ops.image.codecs",
+    "match_filenames_once": "v1.input_queues",
     "matching_files": "ops.file_io",
     "parse_example": "ops.parsing.examples",
     "parse_sequence_example": "ops.parsing.examples",

@@ -11,12 +11,38 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.bessel import bessel_i0e
     from everflow._src.ops.bessel import bessel_i1
     from everflow._src.ops.bessel import bessel_i1e
+    from everflow._src.ops.bessel import bessel_j0
+    from everflow._src.ops.bessel import bessel_j1
+    from everflow._src.ops.bessel import bessel_k0
+    from everflow._src.ops.bessel import bessel_k0e
+    from everflow._src.ops.bessel import bessel_k1
+    from everflow._src.ops.bessel import bessel_k1e
+    from everflow._src.ops.bessel import bessel_y0
+    from everflow._src.ops.bessel import bessel_y1
+    from everflow._src.ops.special import dawsn
+    from everflow._src.ops.special import expint
+    from everflow._src.ops.special import fresnel_cos
+    from everflow._src.ops.special import fresnel_sin
+    from everflow._src.ops.special import spence
 
 __all__ = [
     "bessel_i0",
     "bessel_i0e",
     "bessel_i1",
     "bessel_i1e",
+    "bessel_j0",
+    "bessel_j1",
+    "bessel_k0",
+    "bessel_k0e",
+    "bessel_k1",
+    "bessel_k1e",
+    "bessel_y0",
+    "bessel_y1",
+    "dawsn",
+    "expint",
+    "fresnel_cos",
+    "fresnel_sin",
+    "spence",
 ]
 
 _SOURCES = {
@@ -24,6 +50,19 @@ _SOURCES = {
     "bessel_i0e": "ops.bessel",
     "bessel_i1": "ops.bessel",
     "bessel_i1e": "ops.bessel",
+    "bessel_j0": "ops.bessel",
+    "bessel_j1": "ops.bessel",
+    "bessel_k0": "ops.bessel",
+    "bessel_k0e": "ops.bessel",
+    "bessel_k1": "ops.bessel",
+    "bessel_k1e": "ops.bessel",
+    "bessel_y0": "ops.bessel",
+    "bessel_y1": "ops.bessel",
+    "dawsn": "ops.special",
+    "expint": "ops.special",
+    "fresnel_cos": "ops.special",
+    "fresnel_sin": "ops.special",
+    "spence": "ops.special",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -7,14 +7,24 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.ops.cell_wrappers import DeviceWrapper as RNNCellDeviceWrapper
+    from everflow._src.ops.cell_wrappers import DropoutWrapper as RNNCellDropoutWrapper
+    from everflow._src.ops.cell_wrappers import ResidualWrapper as RNNCellResidualWrapper
+    from everflow._src.ops.random_candidates import all_candidate_sampler
+    from everflow._src.ops.approximate_top import approx_max_k
+    from everflow._src.ops.approximate_top import approx_min_k
     from everflow._src.ops.convolution_functions import atrous_conv2d
     from everflow._src.ops.convolution_functions import atrous_conv2d_transpose
     from everflow._src.ops.pooling_functions import avg_pool
     from everflow._src.ops.pooling_functions import avg_pool1d
     from everflow._src.ops.pooling_functions import avg_pool2d
     from everflow._src.ops.pooling_functions import avg_pool3d
+    from everflow._src.ops.moments import batch_norm_with_global_normalization
     from everflow._src.ops.normalization import batch_normalization
     from everflow._src.ops.normalization import bias_add
+    from everflow._src.ops.ctc import collapse_repeated
+    from everflow._src.ops.random_candidates import compute_accidental_hits
+    from everflow._src.ops.losses import compute_average_loss
     from everflow._src.ops.convolution_functions import conv1d
     from everflow._src.ops.convolution_functions import conv1d_transpose
     from everflow._src.ops.convolution_functions import conv2d
@@ -23,31 +33,50 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.convolution_functions import conv3d_transpose
     from everflow._src.ops.convolution_functions import conv_transpose
     from everflow._src.ops.convolution_functions import convolution
+    from everflow._src.ops.activations import crelu
+    from everflow._src.ops.ctc import ctc_beam_search_decoder
     from everflow._src.ops.ctc import ctc_greedy_decoder
     from everflow._src.ops.ctc import ctc_loss
+    from everflow._src.ops.ctc import ctc_unique_labels
     from everflow._src.ops.blocks import depth_to_space
     from everflow._src.ops.convolution_functions import depthwise_conv2d
+    from everflow._src.ops.convolution_functions import depthwise_conv2d_backprop_filter
+    from everflow._src.ops.convolution_functions import depthwise_conv2d_backprop_input
+    from everflow._src.ops.morphology import dilation2d
     from everflow._src.ops.random_dropout import dropout
     from everflow._src.ops.activations import elu
     from everflow._src.ops.grouping import embedding_lookup
     from everflow._src.ops.sparse.embedding import embedding_lookup_sparse
+    from everflow._src.ops.morphology import erosion2d
     from everflow.nn import experimental
+    from everflow._src.ops.random_candidates import fixed_unigram_candidate_sampler
+    from everflow._src.ops.fractional_pooling import fractional_avg_pool
+    from everflow._src.ops.fractional_pooling import fractional_max_pool
     from everflow._src.ops.activations import gelu
     from everflow._src.ops.losses import in_top_k
+    from everflow._src.ops.isotonic import isotonic_regression
     from everflow._src.ops.losses import l2_loss
     from everflow._src.ops.normalization import l2_normalize
     from everflow._src.ops.activations import leaky_relu
+    from everflow._src.ops.random_candidates import learned_unigram_candidate_sampler
+    from everflow._src.ops.moments import local_response_normalization
     from everflow._src.ops.losses import log_poisson_loss
     from everflow._src.ops.softmax import log_softmax
+    from everflow._src.ops.moments import local_response_normalization as lrn
     from everflow._src.ops.pooling_functions import max_pool
     from everflow._src.ops.pooling_functions import max_pool1d
     from everflow._src.ops.pooling_functions import max_pool2d
     from everflow._src.ops.pooling_functions import max_pool3d
+    from everflow._src.ops.morphology import max_pool_with_argmax
     from everflow._src.ops.normalization import moments
+    from everflow._src.ops.sampled_losses import nce_loss
+    from everflow._src.ops.moments import normalize_moments
     from everflow._src.ops.pooling_functions import pool
     from everflow._src.ops.activations import relu
     from everflow._src.ops.activations import relu6
     from everflow._src.ops.sparse.embedding import safe_embedding_lookup_sparse
+    from everflow._src.ops.sampled_losses import sampled_softmax_loss
+    from everflow._src.ops.losses import scale_regularization_loss
     from everflow._src.ops.activations import selu
     from everflow._src.ops.convolution_functions import separable_conv2d
     from everflow._src.ops.transcendental import sigmoid
@@ -60,21 +89,34 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.blocks import space_to_batch
     from everflow._src.ops.blocks import space_to_depth
     from everflow._src.ops.softmax import sparse_softmax_cross_entropy_with_logits
+    from everflow._src.ops.moments import sufficient_statistics
     from everflow._src.ops.activations import silu as swish
     from everflow._src.ops.transcendental import tanh
     from everflow._src.ops.sorting import top_k
     from everflow._src.ops.losses import weighted_cross_entropy_with_logits
+    from everflow._src.ops.moments import weighted_moments
+    from everflow._src.ops.blocks import with_space_to_batch
     from everflow._src.ops.statistics import zero_fraction
 
 __all__ = [
+    "RNNCellDeviceWrapper",
+    "RNNCellDropoutWrapper",
+    "RNNCellResidualWrapper",
+    "all_candidate_sampler",
+    "approx_max_k",
+    "approx_min_k",
     "atrous_conv2d",
     "atrous_conv2d_transpose",
     "avg_pool",
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "batch_norm_with_global_normalization",
     "batch_normalization",
     "bias_add",
+    "collapse_repeated",
+    "compute_accidental_hits",
+    "compute_average_loss",
     "conv1d",
     "conv1d_transpose",
     "conv2d",
@@ -83,31 +125,50 @@ __all__ = [
     "conv3d_transpose",
     "conv_transpose",
     "convolution",
+    "crelu",
+    "ctc_beam_search_decoder",
     "ctc_greedy_decoder",
     "ctc_loss",
+    "ctc_unique_labels",
     "depth_to_space",
     "depthwise_conv2d",
+    "depthwise_conv2d_backprop_filter",
+    "depthwise_conv2d_backprop_input",
+    "dilation2d",
     "dropout",
     "elu",
     "embedding_lookup",
     "embedding_lookup_sparse",
+    "erosion2d",
     "experimental",
+    "fixed_unigram_candidate_sampler",
+    "fractional_avg_pool",
+    "fractional_max_pool",
     "gelu",
     "in_top_k",
+    "isotonic_regression",
     "l2_loss",
     "l2_normalize",
     "leaky_relu",
+    "learned_unigram_candidate_sampler",
+    "local_response_normalization",
     "log_poisson_loss",
     "log_softmax",
+    "lrn",
     "max_pool",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "max_pool_with_argmax",
     "moments",
+    "nce_loss",
+    "normalize_moments",
     "pool",
     "relu",
     "relu6",
     "safe_embedding_lookup_sparse",
+    "sampled_softmax_loss",
+    "scale_regularization_loss",
     "selu",
     "separable_conv2d",
     "sigmoid",
@@ -120,22 +181,35 @@ __all__ = [
     "space_to_batch",
     "space_to_depth",
     "sparse_softmax_cross_entropy_with_logits",
+    "sufficient_statistics",
     "swish",
     "tanh",
     "top_k",
     "weighted_cross_entropy_with_logits",
+    "weighted_moments",
+    "with_space_to_batch",
     "zero_fraction",
 ]
 
 _SOURCES = {
+    "RNNCellDeviceWrapper": "ops.cell_wrappers:DeviceWrapper",
+    "RNNCellDropoutWrapper": "ops.cell_wrappers:DropoutWrapper",
+    "RNNCellResidualWrapper": "ops.cell_wrappers:ResidualWrapper",
+    "all_candidate_sampler": "ops.random_candidates",
+    "approx_max_k": "ops.approximate_top",
+    "approx_min_k": "ops.approximate_top",
     "atrous_conv2d": "ops.convolution_functions",
     "atrous_conv2d_transpose": "ops.convolution_functions",
     "avg_pool": "ops.pooling_functions",
     "avg_pool1d": "ops.pooling_functions",
     "avg_pool2d": "ops.pooling_functions",
     "avg_pool3d": "ops.pooling_functions",
+    "batch_norm_with_global_normalization": "ops.moments",
     "batch_normalization": "ops.normalization",
     "bias_add": "ops.normalization",
+    "collapse_repeated": "ops.ctc",
+    "compute_accidental_hits": "ops.random_candidates",
+    "compute_average_loss": "ops.losses",
     "conv1d": "ops.convolution_functions",
     "conv1d_transpose": "ops.convolution_functions",
     "conv2d": "ops.convolution_functions",
@@ -144,30 +218,49 @@ _SOURCES = {
     "conv3d_transpose": "ops.convolution_functions",
     "conv_transpose": "ops.convolution_functions",
     "convolution": "ops.convolution_functions",
+    "crelu": "ops.activations",
+    "ctc_beam_search_decoder": "ops.ctc",
     "ctc_greedy_decoder": "ops.ctc",
     "ctc_loss": "ops.ctc",
+    "ctc_unique_labels": "ops.ctc",
     "depth_to_space": "ops.blocks",
     "depthwise_conv2d": "ops.convolution_functions",
+    "depthwise_conv2d_backprop_filter": "ops.convolution_functions",
+    "depthwise_conv2d_backprop_input": "ops.convolution_functions",
+    "dilation2d": "ops.morphology",
     "dropout": "ops.random_dropout",
     "elu": "ops.activations",
     "embedding_lookup": "ops.grouping",
     "embedding_lookup_sparse": "ops.sparse.embedding",
+    "erosion2d": "ops.morphology",
+    "fixed_unigram_candidate_sampler": "ops.random_candidates",
+    "fractional_avg_pool": "ops.fractional_pooling",
+    "fractional_max_pool": "ops.fractional_pooling",
     "gelu": "ops.activations",
     "in_top_k": "ops.losses",
+    "isotonic_regression": "ops.isotonic",
     "l2_loss": "ops.losses",
     "l2_normalize": "ops.normalization",
     "leaky_relu": "ops.activations",
+    "learned_unigram_candidate_sampler": "ops.random_candidates",
+    "local_response_normalization": "ops.moments",
     "log_poisson_loss": "ops.losses",
     "log_softmax": "ops.softmax",
+    "lrn": "ops.moments:local_response_normalization",
     "max_pool": "ops.pooling_functions",
     "max_pool1d": "ops.pooling_functions",
     "max_pool2d": "ops.pooling_functions",
     "max_pool3d": "ops.pooling_functions",
+    "max_pool_with_argmax": "ops.morphology",
     "moments": "ops.normalization",
+    "nce_loss": "ops.sampled_losses",
+    "normalize_moments": "ops.moments",
     "pool": "ops.pooling_functions",
     "relu": "ops.activations",
     "relu6": "ops.activations",
     "safe_embedding_lookup_sparse": "ops.sparse.embedding",
+    "sampled_softmax_loss": "ops.sampled_losses",
+    "scale_regularization_loss": "ops.losses",
     "selu": "ops.activations",
     "separable_conv2d": "ops.convolution_functions",
     "sigmoid": "ops.transcendental",
@@ -180,10 +273,13 @@ _SOURCES = {
     "space_to_batch": "ops.blocks",
     "space_to_depth": "ops.blocks",
     "sparse_softmax_cross_entropy_with_logits": "ops.softmax",
+    "sufficient_statistics": "ops.moments",
     "swish": "ops.activations:silu",
     "tanh": "ops.transcendental",
     "top_k": "ops.sorting",
     "weighted_cross_entropy_with_logits": "ops.losses",
+    "weighted_moments": "ops.moments",
+    "with_space_to_batch": "ops.blocks",
     "zero_fraction": "ops.statistics",
 }
 

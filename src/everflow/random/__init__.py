@@ -9,65 +9,95 @@ from everflow._src.core import exports as _exports
 if _typing.TYPE_CHECKING:
     from everflow._src.ops.random_stateless import Algorithm
     from everflow._src.ops.random_generator import Generator
+    from everflow._src.ops.random_candidates import all_candidate_sampler
     from everflow._src.ops.random_stateful import categorical
     from everflow._src.ops.random_generator import create_rng_state
     from everflow.random import experimental
+    from everflow._src.ops.random_candidates import fixed_unigram_candidate_sampler
     from everflow._src.ops.random_stateless import fold_in
+    from everflow._src.ops.random_gamma import gamma
     from everflow._src.ops.random_generator import get_global_generator
+    from everflow._src.ops.random_candidates import learned_unigram_candidate_sampler
+    from everflow._src.ops.random_candidates import log_uniform_candidate_sampler
     from everflow._src.ops.random_stateful import normal
+    from everflow._src.ops.random_counts import poisson
     from everflow._src.ops.random_generator import set_global_generator
     from everflow._src.ops.random_seed import set_seed
     from everflow._src.ops.random_stateful import shuffle
     from everflow._src.ops.random_stateless import split
+    from everflow._src.ops.random_counts import stateless_binomial
     from everflow._src.ops.random_stateless import stateless_categorical
     from everflow._src.ops.random_gamma import stateless_gamma
     from everflow._src.ops.random_stateless import stateless_normal
+    from everflow._src.ops.random_truncated import stateless_parameterized_truncated_normal
+    from everflow._src.ops.random_counts import stateless_poisson
     from everflow._src.ops.random_stateless import stateless_truncated_normal
     from everflow._src.ops.random_stateless import stateless_uniform
     from everflow._src.ops.random_stateful import truncated_normal
     from everflow._src.ops.random_stateful import uniform
+    from everflow._src.ops.random_candidates import uniform_candidate_sampler
 
 __all__ = [
     "Algorithm",
     "Generator",
+    "all_candidate_sampler",
     "categorical",
     "create_rng_state",
     "experimental",
+    "fixed_unigram_candidate_sampler",
     "fold_in",
+    "gamma",
     "get_global_generator",
+    "learned_unigram_candidate_sampler",
+    "log_uniform_candidate_sampler",
     "normal",
+    "poisson",
     "set_global_generator",
     "set_seed",
     "shuffle",
     "split",
+    "stateless_binomial",
     "stateless_categorical",
     "stateless_gamma",
     "stateless_normal",
+    "stateless_parameterized_truncated_normal",
+    "stateless_poisson",
     "stateless_truncated_normal",
     "stateless_uniform",
     "truncated_normal",
     "uniform",
+    "uniform_candidate_sampler",
 ]
 
 _SOURCES = {
     "Algorithm": "ops.random_stateless",
     "Generator": "ops.random_generator",
+    "all_candidate_sampler": "ops.random_candidates",
     "categorical": "ops.random_stateful",
     "create_rng_state": "ops.random_generator",
+    "fixed_unigram_candidate_sampler": "ops.random_candidates",
     "fold_in": "ops.random_stateless",
+    "gamma": "ops.random_gamma",
     "get_global_generator": "ops.random_generator",
+    "learned_unigram_candidate_sampler": "ops.random_candidates",
+    "log_uniform_candidate_sampler": "ops.random_candidates",
     "normal": "ops.random_stateful",
+    "poisson": "ops.random_counts",
     "set_global_generator": "ops.random_generator",
     "set_seed": "ops.random_seed",
     "shuffle": "ops.random_stateful",
     "split": "ops.random_stateless",
+    "stateless_binomial": "ops.random_counts",
     "stateless_categorical": "ops.random_stateless",
     "stateless_gamma": "ops.random_gamma",
     "stateless_normal": "ops.random_stateless",
+    "stateless_parameterized_truncated_normal": "ops.random_truncated",
+    "stateless_poisson": "ops.random_counts",
     "stateless_truncated_normal": "ops.random_stateless",
     "stateless_uniform": "ops.random_stateless",
     "truncated_normal": "ops.random_stateful",
     "uniform": "ops.random_stateful",
+    "uniform_candidate_sampler": "ops.random_candidates",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -7,17 +7,23 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.saving.saved_model.fingerprints import Fingerprint
     from everflow._src.ops.tracked_resources import TrackableResource
     from everflow._src.saving.saved_model.save_options import VariablePolicy
+    from everflow._src.saving.saved_model.fingerprints import read_fingerprint
 
 __all__ = [
+    "Fingerprint",
     "TrackableResource",
     "VariablePolicy",
+    "read_fingerprint",
 ]
 
 _SOURCES = {
+    "Fingerprint": "saving.saved_model.fingerprints",
     "TrackableResource": "ops.tracked_resources",
     "VariablePolicy": "saving.saved_model.save_options",
+    "read_fingerprint": "saving.saved_model.fingerprints",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

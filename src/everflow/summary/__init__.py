@@ -13,12 +13,16 @@ if _typing.TYPE_CHECKING:
     from everflow._src.saving.summaries.writers import create_noop_writer
     from everflow.summary import experimental
     from everflow._src.saving.summaries.writers import flush
+    from everflow._src.saving.summaries.graphs import graph
     from everflow._src.saving.summaries.kinds import histogram
     from everflow._src.saving.summaries.kinds import image
     from everflow._src.saving.summaries.writers import record_if
     from everflow._src.saving.summaries.kinds import scalar
     from everflow._src.saving.summaries.writers import should_record_summaries
     from everflow._src.saving.summaries.kinds import text
+    from everflow._src.saving.summaries.graphs import trace_export
+    from everflow._src.saving.summaries.graphs import trace_off
+    from everflow._src.saving.summaries.graphs import trace_on
     from everflow._src.saving.summaries.writers import write
 
 __all__ = [
@@ -28,12 +32,16 @@ __all__ = [
     "create_noop_writer",
     "experimental",
     "flush",
+    "graph",
     "histogram",
     "image",
     "record_if",
     "scalar",
     "should_record_summaries",
     "text",
+    "trace_export",
+    "trace_off",
+    "trace_on",
     "write",
 ]
 
@@ -43,12 +51,16 @@ _SOURCES = {
     "create_file_writer": "saving.summaries.writers",
     "create_noop_writer": "saving.summaries.writers",
     "flush": "saving.summaries.writers",
+    "graph": "saving.summaries.graphs",
     "histogram": "saving.summaries.kinds",
     "image": "saving.summaries.kinds",
     "record_if": "saving.summaries.writers",
     "scalar": "saving.summaries.kinds",
     "should_record_summaries": "saving.summaries.writers",
     "text": "saving.summaries.kinds",
+    "trace_export": "saving.summaries.graphs",
+    "trace_off": "saving.summaries.graphs",
+    "trace_on": "saving.summaries.graphs",
     "write": "saving.summaries.writers",
 }
 

@@ -10,17 +10,20 @@ if _typing.TYPE_CHECKING:
     from everflow._src.saving.summaries.writers import get_step
     from everflow._src.saving.summaries.writers import set_step
     from everflow._src.saving.summaries.writers import summary_scope
+    from everflow._src.saving.summaries.writers import write_raw_pb
 
 __all__ = [
     "get_step",
     "set_step",
     "summary_scope",
+    "write_raw_pb",
 ]
 
 _SOURCES = {
     "get_step": "saving.summaries.writers",
     "set_step": "saving.summaries.writers",
     "summary_scope": "saving.summaries.writers",
+    "write_raw_pb": "saving.summaries.writers",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -12,6 +12,9 @@ if _typing.TYPE_CHECKING:
     from everflow._src.saving.checkpoint.manager import CheckpointManager
     from everflow._src.saving.checkpoint.options import CheckpointOptions
     from everflow._src.saving.checkpoint.views import CheckpointView
+    from everflow._src.protos.messages import ClusterDef
+    from everflow._src.distribute.cluster_spec import ClusterSpec
+    from everflow._src.v1.coordinator import Coordinator
     from everflow._src.protos.messages import Example
     from everflow._src.v1.training import ExponentialMovingAverage
     from everflow._src.protos.messages import Feature
@@ -20,6 +23,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.protos.messages import Features
     from everflow._src.protos.messages import FloatList
     from everflow._src.protos.messages import Int64List
+    from everflow._src.protos.messages import JobDef
     from everflow._src.protos.messages import SequenceExample
     from everflow._src.saving.checkpoint.views import TrackableView
     from everflow._src.saving.checkpoint.state_file import checkpoints_iterator
@@ -36,6 +40,9 @@ __all__ = [
     "CheckpointManager",
     "CheckpointOptions",
     "CheckpointView",
+    "ClusterDef",
+    "ClusterSpec",
+    "Coordinator",
     "Example",
     "ExponentialMovingAverage",
     "Feature",
@@ -44,6 +51,7 @@ __all__ = [
     "Features",
     "FloatList",
     "Int64List",
+    "JobDef",
     "SequenceExample",
     "TrackableView",
     "checkpoints_iterator",
@@ -61,6 +69,9 @@ _SOURCES = {
     "CheckpointManager": "saving.checkpoint.manager",
     "CheckpointOptions": "saving.checkpoint.options",
     "CheckpointView": "saving.checkpoint.views",
+    "ClusterDef": "protos.messages",
+    "ClusterSpec": "distribute.cluster_spec",
+    "Coordinator": "v1.coordinator",
     "Example": "protos.messages",
     "ExponentialMovingAverage": "v1.training",
     "Feature": "protos.messages",
@@ -69,6 +80,7 @@ _SOURCES = {
     "Features": "protos.messages",
     "FloatList": "protos.messages",
     "Int64List": "protos.messages",
+    "JobDef": "protos.messages",
     "SequenceExample": "protos.messages",
     "TrackableView": "saving.checkpoint.views",
     "checkpoints_iterator": "saving.checkpoint.state_file",

@@ -7,14 +7,26 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.saving.checkpoint.sharding import MaxShardSizePolicy
     from everflow._src.saving.checkpoint.python_state import PythonState
+    from everflow._src.saving.checkpoint.sharding import ShardByTaskPolicy
+    from everflow._src.saving.checkpoint.sharding import ShardableTensor
+    from everflow._src.saving.checkpoint.sharding import ShardingCallback
 
 __all__ = [
+    "MaxShardSizePolicy",
     "PythonState",
+    "ShardByTaskPolicy",
+    "ShardableTensor",
+    "ShardingCallback",
 ]
 
 _SOURCES = {
+    "MaxShardSizePolicy": "saving.checkpoint.sharding",
     "PythonState": "saving.checkpoint.python_state",
+    "ShardByTaskPolicy": "saving.checkpoint.sharding",
+    "ShardableTensor": "saving.checkpoint.sharding",
+    "ShardingCallback": "saving.checkpoint.sharding",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

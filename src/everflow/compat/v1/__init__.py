@@ -8,16 +8,26 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.v1.variable_scopes import AUTO_REUSE
+    from everflow._src.core.version import COMPILER_VERSION
+    from everflow._src.core.version import GIT_VERSION
+    from everflow._src.core.version import GRAPH_DEF_VERSION
+    from everflow._src.core.version import GRAPH_DEF_VERSION_MIN_CONSUMER
+    from everflow._src.core.version import GRAPH_DEF_VERSION_MIN_PRODUCER
+    from everflow._src.core.dtypes import QUANTIZED_DTYPES
     from everflow._src.core.version import VERSION
+    from everflow._src.v1.gradient_registry import AggregationMethod
     from everflow._src.ops.debugging import Assert
     from everflow._src.v1.graph_defs import AttrValue
     from everflow._src.v1.graph_defs import ConfigProto
+    from everflow._src.ops.coordination import CriticalSection
     from everflow._src.core.dtypes import DType
     from everflow._src.v1.array_forms import DeviceSpec
     from everflow._src.core.dimension import Dimension
     from everflow._src.protos.messages import Event
+    from everflow._src.ops.queues.queues import FIFOQueue
     from everflow._src.ops.parsing.features import FixedLenFeature
     from everflow._src.ops.parsing.features import FixedLenSequenceFeature
+    from everflow._src.v1.readers import FixedLengthRecordReader
     from everflow._src.v1.graph_defs import GPUOptions
     from everflow._src.autodiff.gradient_tape import GradientTape
     from everflow._src.v1.graph import Graph
@@ -25,32 +35,46 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.keys import GraphKeys
     from everflow._src.v1.graph_defs import GraphOptions
     from everflow._src.protos.messages import HistogramProto
+    from everflow._src.v1.readers import IdentityReader
     from everflow._src.ops.indexed_slices import IndexedSlices
     from everflow._src.ops.indexed_slices import IndexedSlicesSpec
     from everflow._src.v1.session import InteractiveSession
     from everflow._src.v1.graph_defs import MetaGraphDef
     from everflow._src.ops.modules import Module
     from everflow._src.v1.graph_defs import NameAttrList
+    from everflow._src.v1.gradient_registry import no_gradient as NoGradient
     from everflow._src.v1.graph_defs import NodeDef
+    from everflow._src.data.structure import NoneTensorSpec
+    from everflow._src.v1.gradient_registry import no_gradient as NotDifferentiable
     from everflow._src.core.errors import OpError
     from everflow._src.core.graph import Node as Operation
     from everflow._src.v1.graph_defs import OptimizerOptions
     from everflow._src.ops.optional import OptionalSpec
+    from everflow._src.ops.queues.queues import PaddingFIFOQueue
+    from everflow._src.v1.dropped_functions import Print
+    from everflow._src.ops.queues.queues import PriorityQueue
+    from everflow._src.ops.queues.queues import QueueBase
     from everflow._src.ops.ragged.tensor import RaggedTensor
     from everflow._src.ops.ragged.spec import RaggedTensorSpec
+    from everflow._src.ops.queues.queues import RandomShuffleQueue
+    from everflow._src.v1.readers import ReaderBase
+    from everflow._src.v1.gradient_registry import RegisterGradient
     from everflow._src.v1.session import Session
+    from everflow._src.v1.summaries import SessionLog
     from everflow._src.ops.parsing.features import SparseFeature
     from everflow._src.ops.sparse.tensor import SparseTensor
     from everflow._src.ops.sparse.tensor import SparseTensorSpec
     from everflow._src.data.composites import SparseTensorValue
     from everflow._src.protos.messages import Summary
     from everflow._src.protos.messages import SummaryMetadata
+    from everflow._src.v1.readers import TFRecordReader
     from everflow._src.core.tensor import Tensor
     from everflow._src.ops.tensor_array import TensorArray
     from everflow._src.ops.tensor_array import TensorArraySpec
     from everflow._src.v1.graph_defs import TensorInfo
     from everflow._src.core.shapes import TensorShape
     from everflow._src.core.specs import TensorSpec
+    from everflow._src.v1.readers import TextLineReader
     from everflow._src.core.specs import TypeSpec
     from everflow._src.autodiff.gradient_tape import UnconnectedGradients
     from everflow._src.ops.parsing.features import VarLenFeature
@@ -58,8 +82,10 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.variables import VariableAggregation
     from everflow._src.v1.variable_scopes import VariableScope
     from everflow._src.ops.variables import VariableSynchronization
+    from everflow._src.v1.readers import WholeFileReader
     from everflow._src.core.version import VERSION as __version__
     from everflow._src.ops.arithmetic import absolute as abs
+    from everflow._src.ops.sequences import accumulate_n
     from everflow._src.ops.transcendental import acos
     from everflow._src.ops.transcendental import acosh
     from everflow._src.ops.arithmetic import add
@@ -67,6 +93,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.default_graph import add_to_collection
     from everflow._src.v1.default_graph import add_to_collections
     from everflow._src.ops.casts import angle
+    from everflow._src.ops.approximate_top import approx_top_k
     from everflow._src.v1.array_forms import arg_max
     from everflow._src.v1.array_forms import arg_min
     from everflow._src.v1.array_forms import argmax
@@ -103,6 +130,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.transcendental import atanh
     from everflow.compat.v1 import audio
     from everflow.compat.v1 import autograph
+    from everflow._src.v1.dropped_functions import batch_gather
     from everflow._src.v1.nn_forms import batch_to_space
     from everflow._src.v1.nn_forms import batch_to_space_nd
     from everflow._src.ops.special import betainc
@@ -121,9 +149,11 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.assertion_forms import check_numerics
     from everflow._src.ops.decompositions import cholesky
     from everflow._src.ops.solvers import cholesky_solve
+    from everflow._src.v1.dropped_functions import clip_by_average_norm
     from everflow._src.ops.normalization import clip_by_global_norm
     from everflow._src.ops.normalization import clip_by_norm
     from everflow._src.ops.normalization import clip_by_value
+    from everflow._src.v1.dropped_functions import colocate_with
     from everflow.compat.v1 import compat
     from everflow._src.ops.casts import complex_ as complex
     from everflow._src.core.dtypes import complex64
@@ -137,10 +167,15 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.initializers import Constant as constant_initializer
     from everflow._src.ops.identity import control_dependencies
     from everflow._src.v1.default_graph import control_flow_v2_enabled
+    from everflow._src.ops.convolution_functions import conv
+    from everflow._src.ops.convolution_functions import conv2d_backprop_filter_v2
+    from everflow._src.ops.convolution_functions import conv2d_backprop_input_v2
     from everflow._src.v1.array_forms import convert_to_tensor
+    from everflow._src.v1.dropped_functions import convert_to_tensor_or_sparse_tensor
     from everflow._src.ops.transcendental import cos
     from everflow._src.ops.transcendental import cosh
     from everflow._src.v1.array_forms import count_nonzero
+    from everflow._src.v1.input_queues import count_up_to
     from everflow._src.ops.matrix_properties import cross
     from everflow._src.ops.cumulative import cumprod
     from everflow._src.ops.cumulative import cumsum
@@ -153,6 +188,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.parsing.json_examples import decode_json_example
     from everflow._src.v1.io_forms import decode_raw
     from everflow._src.v1.nn_forms import depth_to_space
+    from everflow._src.ops.quantization import dequantize
     from everflow._src.ops.parsing.serialization import deserialize_many_sparse
     from everflow._src.v1.default_graph import device
     from everflow._src.ops.diagonals import tensor_diag as diag
@@ -170,6 +206,7 @@ if _typing.TYPE_CHECKING:
     from everflow.compat.v1 import dtypes
     from everflow._src.ops.grouping import dynamic_partition
     from everflow._src.ops.grouping import dynamic_stitch
+    from everflow._src.ops.sparse.distance import edit_distance
     from everflow._src.ops.einsum import einsum
     from everflow._src.v1.default_graph import enable_control_flow_v2
     from everflow._src.v1.default_graph import enable_eager_execution
@@ -187,15 +224,31 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.array_forms import expand_dims
     from everflow.compat.v1 import experimental
     from everflow._src.ops.transcendental import expm1
+    from everflow._src.ops.image.regions import extract_volume_patches
     from everflow._src.ops.diagonals import eye
+    from everflow._src.ops.fake_quantization import fake_quant_with_min_max_args
+    from everflow._src.ops.fake_quantization import fake_quant_with_min_max_args_gradient
+    from everflow._src.ops.fake_quantization import with_vars as fake_quant_with_min_max_vars
+    from everflow._src.ops.fake_quantization import (
+        with_vars_gradient as fake_quant_with_min_max_vars_gradient,
+    )
+    from everflow._src.ops.fake_quantization import with_channels as fake_quant_with_min_max_vars_per_channel
+    from everflow._src.ops.fake_quantization import (
+        with_channels_gradient as fake_quant_with_min_max_vars_per_channel_gradient,
+    )
+    from everflow.compat.v1 import feature_column
     from everflow._src.ops.fourier import fft
     from everflow._src.ops.fourier import fft2d
     from everflow._src.ops.fourier import fft3d
+    from everflow._src.ops.transforms import plain_fftnd as fftnd
     from everflow._src.ops.creation import fill
+    from everflow._src.ops.fingerprints import fingerprint
+    from everflow._src.v1.partitions import fixed_size_partitioner
     from everflow._src.core.dtypes import float16
     from everflow._src.core.dtypes import float32
     from everflow._src.core.dtypes import double as float64
     from everflow._src.ops.division import floor
+    from everflow._src.v1.dropped_functions import floor_div
     from everflow._src.ops.division import floordiv
     from everflow._src.ops.division import floormod
     from everflow._src.v1.array_forms import foldl
@@ -209,6 +262,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.session import get_default_session
     from everflow._src.v1.variable_scopes import get_local_variable
     from everflow._src.core.log import get_logger
+    from everflow._src.v1.dropped_functions import get_seed
     from everflow._src.core.static import get_static_value
     from everflow._src.v1.variable_scopes import get_variable
     from everflow._src.v1.variable_scopes import get_variable_scope
@@ -224,14 +278,17 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.comparison import greater
     from everflow._src.ops.comparison import greater_equal
     from everflow._src.ops.identity import group
+    from everflow._src.ops.identity import guarantee_const
     from everflow._src.core.dtypes import float16 as half
     from everflow._src.v1.gradients import hessians_v1 as hessians
     from everflow._src.ops.statistics import histogram_fixed_width
+    from everflow._src.ops.statistics import histogram_fixed_width_bins
     from everflow._src.ops.identity import identity
     from everflow._src.ops.identity import identity_n
     from everflow._src.ops.fourier import ifft
     from everflow._src.ops.fourier import ifft2d
     from everflow._src.ops.fourier import ifft3d
+    from everflow._src.ops.transforms import plain_ifftnd as ifftnd
     from everflow._src.ops.special import igamma
     from everflow._src.ops.special import igammac
     from everflow._src.ops.casts import imag
@@ -249,10 +306,14 @@ if _typing.TYPE_CHECKING:
     from everflow._src.core.dtypes import int64
     from everflow._src.ops.sorting import invert_permutation
     from everflow.compat.v1 import io
+    from everflow._src.ops.transforms import plain_irfftnd as irfftnd
     from everflow._src.ops.comparison import is_finite
     from everflow._src.ops.comparison import is_inf
     from everflow._src.ops.comparison import is_nan
+    from everflow._src.ops.sequences import is_non_decreasing
     from everflow._src.ops.debugging_shapes import is_numeric_tensor
+    from everflow._src.ops.sequences import is_strictly_increasing
+    from everflow._src.ops.identity import is_symbolic_tensor
     from everflow._src.core.specs import is_tensor
     from everflow._src.v1.variables import is_variable_initialized
     from everflow._src.compat.keras import keras_v1 as keras
@@ -292,11 +353,13 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.diagonals import set_diag as matrix_set_diag
     from everflow._src.ops.solvers import solve as matrix_solve
     from everflow._src.ops.solvers import lstsq as matrix_solve_ls
+    from everflow._src.ops.matrix_functions import sqrtm as matrix_square_root
     from everflow._src.ops.transposing import matrix_transpose
     from everflow._src.ops.solvers import triangular_solve as matrix_triangular_solve
     from everflow._src.ops.arithmetic import maximum
     from everflow._src.ops.creation import meshgrid
     from everflow.compat.v1 import metrics
+    from everflow._src.v1.partitions import min_max_variable_partitioner
     from everflow._src.ops.arithmetic import minimum
     from everflow._src.ops.division import floormod as mod
     from everflow._src.v1.variables import model_variables
@@ -308,8 +371,10 @@ if _typing.TYPE_CHECKING:
     from everflow.compat.v1 import nest
     from everflow._src.ops.slicing import newaxis
     from everflow.compat.v1 import nn
+    from everflow._src.v1.gradient_registry import no_gradient
     from everflow._src.ops.identity import no_op
     from everflow._src.v1.variable_scopes import no_regularizer
+    from everflow._src.ops.coordination import nondifferentiable_batch_function
     from everflow._src.v1.array_forms import norm
     from everflow._src.ops.comparison import not_equal
     from everflow._src.tracing.callbacks import numpy_function
@@ -319,6 +384,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.array_forms import ones_like
     from everflow._src.v1.initializers import Orthogonal as orthogonal_initializer
     from everflow._src.v1.array_forms import pad
+    from everflow._src.ops.joining import parallel_stack
     from everflow._src.v1.io_forms import parse_example
     from everflow._src.v1.io_forms import parse_single_example
     from everflow._src.ops.parsing.examples import parse_single_sequence_example
@@ -331,17 +397,33 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.array_forms import py_func
     from everflow._src.tracing.callbacks import py_function
     from everflow.compat.v1 import python_io
+    from everflow._src.core.dtypes import qint8
+    from everflow._src.core.dtypes import qint16
+    from everflow._src.core.dtypes import qint32
     from everflow._src.ops.decompositions import qr
+    from everflow.compat.v1 import quantization
+    from everflow._src.ops.quantization import quantize
+    from everflow._src.v1.rare_forms import quantize_v2
+    from everflow._src.ops.quantization import quantized_concat
+    from everflow.compat.v1 import queue
+    from everflow._src.core.dtypes import quint8
+    from everflow._src.core.dtypes import quint16
     from everflow.compat.v1 import ragged
+    from everflow._src.ops.ragged.filling import ragged_fill_empty_rows
+    from everflow._src.ops.ragged.filling import ragged_fill_empty_rows_grad
     from everflow.compat.v1 import random
     from everflow._src.ops.image.augmentation import random_crop
+    from everflow._src.ops.random_gamma import gamma as random_gamma
+    from everflow._src.ops.random_index_shuffle import random_index_shuffle
     from everflow._src.ops.random_stateful import normal as random_normal
     from everflow._src.v1.initializers import RandomNormal as random_normal_initializer
+    from everflow._src.v1.rare_forms import poisson as random_poisson
     from everflow._src.ops.random_stateful import shuffle as random_shuffle
     from everflow._src.ops.random_stateful import uniform as random_uniform
     from everflow._src.v1.initializers import RandomUniform as random_uniform_initializer
     from everflow._src.ops.creation import range_ as range
     from everflow._src.ops.shapes import rank
+    from everflow.compat.v1 import raw_ops
     from everflow._src.ops.file_io import read_file
     from everflow._src.ops.casts import real
     from everflow._src.ops.division import realdiv
@@ -368,6 +450,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.reordering import reverse
     from everflow._src.v1.array_forms import reverse_sequence
     from everflow._src.ops.reordering import reverse as reverse_v2
+    from everflow._src.ops.transforms import plain_rfftnd as rfftnd
     from everflow._src.ops.division import rint
     from everflow._src.ops.reordering import roll
     from everflow._src.ops.division import round_ as round
@@ -400,6 +483,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.io_forms import serialize_sparse
     from everflow._src.ops.parsing.serialization import serialize_tensor
     from everflow._src.v1.default_graph import set_random_seed
+    from everflow._src.v1.dropped_functions import setdiff1d
     from everflow.compat.v1 import sets
     from everflow._src.v1.array_forms import shape
     from everflow._src.ops.shapes import shape_n
@@ -418,11 +502,15 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.io_forms import sparse_add
     from everflow._src.v1.io_forms import sparse_concat
     from everflow._src.ops.sparse.arranging import fill_empty_rows as sparse_fill_empty_rows
+    from everflow._src.ops.sparse.sampling import mask as sparse_mask
     from everflow._src.ops.sparse.arithmetic import maximum as sparse_maximum
+    from everflow._src.v1.composite_forms import merge as sparse_merge
     from everflow._src.ops.sparse.arithmetic import minimum as sparse_minimum
     from everflow._src.v1.placeholders import sparse_placeholder
     from everflow._src.v1.io_forms import sparse_reduce_max
+    from everflow._src.v1.composite_forms import reduce_max_sparse as sparse_reduce_max_sparse
     from everflow._src.v1.io_forms import sparse_reduce_sum
+    from everflow._src.v1.composite_forms import reduce_sum_sparse as sparse_reduce_sum_sparse
     from everflow._src.ops.sparse.arranging import reorder as sparse_reorder
     from everflow._src.ops.sparse.arranging import reset_shape as sparse_reset_shape
     from everflow._src.ops.sparse.arranging import reshape as sparse_reshape
@@ -435,6 +523,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.io_forms import sparse_split
     from everflow._src.ops.sparse.arithmetic import sparse_dense_matmul as sparse_tensor_dense_matmul
     from everflow._src.ops.sparse.arranging import to_dense as sparse_tensor_to_dense
+    from everflow._src.v1.dropped_functions import sparse_to_dense
     from everflow._src.ops.sparse.arranging import to_indicator as sparse_to_indicator
     from everflow._src.ops.sparse.arranging import transpose as sparse_transpose
     from everflow.compat.v1 import spectral
@@ -448,7 +537,9 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.slicing import strided_slice
     from everflow._src.core.dtypes import string
     from everflow._src.ops.strings import join as string_join
+    from everflow._src.v1.dropped_functions import string_split
     from everflow._src.ops.strings import strip as string_strip
+    from everflow._src.v1.composite_forms import to_hash_bucket as string_to_hash_bucket
     from everflow._src.ops.strings import to_hash_bucket_fast as string_to_hash_bucket_fast
     from everflow._src.ops.strings_keyed_hash import to_hash_bucket_strong as string_to_hash_bucket_strong
     from everflow._src.v1.io_forms import to_number as string_to_number
@@ -473,6 +564,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.einsum import tensordot
     from everflow.compat.v1 import test
     from everflow._src.ops.repeating import tile
+    from everflow._src.ops.coordination import timestamp
     from everflow._src.v1.array_forms import to_bfloat16
     from everflow._src.v1.array_forms import to_complex64
     from everflow._src.v1.array_forms import to_complex128
@@ -491,10 +583,12 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.division import truncatemod
     from everflow._src.v1.array_forms import tuple_ as tuple
     from everflow._src.core.specs import type_spec_from_value
+    from everflow.compat.v1 import types
     from everflow._src.core.dtypes import uint8
     from everflow._src.core.dtypes import uint16
     from everflow._src.core.dtypes import uint32
     from everflow._src.core.dtypes import uint64
+    from everflow._src.v1.initializers import UniformUnitScaling as uniform_unit_scaling_initializer
     from everflow._src.ops.grouping import unique
     from everflow._src.ops.grouping import unique_with_counts
     from everflow._src.ops.sorting import unravel_index
@@ -505,6 +599,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.segments import unsorted_segment_sqrt_n
     from everflow._src.ops.segments import unsorted_segment_sum
     from everflow._src.ops.joining import unstack
+    from everflow._src.v1.partitions import variable_axis_size_partitioner
     from everflow._src.v1.variables import variable_creator_scope
     from everflow._src.v1.variable_scopes import variable_scope
     from everflow._src.v1.variables import variables_initializer
@@ -518,6 +613,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.array_forms import while_loop
     from everflow._src.v1.wrapping import wrap_function
     from everflow._src.ops.file_io import write_file
+    from everflow.compat.v1 import xla
     from everflow._src.ops.creation import zeros
     from everflow._src.v1.initializers import Zeros as zeros_initializer
     from everflow._src.v1.array_forms import zeros_like
@@ -525,16 +621,26 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "AUTO_REUSE",
+    "COMPILER_VERSION",
+    "GIT_VERSION",
+    "GRAPH_DEF_VERSION",
+    "GRAPH_DEF_VERSION_MIN_CONSUMER",
+    "GRAPH_DEF_VERSION_MIN_PRODUCER",
+    "QUANTIZED_DTYPES",
     "VERSION",
+    "AggregationMethod",
     "Assert",
     "AttrValue",
     "ConfigProto",
+    "CriticalSection",
     "DType",
     "DeviceSpec",
     "Dimension",
     "Event",
+    "FIFOQueue",
     "FixedLenFeature",
     "FixedLenSequenceFeature",
+    "FixedLengthRecordReader",
     "GPUOptions",
     "GradientTape",
     "Graph",
@@ -542,32 +648,46 @@ __all__ = [
     "GraphKeys",
     "GraphOptions",
     "HistogramProto",
+    "IdentityReader",
     "IndexedSlices",
     "IndexedSlicesSpec",
     "InteractiveSession",
     "MetaGraphDef",
     "Module",
     "NameAttrList",
+    "NoGradient",
     "NodeDef",
+    "NoneTensorSpec",
+    "NotDifferentiable",
     "OpError",
     "Operation",
     "OptimizerOptions",
     "OptionalSpec",
+    "PaddingFIFOQueue",
+    "Print",
+    "PriorityQueue",
+    "QueueBase",
     "RaggedTensor",
     "RaggedTensorSpec",
+    "RandomShuffleQueue",
+    "ReaderBase",
+    "RegisterGradient",
     "Session",
+    "SessionLog",
     "SparseFeature",
     "SparseTensor",
     "SparseTensorSpec",
     "SparseTensorValue",
     "Summary",
     "SummaryMetadata",
+    "TFRecordReader",
     "Tensor",
     "TensorArray",
     "TensorArraySpec",
     "TensorInfo",
     "TensorShape",
     "TensorSpec",
+    "TextLineReader",
     "TypeSpec",
     "UnconnectedGradients",
     "VarLenFeature",
@@ -575,8 +695,10 @@ __all__ = [
     "VariableAggregation",
     "VariableScope",
     "VariableSynchronization",
+    "WholeFileReader",
     "__version__",
     "abs",
+    "accumulate_n",
     "acos",
     "acosh",
     "add",
@@ -584,6 +706,7 @@ __all__ = [
     "add_to_collection",
     "add_to_collections",
     "angle",
+    "approx_top_k",
     "arg_max",
     "arg_min",
     "argmax",
@@ -620,6 +743,7 @@ __all__ = [
     "atanh",
     "audio",
     "autograph",
+    "batch_gather",
     "batch_to_space",
     "batch_to_space_nd",
     "betainc",
@@ -638,9 +762,11 @@ __all__ = [
     "check_numerics",
     "cholesky",
     "cholesky_solve",
+    "clip_by_average_norm",
     "clip_by_global_norm",
     "clip_by_norm",
     "clip_by_value",
+    "colocate_with",
     "compat",
     "complex",
     "complex64",
@@ -654,10 +780,15 @@ __all__ = [
     "constant_initializer",
     "control_dependencies",
     "control_flow_v2_enabled",
+    "conv",
+    "conv2d_backprop_filter_v2",
+    "conv2d_backprop_input_v2",
     "convert_to_tensor",
+    "convert_to_tensor_or_sparse_tensor",
     "cos",
     "cosh",
     "count_nonzero",
+    "count_up_to",
     "cross",
     "cumprod",
     "cumsum",
@@ -670,6 +801,7 @@ __all__ = [
     "decode_json_example",
     "decode_raw",
     "depth_to_space",
+    "dequantize",
     "deserialize_many_sparse",
     "device",
     "diag",
@@ -687,6 +819,7 @@ __all__ = [
     "dtypes",
     "dynamic_partition",
     "dynamic_stitch",
+    "edit_distance",
     "einsum",
     "enable_control_flow_v2",
     "enable_eager_execution",
@@ -704,15 +837,27 @@ __all__ = [
     "expand_dims",
     "experimental",
     "expm1",
+    "extract_volume_patches",
     "eye",
+    "fake_quant_with_min_max_args",
+    "fake_quant_with_min_max_args_gradient",
+    "fake_quant_with_min_max_vars",
+    "fake_quant_with_min_max_vars_gradient",
+    "fake_quant_with_min_max_vars_per_channel",
+    "fake_quant_with_min_max_vars_per_channel_gradient",
+    "feature_column",
     "fft",
     "fft2d",
     "fft3d",
+    "fftnd",
     "fill",
+    "fingerprint",
+    "fixed_size_partitioner",
     "float16",
     "float32",
     "float64",
     "floor",
+    "floor_div",
     "floordiv",
     "floormod",
     "foldl",
@@ -726,6 +871,7 @@ __all__ = [
     "get_default_session",
     "get_local_variable",
     "get_logger",
+    "get_seed",
     "get_static_value",
     "get_variable",
     "get_variable_scope",
@@ -741,14 +887,17 @@ __all__ = [
     "greater",
     "greater_equal",
     "group",
+    "guarantee_const",
     "half",
     "hessians",
     "histogram_fixed_width",
+    "histogram_fixed_width_bins",
     "identity",
     "identity_n",
     "ifft",
     "ifft2d",
     "ifft3d",
+    "ifftnd",
     "igamma",
     "igammac",
     "imag",
@@ -766,10 +915,14 @@ __all__ = [
     "int64",
     "invert_permutation",
     "io",
+    "irfftnd",
     "is_finite",
     "is_inf",
     "is_nan",
+    "is_non_decreasing",
     "is_numeric_tensor",
+    "is_strictly_increasing",
+    "is_symbolic_tensor",
     "is_tensor",
     "is_variable_initialized",
     "keras",
@@ -809,11 +962,13 @@ __all__ = [
     "matrix_set_diag",
     "matrix_solve",
     "matrix_solve_ls",
+    "matrix_square_root",
     "matrix_transpose",
     "matrix_triangular_solve",
     "maximum",
     "meshgrid",
     "metrics",
+    "min_max_variable_partitioner",
     "minimum",
     "mod",
     "model_variables",
@@ -825,8 +980,10 @@ __all__ = [
     "nest",
     "newaxis",
     "nn",
+    "no_gradient",
     "no_op",
     "no_regularizer",
+    "nondifferentiable_batch_function",
     "norm",
     "not_equal",
     "numpy_function",
@@ -836,6 +993,7 @@ __all__ = [
     "ones_like",
     "orthogonal_initializer",
     "pad",
+    "parallel_stack",
     "parse_example",
     "parse_single_example",
     "parse_single_sequence_example",
@@ -848,17 +1006,33 @@ __all__ = [
     "py_func",
     "py_function",
     "python_io",
+    "qint8",
+    "qint16",
+    "qint32",
     "qr",
+    "quantization",
+    "quantize",
+    "quantize_v2",
+    "quantized_concat",
+    "queue",
+    "quint8",
+    "quint16",
     "ragged",
+    "ragged_fill_empty_rows",
+    "ragged_fill_empty_rows_grad",
     "random",
     "random_crop",
+    "random_gamma",
+    "random_index_shuffle",
     "random_normal",
     "random_normal_initializer",
+    "random_poisson",
     "random_shuffle",
     "random_uniform",
     "random_uniform_initializer",
     "range",
     "rank",
+    "raw_ops",
     "read_file",
     "real",
     "realdiv",
@@ -885,6 +1059,7 @@ __all__ = [
     "reverse",
     "reverse_sequence",
     "reverse_v2",
+    "rfftnd",
     "rint",
     "roll",
     "round",
@@ -917,6 +1092,7 @@ __all__ = [
     "serialize_sparse",
     "serialize_tensor",
     "set_random_seed",
+    "setdiff1d",
     "sets",
     "shape",
     "shape_n",
@@ -935,11 +1111,15 @@ __all__ = [
     "sparse_add",
     "sparse_concat",
     "sparse_fill_empty_rows",
+    "sparse_mask",
     "sparse_maximum",
+    "sparse_merge",
     "sparse_minimum",
     "sparse_placeholder",
     "sparse_reduce_max",
+    "sparse_reduce_max_sparse",
     "sparse_reduce_sum",
+    "sparse_reduce_sum_sparse",
     "sparse_reorder",
     "sparse_reset_shape",
     "sparse_reshape",
@@ -952,6 +1132,7 @@ __all__ = [
     "sparse_split",
     "sparse_tensor_dense_matmul",
     "sparse_tensor_to_dense",
+    "sparse_to_dense",
     "sparse_to_indicator",
     "sparse_transpose",
     "spectral",
@@ -965,7 +1146,9 @@ __all__ = [
     "strided_slice",
     "string",
     "string_join",
+    "string_split",
     "string_strip",
+    "string_to_hash_bucket",
     "string_to_hash_bucket_fast",
     "string_to_hash_bucket_strong",
     "string_to_number",
@@ -990,6 +1173,7 @@ __all__ = [
     "tensordot",
     "test",
     "tile",
+    "timestamp",
     "to_bfloat16",
     "to_complex64",
     "to_complex128",
@@ -1008,10 +1192,12 @@ __all__ = [
     "truncatemod",
     "tuple",
     "type_spec_from_value",
+    "types",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "uniform_unit_scaling_initializer",
     "unique",
     "unique_with_counts",
     "unravel_index",
@@ -1022,6 +1208,7 @@ __all__ = [
     "unsorted_segment_sqrt_n",
     "unsorted_segment_sum",
     "unstack",
+    "variable_axis_size_partitioner",
     "variable_creator_scope",
     "variable_scope",
     "variables_initializer",
@@ -1035,6 +1222,7 @@ __all__ = [
     "while_loop",
     "wrap_function",
     "write_file",
+    "xla",
     "zeros",
     "zeros_initializer",
     "zeros_like",
@@ -1043,16 +1231,26 @@ __all__ = [
 
 _SOURCES = {
     "AUTO_REUSE": "v1.variable_scopes",
+    "COMPILER_VERSION": "core.version",
+    "GIT_VERSION": "core.version",
+    "GRAPH_DEF_VERSION": "core.version",
+    "GRAPH_DEF_VERSION_MIN_CONSUMER": "core.version",
+    "GRAPH_DEF_VERSION_MIN_PRODUCER": "core.version",
+    "QUANTIZED_DTYPES": "core.dtypes",
     "VERSION": "core.version",
+    "AggregationMethod": "v1.gradient_registry",
     "Assert": "ops.debugging",
     "AttrValue": "v1.graph_defs",
     "ConfigProto": "v1.graph_defs",
+    "CriticalSection": "ops.coordination",
     "DType": "core.dtypes",
     "DeviceSpec": "v1.array_forms",
     "Dimension": "core.dimension",
     "Event": "protos.messages",
+    "FIFOQueue": "ops.queues.queues",
     "FixedLenFeature": "ops.parsing.features",
     "FixedLenSequenceFeature": "ops.parsing.features",
+    "FixedLengthRecordReader": "v1.readers",
     "GPUOptions": "v1.graph_defs",
     "GradientTape": "autodiff.gradient_tape",
     "Graph": "v1.graph",
@@ -1060,32 +1258,46 @@ _SOURCES = {
     "GraphKeys": "v1.keys",
     "GraphOptions": "v1.graph_defs",
     "HistogramProto": "protos.messages",
+    "IdentityReader": "v1.readers",
     "IndexedSlices": "ops.indexed_slices",
     "IndexedSlicesSpec": "ops.indexed_slices",
     "InteractiveSession": "v1.session",
     "MetaGraphDef": "v1.graph_defs",
     "Module": "ops.modules",
     "NameAttrList": "v1.graph_defs",
+    "NoGradient": "v1.gradient_registry:no_gradient",
     "NodeDef": "v1.graph_defs",
+    "NoneTensorSpec": "data.structure",
+    "NotDifferentiable": "v1.gradient_registry:no_gradient",
     "OpError": "core.errors",
     "Operation": "core.graph:Node",
     "OptimizerOptions": "v1.graph_defs",
     "OptionalSpec": "ops.optional",
+    "PaddingFIFOQueue": "ops.queues.queues",
+    "Print": "v1.dropped_functions",
+    "PriorityQueue": "ops.queues.queues",
+    "QueueBase": "ops.queues.queues",
     "RaggedTensor": "ops.ragged.tensor",
     "RaggedTensorSpec": "ops.ragged.spec",
+    "RandomShuffleQueue": "ops.queues.queues",
+    "ReaderBase": "v1.readers",
+    "RegisterGradient": "v1.gradient_registry",
     "Session": "v1.session",
+    "SessionLog": "v1.summaries",
     "SparseFeature": "ops.parsing.features",
     "SparseTensor": "ops.sparse.tensor",
     "SparseTensorSpec": "ops.sparse.tensor",
     "SparseTensorValue": "data.composites",
     "Summary": "protos.messages",
     "SummaryMetadata": "protos.messages",
+    "TFRecordReader": "v1.readers",
     "Tensor": "core.tensor",
     "TensorArray": "ops.tensor_array",
     "TensorArraySpec": "ops.tensor_array",
     "TensorInfo": "v1.graph_defs",
     "TensorShape": "core.shapes",
     "TensorSpec": "core.specs",
+    "TextLineReader": "v1.readers",
     "TypeSpec": "core.specs",
     "UnconnectedGradients": "autodiff.gradient_tape",
     "VarLenFeature": "ops.parsing.features",
@@ -1093,8 +1305,10 @@ _SOURCES = {
     "VariableAggregation": "v1.variables",
     "VariableScope": "v1.variable_scopes",
     "VariableSynchronization": "ops.variables",
+    "WholeFileReader": "v1.readers",
     "__version__": "core.version:VERSION",
     "abs": "ops.arithmetic:absolute",
+    "accumulate_n": "ops.sequences",
     "acos": "ops.transcendental",
     "acosh": "ops.transcendental",
     "add": "ops.arithmetic",
@@ -1102,6 +1316,7 @@ _SOURCES = {
     "add_to_collection": "v1.default_graph",
     "add_to_collections": "v1.default_graph",
     "angle": "ops.casts",
+    "approx_top_k": "ops.approximate_top",
     "arg_max": "v1.array_forms",
     "arg_min": "v1.array_forms",
     "argmax": "v1.array_forms",
@@ -1136,6 +1351,7 @@ _SOURCES = {
     "atan": "ops.transcendental",
     "atan2": "ops.transcendental",
     "atanh": "ops.transcendental",
+    "batch_gather": "v1.dropped_functions",
     "batch_to_space": "v1.nn_forms",
     "batch_to_space_nd": "v1.nn_forms",
     "betainc": "ops.special",
@@ -1153,9 +1369,11 @@ _SOURCES = {
     "check_numerics": "v1.assertion_forms",
     "cholesky": "ops.decompositions",
     "cholesky_solve": "ops.solvers",
+    "clip_by_average_norm": "v1.dropped_functions",
     "clip_by_global_norm": "ops.normalization",
     "clip_by_norm": "ops.normalization",
     "clip_by_value": "ops.normalization",
+    "colocate_with": "v1.dropped_functions",
     "complex": "ops.casts:complex_",
     "complex64": "core.dtypes",
     "complex128": "core.dtypes",
@@ -1167,10 +1385,15 @@ _SOURCES = {
     "constant_initializer": "v1.initializers:Constant",
     "control_dependencies": "ops.identity",
     "control_flow_v2_enabled": "v1.default_graph",
+    "conv": "ops.convolution_functions",
+    "conv2d_backprop_filter_v2": "ops.convolution_functions",
+    "conv2d_backprop_input_v2": "ops.convolution_functions",
     "convert_to_tensor": "v1.array_forms",
+    "convert_to_tensor_or_sparse_tensor": "v1.dropped_functions",
     "cos": "ops.transcendental",
     "cosh": "ops.transcendental",
     "count_nonzero": "v1.array_forms",
+    "count_up_to": "v1.input_queues",
     "cross": "ops.matrix_properties",
     "cumprod": "ops.cumulative",
     "cumsum": "ops.cumulative",
@@ -1181,6 +1404,7 @@ _SOURCES = {
     "decode_json_example": "ops.parsing.json_examples",
     "decode_raw": "v1.io_forms",
     "depth_to_space": "v1.nn_forms",
+    "dequantize": "ops.quantization",
     "deserialize_many_sparse": "ops.parsing.serialization",
     "device": "v1.default_graph",
     "diag": "ops.diagonals:tensor_diag",
@@ -1196,6 +1420,7 @@ _SOURCES = {
     "double": "core.dtypes",
     "dynamic_partition": "ops.grouping",
     "dynamic_stitch": "ops.grouping",
+    "edit_distance": "ops.sparse.distance",
     "einsum": "ops.einsum",
     "enable_control_flow_v2": "v1.default_graph",
     "enable_eager_execution": "v1.default_graph",
@@ -1211,15 +1436,26 @@ _SOURCES = {
     "exp": "ops.transcendental",
     "expand_dims": "v1.array_forms",
     "expm1": "ops.transcendental",
+    "extract_volume_patches": "ops.image.regions",
     "eye": "ops.diagonals",
+    "fake_quant_with_min_max_args": "ops.fake_quantization",
+    "fake_quant_with_min_max_args_gradient": "ops.fake_quantization",
+    "fake_quant_with_min_max_vars": "ops.fake_quantization:with_vars",
+    "fake_quant_with_min_max_vars_gradient": "ops.fake_quantization:with_vars_gradient",
+    "fake_quant_with_min_max_vars_per_channel": "ops.fake_quantization:with_channels",
+    "fake_quant_with_min_max_vars_per_channel_gradient": "ops.fake_quantization:with_channels_gradient",
     "fft": "ops.fourier",
     "fft2d": "ops.fourier",
     "fft3d": "ops.fourier",
+    "fftnd": "ops.transforms:plain_fftnd",
     "fill": "ops.creation",
+    "fingerprint": "ops.fingerprints",
+    "fixed_size_partitioner": "v1.partitions",
     "float16": "core.dtypes",
     "float32": "core.dtypes",
     "float64": "core.dtypes:double",
     "floor": "ops.division",
+    "floor_div": "v1.dropped_functions",
     "floordiv": "ops.division",
     "floormod": "ops.division",
     "foldl": "v1.array_forms",
@@ -1233,6 +1469,7 @@ _SOURCES = {
     "get_default_session": "v1.session",
     "get_local_variable": "v1.variable_scopes",
     "get_logger": "core.log",
+    "get_seed": "v1.dropped_functions",
     "get_static_value": "core.static",
     "get_variable": "v1.variable_scopes",
     "get_variable_scope": "v1.variable_scopes",
@@ -1246,14 +1483,17 @@ _SOURCES = {
     "greater": "ops.comparison",
     "greater_equal": "ops.comparison",
     "group": "ops.identity",
+    "guarantee_const": "ops.identity",
     "half": "core.dtypes:float16",
     "hessians": "v1.gradients:hessians_v1",
     "histogram_fixed_width": "ops.statistics",
+    "histogram_fixed_width_bins": "ops.statistics",
     "identity": "ops.identity",
     "identity_n": "ops.identity",
     "ifft": "ops.fourier",
     "ifft2d": "ops.fourier",
     "ifft3d": "ops.fourier",
+    "ifftnd": "ops.transforms:plain_ifftnd",
     "igamma": "ops.special",
     "igammac": "ops.special",
     "imag": "ops.casts",
@@ -1268,10 +1508,14 @@ _SOURCES = {
     "int32": "core.dtypes",
     "int64": "core.dtypes",
     "invert_permutation": "ops.sorting",
+    "irfftnd": "ops.transforms:plain_irfftnd",
     "is_finite": "ops.comparison",
     "is_inf": "ops.comparison",
     "is_nan": "ops.comparison",
+    "is_non_decreasing": "ops.sequences",
     "is_numeric_tensor": "ops.debugging_shapes",
+    "is_strictly_increasing": "ops.sequences",
+    "is_symbolic_tensor": "ops.identity",
     "is_tensor": "core.specs",
     "is_variable_initialized": "v1.variables",
     "keras": "compat.keras:keras_v1",
@@ -1304,10 +1548,12 @@ _SOURCES = {
     "matrix_set_diag": "ops.diagonals:set_diag",
     "matrix_solve": "ops.solvers:solve",
     "matrix_solve_ls": "ops.solvers:lstsq",
+    "matrix_square_root": "ops.matrix_functions:sqrtm",
     "matrix_transpose": "ops.transposing",
     "matrix_triangular_solve": "ops.solvers:triangular_solve",
     "maximum": "ops.arithmetic",
     "meshgrid": "ops.creation",
+    "min_max_variable_partitioner": "v1.partitions",
     "minimum": "ops.arithmetic",
     "mod": "ops.division:floormod",
     "model_variables": "v1.variables",
@@ -1317,8 +1563,10 @@ _SOURCES = {
     "name_scope": "v1.default_graph",
     "negative": "ops.arithmetic",
     "newaxis": "ops.slicing",
+    "no_gradient": "v1.gradient_registry",
     "no_op": "ops.identity",
     "no_regularizer": "v1.variable_scopes",
+    "nondifferentiable_batch_function": "ops.coordination",
     "norm": "v1.array_forms",
     "not_equal": "ops.comparison",
     "numpy_function": "tracing.callbacks",
@@ -1328,6 +1576,7 @@ _SOURCES = {
     "ones_like": "v1.array_forms",
     "orthogonal_initializer": "v1.initializers:Orthogonal",
     "pad": "v1.array_forms",
+    "parallel_stack": "ops.joining",
     "parse_example": "v1.io_forms",
     "parse_single_example": "v1.io_forms",
     "parse_single_sequence_example": "ops.parsing.examples",
@@ -1339,10 +1588,23 @@ _SOURCES = {
     "print": "ops.printing:print_tensors",
     "py_func": "v1.array_forms",
     "py_function": "tracing.callbacks",
+    "qint8": "core.dtypes",
+    "qint16": "core.dtypes",
+    "qint32": "core.dtypes",
     "qr": "ops.decompositions",
+    "quantize": "ops.quantization",
+    "quantize_v2": "v1.rare_forms",
+    "quantized_concat": "ops.quantization",
+    "quint8": "core.dtypes",
+    "quint16": "core.dtypes",
+    "ragged_fill_empty_rows": "ops.ragged.filling",
+    "ragged_fill_empty_rows_grad": "ops.ragged.filling",
     "random_crop": "ops.image.augmentation",
+    "random_gamma": "ops.random_gamma:gamma",
+    "random_index_shuffle": "ops.random_index_shuffle",
     "random_normal": "ops.random_stateful:normal",
     "random_normal_initializer": "v1.initializers:RandomNormal",
+    "random_poisson": "v1.rare_forms:poisson",
     "random_shuffle": "ops.random_stateful:shuffle",
     "random_uniform": "ops.random_stateful:uniform",
     "random_uniform_initializer": "v1.initializers:RandomUniform",
@@ -1374,6 +1636,7 @@ _SOURCES = {
     "reverse": "ops.reordering",
     "reverse_sequence": "v1.array_forms",
     "reverse_v2": "ops.reordering:reverse",
+    "rfftnd": "ops.transforms:plain_rfftnd",
     "rint": "ops.division",
     "roll": "ops.reordering",
     "round": "ops.division:round_",
@@ -1405,6 +1668,7 @@ _SOURCES = {
     "serialize_sparse": "v1.io_forms",
     "serialize_tensor": "ops.parsing.serialization",
     "set_random_seed": "v1.default_graph",
+    "setdiff1d": "v1.dropped_functions",
     "shape": "v1.array_forms",
     "shape_n": "ops.shapes",
     "sigmoid": "ops.transcendental",
@@ -1420,11 +1684,15 @@ _SOURCES = {
     "sparse_add": "v1.io_forms",
     "sparse_concat": "v1.io_forms",
     "sparse_fill_empty_rows": "ops.sparse.arranging:fill_empty_rows",
+    "sparse_mask": "ops.sparse.sampling:mask",
     "sparse_maximum": "ops.sparse.arithmetic:maximum",
+    "sparse_merge": "v1.composite_forms:merge",
     "sparse_minimum": "ops.sparse.arithmetic:minimum",
     "sparse_placeholder": "v1.placeholders",
     "sparse_reduce_max": "v1.io_forms",
+    "sparse_reduce_max_sparse": "v1.composite_forms:reduce_max_sparse",
     "sparse_reduce_sum": "v1.io_forms",
+    "sparse_reduce_sum_sparse": "v1.composite_forms:reduce_sum_sparse",
     "sparse_reorder": "ops.sparse.arranging:reorder",
     "sparse_reset_shape": "ops.sparse.arranging:reset_shape",
     "sparse_reshape": "ops.sparse.arranging:reshape",
@@ -1437,6 +1705,7 @@ _SOURCES = {
     "sparse_split": "v1.io_forms",
     "sparse_tensor_dense_matmul": "ops.sparse.arithmetic:sparse_dense_matmul",
     "sparse_tensor_to_dense": "ops.sparse.arranging:to_dense",
+    "sparse_to_dense": "v1.dropped_functions",
     "sparse_to_indicator": "ops.sparse.arranging:to_indicator",
     "sparse_transpose": "ops.sparse.arranging:transpose",
     "split": "ops.joining",
@@ -1449,7 +1718,9 @@ _SOURCES = {
     "strided_slice": "ops.slicing",
     "string": "core.dtypes",
     "string_join": "ops.strings:join",
+    "string_split": "v1.dropped_functions",
     "string_strip": "ops.strings:strip",
+    "string_to_hash_bucket": "v1.composite_forms:to_hash_bucket",
     "string_to_hash_bucket_fast": "ops.strings:to_hash_bucket_fast",
     "string_to_hash_bucket_strong": "ops.strings_keyed_hash:to_hash_bucket_strong",
     "string_to_number": "v1.io_forms:to_number",
@@ -1470,6 +1741,7 @@ _SOURCES = {
     "tensor_scatter_update": "ops.scattering:tensor_scatter_nd_update",
     "tensordot": "ops.einsum",
     "tile": "ops.repeating",
+    "timestamp": "ops.coordination",
     "to_bfloat16": "v1.array_forms",
     "to_complex64": "v1.array_forms",
     "to_complex128": "v1.array_forms",
@@ -1491,6 +1763,7 @@ _SOURCES = {
     "uint16": "core.dtypes",
     "uint32": "core.dtypes",
     "uint64": "core.dtypes",
+    "uniform_unit_scaling_initializer": "v1.initializers:UniformUnitScaling",
     "unique": "ops.grouping",
     "unique_with_counts": "ops.grouping",
     "unravel_index": "ops.sorting",
@@ -1501,6 +1774,7 @@ _SOURCES = {
     "unsorted_segment_sqrt_n": "ops.segments",
     "unsorted_segment_sum": "ops.segments",
     "unstack": "ops.joining",
+    "variable_axis_size_partitioner": "v1.partitions",
     "variable_creator_scope": "v1.variables",
     "variable_scope": "v1.variable_scopes",
     "variables_initializer": "v1.variables",

@@ -30,11 +30,18 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.assertion_forms import assert_shapes
     from everflow._src.v1.assertion_forms import assert_type
     from everflow._src.v1.assertion_forms import check_numerics
+    from everflow._src.ops.debugging_numerics import disable_check_numerics
+    from everflow._src.ops.debugging_tracebacks import disable_traceback_filtering
+    from everflow._src.ops.debugging_numerics import enable_check_numerics
+    from everflow._src.ops.debugging_tracebacks import enable_traceback_filtering
     from everflow._src.runtime.context import get_log_device_placement
     from everflow._src.ops.comparison import is_finite
     from everflow._src.ops.comparison import is_inf
     from everflow._src.ops.comparison import is_nan
+    from everflow._src.ops.sequences import is_non_decreasing
     from everflow._src.ops.debugging_shapes import is_numeric_tensor
+    from everflow._src.ops.sequences import is_strictly_increasing
+    from everflow._src.ops.debugging_tracebacks import is_traceback_filtering_enabled
     from everflow._src.runtime.context import set_log_device_placement
 
 __all__ = [
@@ -61,11 +68,18 @@ __all__ = [
     "assert_shapes",
     "assert_type",
     "check_numerics",
+    "disable_check_numerics",
+    "disable_traceback_filtering",
+    "enable_check_numerics",
+    "enable_traceback_filtering",
     "get_log_device_placement",
     "is_finite",
     "is_inf",
     "is_nan",
+    "is_non_decreasing",
     "is_numeric_tensor",
+    "is_strictly_increasing",
+    "is_traceback_filtering_enabled",
     "set_log_device_placement",
 ]
 
@@ -93,11 +107,18 @@ _SOURCES = {
     "assert_shapes": "v1.assertion_forms",
     "assert_type": "v1.assertion_forms",
     "check_numerics": "v1.assertion_forms",
+    "disable_check_numerics": "ops.debugging_numerics",
+    "disable_traceback_filtering": "ops.debugging_tracebacks",
+    "enable_check_numerics": "ops.debugging_numerics",
+    "enable_traceback_filtering": "ops.debugging_tracebacks",
     "get_log_device_placement": "runtime.context",
     "is_finite": "ops.comparison",
     "is_inf": "ops.comparison",
     "is_nan": "ops.comparison",
+    "is_non_decreasing": "ops.sequences",
     "is_numeric_tensor": "ops.debugging_shapes",
+    "is_strictly_increasing": "ops.sequences",
+    "is_traceback_filtering_enabled": "ops.debugging_tracebacks",
     "set_log_device_placement": "runtime.context",
 }
 

@@ -8,13 +8,43 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.ops.optional import Optional
+    from everflow._src.core.dtypes import float4_e2m1fn
+    from everflow._src.core.dtypes import float8_e4m3b11fnuz
+    from everflow._src.core.dtypes import float8_e4m3fn
+    from everflow._src.core.dtypes import float8_e4m3fnuz
+    from everflow._src.core.dtypes import float8_e5m2
+    from everflow._src.core.dtypes import float8_e5m2fnuz
+    from everflow._src.core.dtypes import int2
+    from everflow._src.core.dtypes import int4
+    from everflow._src.core.dtypes import uint2
+    from everflow._src.core.dtypes import uint4
 
 __all__ = [
     "Optional",
+    "float4_e2m1fn",
+    "float8_e4m3b11fnuz",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "int2",
+    "int4",
+    "uint2",
+    "uint4",
 ]
 
 _SOURCES = {
     "Optional": "ops.optional",
+    "float4_e2m1fn": "core.dtypes",
+    "float8_e4m3b11fnuz": "core.dtypes",
+    "float8_e4m3fn": "core.dtypes",
+    "float8_e4m3fnuz": "core.dtypes",
+    "float8_e5m2": "core.dtypes",
+    "float8_e5m2fnuz": "core.dtypes",
+    "int2": "core.dtypes",
+    "int4": "core.dtypes",
+    "uint2": "core.dtypes",
+    "uint4": "core.dtypes",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

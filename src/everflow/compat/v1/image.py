@@ -33,12 +33,14 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.image_forms import extract_patches
     from everflow._src.ops.image.geometry import flip_left_right
     from everflow._src.ops.image.geometry import flip_up_down
+    from everflow._src.ops.image.proposals import generate_bounding_box_proposals
     from everflow._src.ops.image.color import grayscale_to_rgb
     from everflow._src.ops.image.color import hsv_to_rgb
     from everflow._src.ops.image.measures import image_gradients
     from everflow._src.ops.image.codecs import is_jpeg
     from everflow._src.ops.image.suppression import non_max_suppression
     from everflow._src.ops.image.suppression import non_max_suppression_overlaps
+    from everflow._src.ops.image.proposals import non_max_suppression_padded
     from everflow._src.ops.image.suppression import non_max_suppression_with_scores
     from everflow._src.ops.image.geometry import pad_to_bounding_box
     from everflow._src.ops.image.color import per_image_standardization
@@ -100,12 +102,14 @@ __all__ = [
     "extract_patches",
     "flip_left_right",
     "flip_up_down",
+    "generate_bounding_box_proposals",
     "grayscale_to_rgb",
     "hsv_to_rgb",
     "image_gradients",
     "is_jpeg",
     "non_max_suppression",
     "non_max_suppression_overlaps",
+    "non_max_suppression_padded",
     "non_max_suppression_with_scores",
     "pad_to_bounding_box",
     "per_image_standardization",
@@ -168,12 +172,14 @@ _SOURCES = {
     "extract_patches": "v1.image_forms",
     "flip_left_right": "ops.image.geometry",
     "flip_up_down": "ops.image.geometry",
+    "generate_bounding_box_proposals": "ops.image.proposals",
     "grayscale_to_rgb": "ops.image.color",
     "hsv_to_rgb": "ops.image.color",
     "image_gradients": "ops.image.measures",
     "is_jpeg": "ops.image.codecs",
     "non_max_suppression": "ops.image.suppression",
     "non_max_suppression_overlaps": "ops.image.suppression",
+    "non_max_suppression_padded": "ops.image.proposals",
     "non_max_suppression_with_scores": "ops.image.suppression",
     "pad_to_bounding_box": "ops.image.geometry",
     "per_image_standardization": "ops.image.color",

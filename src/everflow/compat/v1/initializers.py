@@ -22,6 +22,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.initializers import RandomUniform as random_uniform
     from everflow._src.v1.variables import tables_initializer
     from everflow._src.v1.initializers import TruncatedNormal as truncated_normal
+    from everflow._src.v1.initializers import UniformUnitScaling as uniform_unit_scaling
     from everflow._src.v1.variables import variables_initializer as variables
     from everflow._src.v1.initializers import VarianceScaling as variance_scaling
     from everflow._src.v1.initializers import Zeros as zeros
@@ -42,6 +43,7 @@ __all__ = [
     "random_uniform",
     "tables_initializer",
     "truncated_normal",
+    "uniform_unit_scaling",
     "variables",
     "variance_scaling",
     "zeros",
@@ -63,6 +65,7 @@ _SOURCES = {
     "random_uniform": "v1.initializers:RandomUniform",
     "tables_initializer": "v1.variables",
     "truncated_normal": "v1.initializers:TruncatedNormal",
+    "uniform_unit_scaling": "v1.initializers:UniformUnitScaling",
     "variables": "v1.variables:variables_initializer",
     "variance_scaling": "v1.initializers:VarianceScaling",
     "zeros": "v1.initializers:Zeros",

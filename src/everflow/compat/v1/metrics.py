@@ -8,22 +8,67 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.v1.metrics import accuracy
+    from everflow._src.v1.confusion_metrics import auc
+    from everflow._src.v1.confusion_metrics import false_negatives
+    from everflow._src.v1.confusion_metrics import false_negatives_at_thresholds
+    from everflow._src.v1.confusion_metrics import false_positives
+    from everflow._src.v1.confusion_metrics import false_positives_at_thresholds
     from everflow._src.v1.metrics import mean
     from everflow._src.v1.metrics import mean_absolute_error
+    from everflow._src.v1.confusion_metrics import mean_iou
     from everflow._src.v1.metrics import mean_squared_error
+    from everflow._src.v1.confusion_metrics import precision
+    from everflow._src.v1.confusion_metrics import precision_at_thresholds
+    from everflow._src.v1.confusion_metrics import recall
+    from everflow._src.v1.confusion_metrics import recall_at_thresholds
+    from everflow._src.v1.metrics import root_mean_squared_error
+    from everflow._src.v1.confusion_metrics import true_negatives
+    from everflow._src.v1.confusion_metrics import true_negatives_at_thresholds
+    from everflow._src.v1.confusion_metrics import true_positives
+    from everflow._src.v1.confusion_metrics import true_positives_at_thresholds
 
 __all__ = [
     "accuracy",
+    "auc",
+    "false_negatives",
+    "false_negatives_at_thresholds",
+    "false_positives",
+    "false_positives_at_thresholds",
     "mean",
     "mean_absolute_error",
+    "mean_iou",
     "mean_squared_error",
+    "precision",
+    "precision_at_thresholds",
+    "recall",
+    "recall_at_thresholds",
+    "root_mean_squared_error",
+    "true_negatives",
+    "true_negatives_at_thresholds",
+    "true_positives",
+    "true_positives_at_thresholds",
 ]
 
 _SOURCES = {
     "accuracy": "v1.metrics",
+    "auc": "v1.confusion_metrics",
+    "false_negatives": "v1.confusion_metrics",
+    "false_negatives_at_thresholds": "v1.confusion_metrics",
+    "false_positives": "v1.confusion_metrics",
+    "false_positives_at_thresholds": "v1.confusion_metrics",
     "mean": "v1.metrics",
     "mean_absolute_error": "v1.metrics",
+    "mean_iou": "v1.confusion_metrics",
     "mean_squared_error": "v1.metrics",
+    "precision": "v1.confusion_metrics",
+    "precision_at_thresholds": "v1.confusion_metrics",
+    "recall": "v1.confusion_metrics",
+    "recall_at_thresholds": "v1.confusion_metrics",
+    "root_mean_squared_error": "v1.metrics",
+    "true_negatives": "v1.confusion_metrics",
+    "true_negatives_at_thresholds": "v1.confusion_metrics",
+    "true_positives": "v1.confusion_metrics",
+    "true_positives_at_thresholds": "v1.confusion_metrics",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

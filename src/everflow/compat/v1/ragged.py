@@ -10,32 +10,47 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.composite_values import RaggedTensorValue
     from everflow._src.ops.ragged.indexing import boolean_mask
     from everflow._src.ops.ragged.construction import constant
+    from everflow._src.v1.composite_forms import constant_value
+    from everflow._src.ops.ragged.crossing import cross
+    from everflow._src.ops.ragged.crossing import cross_hashed
     from everflow._src.ops.ragged.broadcasting import map_flat_values
+    from everflow._src.v1.composite_forms import placeholder
     from everflow._src.ops.ragged.construction import ragged_range as range
     from everflow._src.ops.ragged.partition import row_splits_to_segment_ids
     from everflow._src.ops.ragged.partition import segment_ids_to_row_splits
     from everflow._src.ops.ragged.joining import stack
+    from everflow._src.ops.ragged.grouping import stack_dynamic_partitions
 
 __all__ = [
     "RaggedTensorValue",
     "boolean_mask",
     "constant",
+    "constant_value",
+    "cross",
+    "cross_hashed",
     "map_flat_values",
+    "placeholder",
     "range",
     "row_splits_to_segment_ids",
     "segment_ids_to_row_splits",
     "stack",
+    "stack_dynamic_partitions",
 ]
 
 _SOURCES = {
     "RaggedTensorValue": "v1.composite_values",
     "boolean_mask": "ops.ragged.indexing",
     "constant": "ops.ragged.construction",
+    "constant_value": "v1.composite_forms",
+    "cross": "ops.ragged.crossing",
+    "cross_hashed": "ops.ragged.crossing",
     "map_flat_values": "ops.ragged.broadcasting",
+    "placeholder": "v1.composite_forms",
     "range": "ops.ragged.construction:ragged_range",
     "row_splits_to_segment_ids": "ops.ragged.partition",
     "segment_ids_to_row_splits": "ops.ragged.partition",
     "stack": "ops.ragged.joining",
+    "stack_dynamic_partitions": "ops.ragged.grouping",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

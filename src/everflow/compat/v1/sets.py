@@ -11,7 +11,9 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.sparse.sets import intersection
     from everflow._src.ops.sparse.sets import difference as set_difference
     from everflow._src.ops.sparse.sets import intersection as set_intersection
+    from everflow._src.ops.sparse.sets import size as set_size
     from everflow._src.ops.sparse.sets import union as set_union
+    from everflow._src.ops.sparse.sets import size
     from everflow._src.ops.sparse.sets import union
 
 __all__ = [
@@ -19,7 +21,9 @@ __all__ = [
     "intersection",
     "set_difference",
     "set_intersection",
+    "set_size",
     "set_union",
+    "size",
     "union",
 ]
 
@@ -28,7 +32,9 @@ _SOURCES = {
     "intersection": "ops.sparse.sets",
     "set_difference": "ops.sparse.sets:difference",
     "set_intersection": "ops.sparse.sets:intersection",
+    "set_size": "ops.sparse.sets:size",
     "set_union": "ops.sparse.sets:union",
+    "size": "ops.sparse.sets",
     "union": "ops.sparse.sets",
 }
 

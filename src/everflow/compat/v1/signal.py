@@ -7,59 +7,113 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.ops.transforms import dct
     from everflow._src.ops.fourier import fft
     from everflow._src.ops.fourier import fft2d
     from everflow._src.ops.fourier import fft3d
+    from everflow._src.ops.transforms import fftnd
+    from everflow._src.ops.transforms import fftshift
     from everflow._src.ops.spectrograms import frame
     from everflow._src.ops.spectrograms import hamming_window
     from everflow._src.ops.spectrograms import hann_window
+    from everflow._src.ops.transforms import idct
     from everflow._src.ops.fourier import ifft
     from everflow._src.ops.fourier import ifft2d
     from everflow._src.ops.fourier import ifft3d
+    from everflow._src.ops.transforms import ifftnd
+    from everflow._src.ops.transforms import ifftshift
+    from everflow._src.ops.spectrograms import inverse_mdct
     from everflow._src.ops.spectrograms import inverse_stft
     from everflow._src.ops.spectrograms import inverse_stft_window_fn
     from everflow._src.ops.fourier import irfft
+    from everflow._src.ops.fourier import irfft2d
+    from everflow._src.ops.fourier import irfft3d
+    from everflow._src.ops.transforms import irfftnd
+    from everflow._src.ops.spectrograms import kaiser_bessel_derived_window
     from everflow._src.ops.spectrograms import kaiser_window
+    from everflow._src.ops.spectrograms import linear_to_mel_weight_matrix
+    from everflow._src.ops.spectrograms import mdct
+    from everflow._src.ops.spectrograms import mfccs_from_log_mel_spectrograms
     from everflow._src.ops.spectrograms import overlap_and_add
     from everflow._src.ops.fourier import rfft
+    from everflow._src.ops.fourier import rfft2d
+    from everflow._src.ops.fourier import rfft3d
+    from everflow._src.ops.transforms import rfftnd
     from everflow._src.ops.spectrograms import stft
+    from everflow._src.ops.spectrograms import vorbis_window
 
 __all__ = [
+    "dct",
     "fft",
     "fft2d",
     "fft3d",
+    "fftnd",
+    "fftshift",
     "frame",
     "hamming_window",
     "hann_window",
+    "idct",
     "ifft",
     "ifft2d",
     "ifft3d",
+    "ifftnd",
+    "ifftshift",
+    "inverse_mdct",
     "inverse_stft",
     "inverse_stft_window_fn",
     "irfft",
+    "irfft2d",
+    "irfft3d",
+    "irfftnd",
+    "kaiser_bessel_derived_window",
     "kaiser_window",
+    "linear_to_mel_weight_matrix",
+    "mdct",
+    "mfccs_from_log_mel_spectrograms",
     "overlap_and_add",
     "rfft",
+    "rfft2d",
+    "rfft3d",
+    "rfftnd",
     "stft",
+    "vorbis_window",
 ]
 
 _SOURCES = {
+    "dct": "ops.transforms",
     "fft": "ops.fourier",
     "fft2d": "ops.fourier",
     "fft3d": "ops.fourier",
+    "fftnd": "ops.transforms",
+    "fftshift": "ops.transforms",
     "frame": "ops.spectrograms",
     "hamming_window": "ops.spectrograms",
     "hann_window": "ops.spectrograms",
+    "idct": "ops.transforms",
     "ifft": "ops.fourier",
     "ifft2d": "ops.fourier",
     "ifft3d": "ops.fourier",
+    "ifftnd": "ops.transforms",
+    "ifftshift": "ops.transforms",
+    "inverse_mdct": "ops.spectrograms",
     "inverse_stft": "ops.spectrograms",
     "inverse_stft_window_fn": "ops.spectrograms",
     "irfft": "ops.fourier",
+    "irfft2d": "ops.fourier",
+    "irfft3d": "ops.fourier",
+    "irfftnd": "ops.transforms",
+    "kaiser_bessel_derived_window": "ops.spectrograms",
     "kaiser_window": "ops.spectrograms",
+    "linear_to_mel_weight_matrix": "ops.spectrograms",
+    "mdct": "ops.spectrograms",
+    "mfccs_from_log_mel_spectrograms": "ops.spectrograms",
     "overlap_and_add": "ops.spectrograms",
     "rfft": "ops.fourier",
+    "rfft2d": "ops.fourier",
+    "rfft3d": "ops.fourier",
+    "rfftnd": "ops.transforms",
     "stft": "ops.spectrograms",
+    "vorbis_window": "ops.spectrograms",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

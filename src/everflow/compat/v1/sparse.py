@@ -11,17 +11,22 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.io_forms import sparse_add as add
     from everflow._src.ops.sparse.counting import bincount
     from everflow._src.v1.io_forms import sparse_concat as concat
+    from everflow._src.ops.sparse.crossing import cross
     from everflow._src.ops.sparse.crossing import cross_hashed
     from everflow._src.ops.sparse.arranging import expand_dims
     from everflow._src.ops.sparse.arranging import eye
     from everflow._src.ops.sparse.arranging import fill_empty_rows
     from everflow._src.ops.sparse.arranging import from_dense
+    from everflow._src.ops.sparse.sampling import mask
     from everflow._src.ops.sparse.arithmetic import sparse_dense_matmul as matmul
     from everflow._src.ops.sparse.arithmetic import maximum
+    from everflow._src.v1.composite_forms import merge
     from everflow._src.ops.sparse.arithmetic import minimum
     from everflow._src.v1.placeholders import sparse_placeholder as placeholder
     from everflow._src.v1.io_forms import sparse_reduce_max as reduce_max
+    from everflow._src.v1.composite_forms import reduce_max_sparse
     from everflow._src.v1.io_forms import sparse_reduce_sum as reduce_sum
+    from everflow._src.v1.composite_forms import reduce_sum_sparse
     from everflow._src.ops.sparse.arranging import reorder
     from everflow._src.ops.sparse.arranging import reset_shape
     from everflow._src.ops.sparse.arranging import reshape
@@ -42,17 +47,22 @@ __all__ = [
     "add",
     "bincount",
     "concat",
+    "cross",
     "cross_hashed",
     "expand_dims",
     "eye",
     "fill_empty_rows",
     "from_dense",
+    "mask",
     "matmul",
     "maximum",
+    "merge",
     "minimum",
     "placeholder",
     "reduce_max",
+    "reduce_max_sparse",
     "reduce_sum",
+    "reduce_sum_sparse",
     "reorder",
     "reset_shape",
     "reshape",
@@ -74,17 +84,22 @@ _SOURCES = {
     "add": "v1.io_forms:sparse_add",
     "bincount": "ops.sparse.counting",
     "concat": "v1.io_forms:sparse_concat",
+    "cross": "ops.sparse.crossing",
     "cross_hashed": "ops.sparse.crossing",
     "expand_dims": "ops.sparse.arranging",
     "eye": "ops.sparse.arranging",
     "fill_empty_rows": "ops.sparse.arranging",
     "from_dense": "ops.sparse.arranging",
+    "mask": "ops.sparse.sampling",
     "matmul": "ops.sparse.arithmetic:sparse_dense_matmul",
     "maximum": "ops.sparse.arithmetic",
+    "merge": "v1.composite_forms",
     "minimum": "ops.sparse.arithmetic",
     "placeholder": "v1.placeholders:sparse_placeholder",
     "reduce_max": "v1.io_forms:sparse_reduce_max",
+    "reduce_max_sparse": "v1.composite_forms",
     "reduce_sum": "v1.io_forms:sparse_reduce_sum",
+    "reduce_sum_sparse": "v1.composite_forms",
     "reorder": "ops.sparse.arranging",
     "reset_shape": "ops.sparse.arranging",
     "reshape": "ops.sparse.arranging",

@@ -7,35 +7,53 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.ops.transforms import dct
     from everflow._src.ops.fourier import fft
     from everflow._src.ops.fourier import fft2d
     from everflow._src.ops.fourier import fft3d
+    from everflow._src.ops.transforms import idct
     from everflow._src.ops.fourier import ifft
     from everflow._src.ops.fourier import ifft2d
     from everflow._src.ops.fourier import ifft3d
     from everflow._src.ops.fourier import irfft
+    from everflow._src.ops.fourier import irfft2d
+    from everflow._src.ops.fourier import irfft3d
     from everflow._src.ops.fourier import rfft
+    from everflow._src.ops.fourier import rfft2d
+    from everflow._src.ops.fourier import rfft3d
 
 __all__ = [
+    "dct",
     "fft",
     "fft2d",
     "fft3d",
+    "idct",
     "ifft",
     "ifft2d",
     "ifft3d",
     "irfft",
+    "irfft2d",
+    "irfft3d",
     "rfft",
+    "rfft2d",
+    "rfft3d",
 ]
 
 _SOURCES = {
+    "dct": "ops.transforms",
     "fft": "ops.fourier",
     "fft2d": "ops.fourier",
     "fft3d": "ops.fourier",
+    "idct": "ops.transforms",
     "ifft": "ops.fourier",
     "ifft2d": "ops.fourier",
     "ifft3d": "ops.fourier",
     "irfft": "ops.fourier",
+    "irfft2d": "ops.fourier",
+    "irfft3d": "ops.fourier",
     "rfft": "ops.fourier",
+    "rfft2d": "ops.fourier",
+    "rfft3d": "ops.fourier",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

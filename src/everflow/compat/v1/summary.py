@@ -8,16 +8,49 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.protos.messages import Event
+    from everflow._src.v1.summaries import FileWriter
+    from everflow._src.v1.summaries import FileWriterCache
+    from everflow._src.v1.summaries import SessionLog
     from everflow._src.protos.messages import Summary
+    from everflow._src.v1.summaries import audio
+    from everflow._src.v1.summaries import histogram
+    from everflow._src.v1.summaries import image
+    from everflow._src.v1.summaries import merge
+    from everflow._src.v1.summaries import merge_all
+    from everflow._src.v1.summaries import scalar
+    from everflow._src.v1.summaries import tensor_summary
+    from everflow._src.v1.summaries import text
 
 __all__ = [
     "Event",
+    "FileWriter",
+    "FileWriterCache",
+    "SessionLog",
     "Summary",
+    "audio",
+    "histogram",
+    "image",
+    "merge",
+    "merge_all",
+    "scalar",
+    "tensor_summary",
+    "text",
 ]
 
 _SOURCES = {
     "Event": "protos.messages",
+    "FileWriter": "v1.summaries",
+    "FileWriterCache": "v1.summaries",
+    "SessionLog": "v1.summaries",
     "Summary": "protos.messages",
+    "audio": "v1.summaries",
+    "histogram": "v1.summaries",
+    "image": "v1.summaries",
+    "merge": "v1.summaries",
+    "merge_all": "v1.summaries",
+    "scalar": "v1.summaries",
+    "tensor_summary": "v1.summaries",
+    "text": "v1.summaries",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -7,13 +7,28 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.core.version import COMPILER_VERSION
+    from everflow._src.core.version import GIT_VERSION
+    from everflow._src.core.version import GRAPH_DEF_VERSION
+    from everflow._src.core.version import GRAPH_DEF_VERSION_MIN_CONSUMER
+    from everflow._src.core.version import GRAPH_DEF_VERSION_MIN_PRODUCER
     from everflow._src.core.version import VERSION
 
 __all__ = [
+    "COMPILER_VERSION",
+    "GIT_VERSION",
+    "GRAPH_DEF_VERSION",
+    "GRAPH_DEF_VERSION_MIN_CONSUMER",
+    "GRAPH_DEF_VERSION_MIN_PRODUCER",
     "VERSION",
 ]
 
 _SOURCES = {
+    "COMPILER_VERSION": "core.version",
+    "GIT_VERSION": "core.version",
+    "GRAPH_DEF_VERSION": "core.version",
+    "GRAPH_DEF_VERSION_MIN_CONSUMER": "core.version",
+    "GRAPH_DEF_VERSION_MIN_PRODUCER": "core.version",
     "VERSION": "core.version",
 }
 

@@ -7,12 +7,22 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow.python.framework import composite_tensor
+    from everflow.python.framework import composite_tensor_gradient
     from everflow.python.framework import config
+    from everflow.python.framework import extension_type
     from everflow.python.framework import tensor_util
+    from everflow.python.framework import type_spec
+    from everflow.python.framework import type_spec_registry
 
 __all__ = [
+    "composite_tensor",
+    "composite_tensor_gradient",
     "config",
+    "extension_type",
     "tensor_util",
+    "type_spec",
+    "type_spec_registry",
 ]
 
 _SOURCES: dict[str, str] = {}

@@ -9,10 +9,16 @@ from everflow._src.core import exports as _exports
 if _typing.TYPE_CHECKING:
     from everflow.python.ops import linalg
     from everflow.python.ops import math_ops
+    from everflow.python.ops import numpy_ops
+    from everflow.python.ops import ragged
+    from everflow.python.ops import resource_variable_ops
 
 __all__ = [
     "linalg",
     "math_ops",
+    "numpy_ops",
+    "ragged",
+    "resource_variable_ops",
 ]
 
 _SOURCES: dict[str, str] = {}

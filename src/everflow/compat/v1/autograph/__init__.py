@@ -11,18 +11,21 @@ if _typing.TYPE_CHECKING:
     from everflow._src.tracing.autograph.verbosity import set_verbosity
     from everflow._src.v1.autograph_forms import to_code
     from everflow._src.v1.autograph_forms import to_graph
+    from everflow._src.tracing.autograph.verbosity import trace
 
 __all__ = [
     "experimental",
     "set_verbosity",
     "to_code",
     "to_graph",
+    "trace",
 ]
 
 _SOURCES = {
     "set_verbosity": "tracing.autograph.verbosity",
     "to_code": "v1.autograph_forms",
     "to_graph": "v1.autograph_forms",
+    "trace": "tracing.autograph.verbosity",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

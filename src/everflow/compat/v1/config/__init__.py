@@ -19,6 +19,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.runtime.inventory import get_visible_devices
     from everflow._src.runtime.inventory import list_logical_devices
     from everflow._src.runtime.inventory import list_physical_devices
+    from everflow.compat.v1.config import optimizer
     from everflow._src.tracing.function import run_functions_eagerly
     from everflow._src.runtime.inventory import set_logical_device_configuration
     from everflow._src.runtime.settings import set_soft_device_placement
@@ -38,6 +39,7 @@ __all__ = [
     "get_visible_devices",
     "list_logical_devices",
     "list_physical_devices",
+    "optimizer",
     "run_functions_eagerly",
     "set_logical_device_configuration",
     "set_soft_device_placement",

@@ -8,8 +8,14 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.runtime.inventory import LogicalDeviceConfiguration as VirtualDeviceConfiguration
+    from everflow._src.runtime.options import choose_bridge as disable_mlir_bridge
+    from everflow._src.runtime.options import choose_bridge as enable_mlir_bridge
+    from everflow._src.runtime.options import enable_tensor_float_32_execution
     from everflow._src.runtime.inventory import get_device_details
+    from everflow._src.runtime.options import get_device_policy
     from everflow._src.runtime.inventory import get_memory_growth
+    from everflow._src.runtime.options import get_memory_info
+    from everflow._src.runtime.options import get_memory_usage
     from everflow._src.runtime.context import get_synchronous_execution
     from everflow._src.runtime.inventory import (
         get_logical_device_configuration as get_virtual_device_configuration,
@@ -17,41 +23,62 @@ if _typing.TYPE_CHECKING:
     from everflow._src.runtime.inventory import get_visible_devices
     from everflow._src.runtime.inventory import list_logical_devices
     from everflow._src.runtime.inventory import list_physical_devices
+    from everflow._src.runtime.options import reset_memory_stats
+    from everflow._src.runtime.options import set_device_policy
     from everflow._src.runtime.inventory import set_memory_growth
     from everflow._src.runtime.context import set_synchronous_execution
     from everflow._src.runtime.inventory import (
         set_logical_device_configuration as set_virtual_device_configuration,
     )
     from everflow._src.runtime.inventory import set_visible_devices
+    from everflow._src.runtime.options import tensor_float_32_execution_enabled
 
 __all__ = [
     "VirtualDeviceConfiguration",
+    "disable_mlir_bridge",
+    "enable_mlir_bridge",
+    "enable_tensor_float_32_execution",
     "get_device_details",
+    "get_device_policy",
     "get_memory_growth",
+    "get_memory_info",
+    "get_memory_usage",
     "get_synchronous_execution",
     "get_virtual_device_configuration",
     "get_visible_devices",
     "list_logical_devices",
     "list_physical_devices",
+    "reset_memory_stats",
+    "set_device_policy",
     "set_memory_growth",
     "set_synchronous_execution",
     "set_virtual_device_configuration",
     "set_visible_devices",
+    "tensor_float_32_execution_enabled",
 ]
 
 _SOURCES = {
     "VirtualDeviceConfiguration": "runtime.inventory:LogicalDeviceConfiguration",
+    "disable_mlir_bridge": "runtime.options:choose_bridge",
+    "enable_mlir_bridge": "runtime.options:choose_bridge",
+    "enable_tensor_float_32_execution": "runtime.options",
     "get_device_details": "runtime.inventory",
+    "get_device_policy": "runtime.options",
     "get_memory_growth": "runtime.inventory",
+    "get_memory_info": "runtime.options",
+    "get_memory_usage": "runtime.options",
     "get_synchronous_execution": "runtime.context",
     "get_virtual_device_configuration": "runtime.inventory:get_logical_device_configuration",
     "get_visible_devices": "runtime.inventory",
     "list_logical_devices": "runtime.inventory",
     "list_physical_devices": "runtime.inventory",
+    "reset_memory_stats": "runtime.options",
+    "set_device_policy": "runtime.options",
     "set_memory_growth": "runtime.inventory",
     "set_synchronous_execution": "runtime.context",
     "set_virtual_device_configuration": "runtime.inventory:set_logical_device_configuration",
     "set_visible_devices": "runtime.inventory",
+    "tensor_float_32_execution_enabled": "runtime.options",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -9,6 +9,7 @@ from everflow._src.core import exports as _exports
 if _typing.TYPE_CHECKING:
     from everflow._src.data.dataset import AUTOTUNE
     from everflow._src.data.dataset import INFINITE as INFINITE_CARDINALITY
+    from everflow._src.data.dataset import SHARD_HINT
     from everflow._src.data.dataset import UNKNOWN as UNKNOWN_CARDINALITY
     from everflow._src.data.options import AutoShardPolicy
     from everflow._src.data.options import AutotuneAlgorithm
@@ -32,8 +33,10 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.experimental import bucket_by_sequence_length
     from everflow._src.data.experimental import cardinality
     from everflow._src.v1.datasets import choose as choose_from_datasets
+    from everflow._src.data.experimental import copy_to_device
     from everflow._src.data.experimental import dense_to_ragged_batch
     from everflow._src.data.experimental import dense_to_sparse_batch
+    from everflow._src.data.debugging import enable_debug_mode
     from everflow._src.data.experimental import enumerate_dataset
     from everflow._src.data.experimental import from_list
     from everflow._src.data.experimental import from_variant
@@ -46,6 +49,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.tables import index_table_from_dataset
     from everflow._src.v1.datasets import make_batched_features_dataset
     from everflow._src.v1.datasets import make_csv_dataset
+    from everflow._src.data.saved_position import make_saveable_from_iterator
     from everflow._src.data.experimental import map_and_batch
     from everflow._src.data.experimental import pad_to_cardinality
     from everflow._src.data.experimental import parallel_interleave
@@ -65,6 +69,7 @@ if _typing.TYPE_CHECKING:
 __all__ = [
     "AUTOTUNE",
     "INFINITE_CARDINALITY",
+    "SHARD_HINT",
     "UNKNOWN_CARDINALITY",
     "AutoShardPolicy",
     "AutotuneAlgorithm",
@@ -88,8 +93,10 @@ __all__ = [
     "bucket_by_sequence_length",
     "cardinality",
     "choose_from_datasets",
+    "copy_to_device",
     "dense_to_ragged_batch",
     "dense_to_sparse_batch",
+    "enable_debug_mode",
     "enumerate_dataset",
     "from_list",
     "from_variant",
@@ -102,6 +109,7 @@ __all__ = [
     "index_table_from_dataset",
     "make_batched_features_dataset",
     "make_csv_dataset",
+    "make_saveable_from_iterator",
     "map_and_batch",
     "pad_to_cardinality",
     "parallel_interleave",
@@ -122,6 +130,7 @@ __all__ = [
 _SOURCES = {
     "AUTOTUNE": "data.dataset",
     "INFINITE_CARDINALITY": "data.dataset:INFINITE",
+    "SHARD_HINT": "data.dataset",
     "UNKNOWN_CARDINALITY": "data.dataset:UNKNOWN",
     "AutoShardPolicy": "data.options",
     "AutotuneAlgorithm": "data.options",
@@ -145,8 +154,10 @@ _SOURCES = {
     "bucket_by_sequence_length": "data.experimental",
     "cardinality": "data.experimental",
     "choose_from_datasets": "v1.datasets:choose",
+    "copy_to_device": "data.experimental",
     "dense_to_ragged_batch": "data.experimental",
     "dense_to_sparse_batch": "data.experimental",
+    "enable_debug_mode": "data.debugging",
     "enumerate_dataset": "data.experimental",
     "from_list": "data.experimental",
     "from_variant": "data.experimental",
@@ -159,6 +170,7 @@ _SOURCES = {
     "index_table_from_dataset": "data.tables",
     "make_batched_features_dataset": "v1.datasets",
     "make_csv_dataset": "v1.datasets",
+    "make_saveable_from_iterator": "data.saved_position",
     "map_and_batch": "data.experimental",
     "pad_to_cardinality": "data.experimental",
     "parallel_interleave": "data.experimental",

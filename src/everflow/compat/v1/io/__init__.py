@@ -9,7 +9,11 @@ from everflow._src.core import exports as _exports
 if _typing.TYPE_CHECKING:
     from everflow._src.ops.parsing.features import FixedLenFeature
     from everflow._src.ops.parsing.features import FixedLenSequenceFeature
+    from everflow._src.ops.queues.queues import PaddingFIFOQueue
+    from everflow._src.ops.queues.queues import PriorityQueue
+    from everflow._src.ops.queues.queues import QueueBase
     from everflow._src.ops.parsing.features import RaggedFeature
+    from everflow._src.ops.queues.queues import RandomShuffleQueue
     from everflow._src.ops.parsing.features import SparseFeature
     from everflow._src.storage.record_writer import TFRecordOptions
     from everflow._src.storage.record_writer import TFRecordWriter
@@ -35,6 +39,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.image.codecs import extract_jpeg_shape
     from everflow.compat.v1.io import gfile
     from everflow._src.ops.image.codecs import is_jpeg
+    from everflow._src.v1.input_queues import match_filenames_once
     from everflow._src.ops.file_io import matching_files
     from everflow._src.v1.io_forms import parse_example
     from everflow._src.ops.parsing.examples import parse_sequence_example
@@ -52,7 +57,11 @@ if _typing.TYPE_CHECKING:
 __all__ = [
     "FixedLenFeature",
     "FixedLenSequenceFeature",
+    "PaddingFIFOQueue",
+    "PriorityQueue",
+    "QueueBase",
     "RaggedFeature",
+    "RandomShuffleQueue",
     "SparseFeature",
     "TFRecordOptions",
     "TFRecordWriter",
@@ -78,6 +87,7 @@ __all__ = [
     "extract_jpeg_shape",
     "gfile",
     "is_jpeg",
+    "match_filenames_once",
     "matching_files",
     "parse_example",
     "parse_sequence_example",
@@ -96,7 +106,11 @@ __all__ = [
 _SOURCES = {
     "FixedLenFeature": "ops.parsing.features",
     "FixedLenSequenceFeature": "ops.parsing.features",
+    "PaddingFIFOQueue": "ops.queues.queues",
+    "PriorityQueue": "ops.queues.queues",
+    "QueueBase": "ops.queues.queues",
     "RaggedFeature": "ops.parsing.features",
+    "RandomShuffleQueue": "ops.queues.queues",
     "SparseFeature": "ops.parsing.features",
     "TFRecordOptions": "storage.record_writer",
     "TFRecordWriter": "storage.record_writer",
@@ -121,6 +135,7 @@ _SOURCES = {
     "encode_proto": "ops.parsing.any_protos",
     "extract_jpeg_shape": "ops.image.codecs",
     "is_jpeg": "ops.image.codecs",
+    "match_filenames_once": "v1.input_queues",
     "matching_files": "ops.file_io",
     "parse_example": "v1.io_forms",
     "parse_sequence_example": "ops.parsing.examples",

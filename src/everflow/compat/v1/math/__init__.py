@@ -8,11 +8,14 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.ops.arithmetic import absolute as abs
+    from everflow._src.ops.sequences import accumulate_n
     from everflow._src.ops.transcendental import acos
     from everflow._src.ops.transcendental import acosh
     from everflow._src.ops.arithmetic import add
     from everflow._src.ops.arithmetic import add_n
     from everflow._src.ops.casts import angle
+    from everflow._src.ops.approximate_top import approx_max_k
+    from everflow._src.ops.approximate_top import approx_min_k
     from everflow._src.v1.array_forms import argmax
     from everflow._src.v1.array_forms import argmin
     from everflow._src.ops.transcendental import asin
@@ -34,12 +37,14 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.array_forms import count_nonzero
     from everflow._src.ops.cumulative import cumprod
     from everflow._src.ops.cumulative import cumsum
+    from everflow._src.ops.cumulative import cumulative_logsumexp
     from everflow._src.ops.special import digamma
     from everflow._src.ops.division import truediv as divide
     from everflow._src.ops.division import divide_no_nan
     from everflow._src.ops.comparison import equal
     from everflow._src.ops.special import erf
     from everflow._src.ops.special import erfc
+    from everflow._src.ops.special import erfcinv
     from everflow._src.ops.special import erfinv
     from everflow._src.ops.transcendental import exp
     from everflow._src.ops.transcendental import expm1
@@ -56,6 +61,8 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.comparison import is_finite
     from everflow._src.ops.comparison import is_inf
     from everflow._src.ops.comparison import is_nan
+    from everflow._src.ops.sequences import is_non_decreasing
+    from everflow._src.ops.sequences import is_strictly_increasing
     from everflow._src.ops.normalization import l2_normalize
     from everflow._src.ops.special import lbeta
     from everflow._src.ops.comparison import less
@@ -86,6 +93,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.division import reciprocal_no_nan
     from everflow._src.v1.array_forms import reduce_all
     from everflow._src.v1.array_forms import reduce_any
+    from everflow._src.ops.reductions import reduce_euclidean_norm
     from everflow._src.v1.array_forms import reduce_logsumexp
     from everflow._src.v1.array_forms import reduce_max
     from everflow._src.v1.array_forms import reduce_mean
@@ -107,6 +115,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.arithmetic import sign
     from everflow._src.ops.transcendental import sin
     from everflow._src.ops.transcendental import sinh
+    from everflow._src.ops.sequences import sobol_sample
     from everflow._src.v1.nn_forms import softmax
     from everflow._src.ops.activations import softplus
     from everflow._src.ops.activations import softsign
@@ -133,11 +142,14 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "abs",
+    "accumulate_n",
     "acos",
     "acosh",
     "add",
     "add_n",
     "angle",
+    "approx_max_k",
+    "approx_min_k",
     "argmax",
     "argmin",
     "asin",
@@ -159,12 +171,14 @@ __all__ = [
     "count_nonzero",
     "cumprod",
     "cumsum",
+    "cumulative_logsumexp",
     "digamma",
     "divide",
     "divide_no_nan",
     "equal",
     "erf",
     "erfc",
+    "erfcinv",
     "erfinv",
     "exp",
     "expm1",
@@ -181,6 +195,8 @@ __all__ = [
     "is_finite",
     "is_inf",
     "is_nan",
+    "is_non_decreasing",
+    "is_strictly_increasing",
     "l2_normalize",
     "lbeta",
     "less",
@@ -211,6 +227,7 @@ __all__ = [
     "reciprocal_no_nan",
     "reduce_all",
     "reduce_any",
+    "reduce_euclidean_norm",
     "reduce_logsumexp",
     "reduce_max",
     "reduce_mean",
@@ -232,6 +249,7 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "sobol_sample",
     "softmax",
     "softplus",
     "softsign",
@@ -259,11 +277,14 @@ __all__ = [
 
 _SOURCES = {
     "abs": "ops.arithmetic:absolute",
+    "accumulate_n": "ops.sequences",
     "acos": "ops.transcendental",
     "acosh": "ops.transcendental",
     "add": "ops.arithmetic",
     "add_n": "ops.arithmetic",
     "angle": "ops.casts",
+    "approx_max_k": "ops.approximate_top",
+    "approx_min_k": "ops.approximate_top",
     "argmax": "v1.array_forms",
     "argmin": "v1.array_forms",
     "asin": "ops.transcendental",
@@ -285,12 +306,14 @@ _SOURCES = {
     "count_nonzero": "v1.array_forms",
     "cumprod": "ops.cumulative",
     "cumsum": "ops.cumulative",
+    "cumulative_logsumexp": "ops.cumulative",
     "digamma": "ops.special",
     "divide": "ops.division:truediv",
     "divide_no_nan": "ops.division",
     "equal": "ops.comparison",
     "erf": "ops.special",
     "erfc": "ops.special",
+    "erfcinv": "ops.special",
     "erfinv": "ops.special",
     "exp": "ops.transcendental",
     "expm1": "ops.transcendental",
@@ -307,6 +330,8 @@ _SOURCES = {
     "is_finite": "ops.comparison",
     "is_inf": "ops.comparison",
     "is_nan": "ops.comparison",
+    "is_non_decreasing": "ops.sequences",
+    "is_strictly_increasing": "ops.sequences",
     "l2_normalize": "ops.normalization",
     "lbeta": "ops.special",
     "less": "ops.comparison",
@@ -337,6 +362,7 @@ _SOURCES = {
     "reciprocal_no_nan": "ops.division",
     "reduce_all": "v1.array_forms",
     "reduce_any": "v1.array_forms",
+    "reduce_euclidean_norm": "ops.reductions",
     "reduce_logsumexp": "v1.array_forms",
     "reduce_max": "v1.array_forms",
     "reduce_mean": "v1.array_forms",
@@ -358,6 +384,7 @@ _SOURCES = {
     "sign": "ops.arithmetic",
     "sin": "ops.transcendental",
     "sinh": "ops.transcendental",
+    "sobol_sample": "ops.sequences",
     "softmax": "v1.nn_forms",
     "softplus": "ops.activations",
     "softsign": "ops.activations",

@@ -7,6 +7,9 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.ops.random_candidates import all_candidate_sampler
+    from everflow._src.ops.approximate_top import approx_max_k
+    from everflow._src.ops.approximate_top import approx_min_k
     from everflow._src.ops.convolution_functions import atrous_conv2d
     from everflow._src.ops.convolution_functions import atrous_conv2d_transpose
     from everflow._src.v1.nn_forms import avg_pool
@@ -14,8 +17,13 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.nn_forms import avg_pool as avg_pool2d
     from everflow._src.ops.pooling_functions import avg_pool3d
     from everflow._src.ops.pooling_functions import avg_pool as avg_pool_v2
+    from everflow._src.v1.rare_forms import global_normalization as batch_norm_with_global_normalization
     from everflow._src.ops.normalization import batch_normalization
     from everflow._src.ops.normalization import bias_add
+    from everflow._src.v1.recurrent import bidirectional_dynamic_rnn
+    from everflow._src.ops.ctc import collapse_repeated
+    from everflow._src.ops.random_candidates import compute_accidental_hits
+    from everflow._src.ops.losses import compute_average_loss
     from everflow._src.v1.nn_forms import conv1d
     from everflow._src.ops.convolution_functions import conv1d_transpose
     from everflow._src.v1.nn_forms import conv2d
@@ -24,29 +32,56 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.nn_forms import conv3d_transpose
     from everflow._src.ops.convolution_functions import conv_transpose
     from everflow._src.v1.nn_forms import convolution
+    from everflow._src.v1.rare_forms import crelu
+    from everflow._src.v1.rare_forms import ctc_beam_search_decoder
+    from everflow._src.ops.ctc import ctc_beam_search_decoder as ctc_beam_search_decoder_v2
     from everflow._src.ops.ctc import ctc_greedy_decoder
+    from everflow._src.ops.ctc import ctc_unique_labels
     from everflow._src.v1.nn_forms import depth_to_space
     from everflow._src.v1.nn_forms import depthwise_conv2d
+    from everflow._src.ops.convolution_functions import depthwise_conv2d_backprop_filter
+    from everflow._src.ops.convolution_functions import depthwise_conv2d_backprop_input
+    from everflow._src.ops.convolution_functions import (
+        depthwise_conv2d_backprop_filter as depthwise_conv2d_native_backprop_filter,
+    )
+    from everflow._src.ops.convolution_functions import (
+        depthwise_conv2d_backprop_input as depthwise_conv2d_native_backprop_input,
+    )
+    from everflow._src.v1.rare_forms import dilation2d
     from everflow._src.v1.nn_forms import dropout
+    from everflow._src.v1.recurrent import dynamic_rnn
     from everflow._src.ops.activations import elu
     from everflow._src.v1.nn_forms import embedding_lookup
     from everflow._src.v1.nn_forms import embedding_lookup_sparse
+    from everflow._src.v1.rare_forms import erosion2d
     from everflow.compat.v1.nn import experimental
+    from everflow._src.ops.random_candidates import fixed_unigram_candidate_sampler
+    from everflow._src.v1.dropped_functions import fused_batch_norm
     from everflow._src.v1.nn_forms import in_top_k
     from everflow._src.ops.losses import l2_loss
     from everflow._src.ops.normalization import l2_normalize
     from everflow._src.ops.activations import leaky_relu
+    from everflow._src.ops.random_candidates import learned_unigram_candidate_sampler
+    from everflow._src.ops.moments import local_response_normalization
     from everflow._src.ops.losses import log_poisson_loss
     from everflow._src.v1.nn_forms import log_softmax
+    from everflow._src.ops.random_candidates import log_uniform_candidate_sampler
+    from everflow._src.ops.moments import local_response_normalization as lrn
     from everflow._src.v1.nn_forms import max_pool
     from everflow._src.ops.pooling_functions import max_pool1d
     from everflow._src.ops.pooling_functions import max_pool2d
     from everflow._src.ops.pooling_functions import max_pool3d
     from everflow._src.ops.pooling_functions import max_pool as max_pool_v2
+    from everflow._src.v1.rare_forms import max_pool_with_argmax
     from everflow._src.v1.nn_forms import moments
+    from everflow._src.v1.rare_forms import nce_loss
+    from everflow._src.ops.moments import normalize_moments
     from everflow._src.v1.nn_forms import pool
     from everflow._src.ops.activations import relu
     from everflow._src.ops.activations import relu6
+    from everflow._src.v1.dropped_functions import relu_layer
+    from everflow._src.v1.rare_forms import sampled_softmax_loss
+    from everflow._src.ops.losses import scale_regularization_loss
     from everflow._src.ops.activations import selu
     from everflow._src.v1.nn_forms import separable_conv2d
     from everflow._src.ops.transcendental import sigmoid
@@ -60,14 +95,23 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.nn_forms import space_to_batch
     from everflow._src.v1.nn_forms import space_to_depth
     from everflow._src.v1.nn_forms import sparse_cross_entropy as sparse_softmax_cross_entropy_with_logits
+    from everflow._src.v1.recurrent import static_bidirectional_rnn
+    from everflow._src.v1.recurrent import static_rnn
+    from everflow._src.v1.rare_forms import sufficient_statistics
     from everflow._src.ops.activations import silu as swish
     from everflow._src.ops.transcendental import tanh
     from everflow._src.ops.sorting import top_k
+    from everflow._src.ops.random_candidates import uniform_candidate_sampler
     from everflow._src.v1.nn_forms import weighted_cross_entropy as weighted_cross_entropy_with_logits
+    from everflow._src.v1.rare_forms import weighted_moments
+    from everflow._src.ops.blocks import with_space_to_batch
     from everflow._src.v1.nn_forms import xw_plus_b
     from everflow._src.ops.statistics import zero_fraction
 
 __all__ = [
+    "all_candidate_sampler",
+    "approx_max_k",
+    "approx_min_k",
     "atrous_conv2d",
     "atrous_conv2d_transpose",
     "avg_pool",
@@ -75,8 +119,13 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "avg_pool_v2",
+    "batch_norm_with_global_normalization",
     "batch_normalization",
     "bias_add",
+    "bidirectional_dynamic_rnn",
+    "collapse_repeated",
+    "compute_accidental_hits",
+    "compute_average_loss",
     "conv1d",
     "conv1d_transpose",
     "conv2d",
@@ -85,29 +134,52 @@ __all__ = [
     "conv3d_transpose",
     "conv_transpose",
     "convolution",
+    "crelu",
+    "ctc_beam_search_decoder",
+    "ctc_beam_search_decoder_v2",
     "ctc_greedy_decoder",
+    "ctc_unique_labels",
     "depth_to_space",
     "depthwise_conv2d",
+    "depthwise_conv2d_backprop_filter",
+    "depthwise_conv2d_backprop_input",
+    "depthwise_conv2d_native_backprop_filter",
+    "depthwise_conv2d_native_backprop_input",
+    "dilation2d",
     "dropout",
+    "dynamic_rnn",
     "elu",
     "embedding_lookup",
     "embedding_lookup_sparse",
+    "erosion2d",
     "experimental",
+    "fixed_unigram_candidate_sampler",
+    "fused_batch_norm",
     "in_top_k",
     "l2_loss",
     "l2_normalize",
     "leaky_relu",
+    "learned_unigram_candidate_sampler",
+    "local_response_normalization",
     "log_poisson_loss",
     "log_softmax",
+    "log_uniform_candidate_sampler",
+    "lrn",
     "max_pool",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
     "max_pool_v2",
+    "max_pool_with_argmax",
     "moments",
+    "nce_loss",
+    "normalize_moments",
     "pool",
     "relu",
     "relu6",
+    "relu_layer",
+    "sampled_softmax_loss",
+    "scale_regularization_loss",
     "selu",
     "separable_conv2d",
     "sigmoid",
@@ -121,15 +193,24 @@ __all__ = [
     "space_to_batch",
     "space_to_depth",
     "sparse_softmax_cross_entropy_with_logits",
+    "static_bidirectional_rnn",
+    "static_rnn",
+    "sufficient_statistics",
     "swish",
     "tanh",
     "top_k",
+    "uniform_candidate_sampler",
     "weighted_cross_entropy_with_logits",
+    "weighted_moments",
+    "with_space_to_batch",
     "xw_plus_b",
     "zero_fraction",
 ]
 
 _SOURCES = {
+    "all_candidate_sampler": "ops.random_candidates",
+    "approx_max_k": "ops.approximate_top",
+    "approx_min_k": "ops.approximate_top",
     "atrous_conv2d": "ops.convolution_functions",
     "atrous_conv2d_transpose": "ops.convolution_functions",
     "avg_pool": "v1.nn_forms",
@@ -137,8 +218,13 @@ _SOURCES = {
     "avg_pool2d": "v1.nn_forms:avg_pool",
     "avg_pool3d": "ops.pooling_functions",
     "avg_pool_v2": "ops.pooling_functions:avg_pool",
+    "batch_norm_with_global_normalization": "v1.rare_forms:global_normalization",
     "batch_normalization": "ops.normalization",
     "bias_add": "ops.normalization",
+    "bidirectional_dynamic_rnn": "v1.recurrent",
+    "collapse_repeated": "ops.ctc",
+    "compute_accidental_hits": "ops.random_candidates",
+    "compute_average_loss": "ops.losses",
     "conv1d": "v1.nn_forms",
     "conv1d_transpose": "ops.convolution_functions",
     "conv2d": "v1.nn_forms",
@@ -147,28 +233,51 @@ _SOURCES = {
     "conv3d_transpose": "v1.nn_forms",
     "conv_transpose": "ops.convolution_functions",
     "convolution": "v1.nn_forms",
+    "crelu": "v1.rare_forms",
+    "ctc_beam_search_decoder": "v1.rare_forms",
+    "ctc_beam_search_decoder_v2": "ops.ctc:ctc_beam_search_decoder",
     "ctc_greedy_decoder": "ops.ctc",
+    "ctc_unique_labels": "ops.ctc",
     "depth_to_space": "v1.nn_forms",
     "depthwise_conv2d": "v1.nn_forms",
+    "depthwise_conv2d_backprop_filter": "ops.convolution_functions",
+    "depthwise_conv2d_backprop_input": "ops.convolution_functions",
+    "depthwise_conv2d_native_backprop_filter": "ops.convolution_functions:depthwise_conv2d_backprop_filter",
+    "depthwise_conv2d_native_backprop_input": "ops.convolution_functions:depthwise_conv2d_backprop_input",
+    "dilation2d": "v1.rare_forms",
     "dropout": "v1.nn_forms",
+    "dynamic_rnn": "v1.recurrent",
     "elu": "ops.activations",
     "embedding_lookup": "v1.nn_forms",
     "embedding_lookup_sparse": "v1.nn_forms",
+    "erosion2d": "v1.rare_forms",
+    "fixed_unigram_candidate_sampler": "ops.random_candidates",
+    "fused_batch_norm": "v1.dropped_functions",
     "in_top_k": "v1.nn_forms",
     "l2_loss": "ops.losses",
     "l2_normalize": "ops.normalization",
     "leaky_relu": "ops.activations",
+    "learned_unigram_candidate_sampler": "ops.random_candidates",
+    "local_response_normalization": "ops.moments",
     "log_poisson_loss": "ops.losses",
     "log_softmax": "v1.nn_forms",
+    "log_uniform_candidate_sampler": "ops.random_candidates",
+    "lrn": "ops.moments:local_response_normalization",
     "max_pool": "v1.nn_forms",
     "max_pool1d": "ops.pooling_functions",
     "max_pool2d": "ops.pooling_functions",
     "max_pool3d": "ops.pooling_functions",
     "max_pool_v2": "ops.pooling_functions:max_pool",
+    "max_pool_with_argmax": "v1.rare_forms",
     "moments": "v1.nn_forms",
+    "nce_loss": "v1.rare_forms",
+    "normalize_moments": "ops.moments",
     "pool": "v1.nn_forms",
     "relu": "ops.activations",
     "relu6": "ops.activations",
+    "relu_layer": "v1.dropped_functions",
+    "sampled_softmax_loss": "v1.rare_forms",
+    "scale_regularization_loss": "ops.losses",
     "selu": "ops.activations",
     "separable_conv2d": "v1.nn_forms",
     "sigmoid": "ops.transcendental",
@@ -182,10 +291,16 @@ _SOURCES = {
     "space_to_batch": "v1.nn_forms",
     "space_to_depth": "v1.nn_forms",
     "sparse_softmax_cross_entropy_with_logits": "v1.nn_forms:sparse_cross_entropy",
+    "static_bidirectional_rnn": "v1.recurrent",
+    "static_rnn": "v1.recurrent",
+    "sufficient_statistics": "v1.rare_forms",
     "swish": "ops.activations:silu",
     "tanh": "ops.transcendental",
     "top_k": "ops.sorting",
+    "uniform_candidate_sampler": "ops.random_candidates",
     "weighted_cross_entropy_with_logits": "v1.nn_forms:weighted_cross_entropy",
+    "weighted_moments": "v1.rare_forms",
+    "with_space_to_batch": "ops.blocks",
     "xw_plus_b": "v1.nn_forms",
     "zero_fraction": "ops.statistics",
 }

@@ -11,6 +11,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.random_generator import Generator
     from everflow._src.ops.random_generator import create_rng_state
     from everflow._src.ops.random_generator import get_global_generator
+    from everflow._src.ops.random_index_shuffle import index_shuffle
     from everflow._src.ops.random_generator import set_global_generator
     from everflow._src.ops.random_stateless import fold_in as stateless_fold_in
     from everflow._src.ops.random_stateless import stateless_shuffle
@@ -21,6 +22,7 @@ __all__ = [
     "Generator",
     "create_rng_state",
     "get_global_generator",
+    "index_shuffle",
     "set_global_generator",
     "stateless_fold_in",
     "stateless_shuffle",
@@ -32,6 +34,7 @@ _SOURCES = {
     "Generator": "ops.random_generator",
     "create_rng_state": "ops.random_generator",
     "get_global_generator": "ops.random_generator",
+    "index_shuffle": "ops.random_index_shuffle",
     "set_global_generator": "ops.random_generator",
     "stateless_fold_in": "ops.random_stateless:fold_in",
     "stateless_shuffle": "ops.random_stateless",

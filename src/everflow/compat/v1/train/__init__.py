@@ -8,28 +8,60 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.v1.optimizers import AdadeltaOptimizer
+    from everflow._src.v1.fused_optimizers import AdagradDAOptimizer
     from everflow._src.v1.optimizers import AdagradOptimizer
     from everflow._src.v1.optimizers import AdamOptimizer
     from everflow._src.protos.messages import BytesList
     from everflow._src.v1.saver import Checkpoint
     from everflow._src.saving.checkpoint.manager import CheckpointManager
     from everflow._src.saving.checkpoint.options import CheckpointOptions
+    from everflow._src.v1.hooks import CheckpointSaverHook
+    from everflow._src.v1.hooks import CheckpointSaverListener
+    from everflow._src.v1.monitored_sessions import ChiefSessionCreator
+    from everflow._src.protos.messages import ClusterDef
+    from everflow._src.distribute.cluster_spec import ClusterSpec
+    from everflow._src.v1.coordinator import Coordinator
     from everflow._src.protos.messages import Example
     from everflow._src.v1.training import ExponentialMovingAverage
     from everflow._src.protos.messages import Feature
     from everflow._src.protos.messages import FeatureList
     from everflow._src.protos.messages import FeatureLists
     from everflow._src.protos.messages import Features
+    from everflow._src.v1.hooks import FeedFnHook
+    from everflow._src.v1.hooks import FinalOpsHook
     from everflow._src.protos.messages import FloatList
+    from everflow._src.v1.fused_optimizers import FtrlOptimizer
     from everflow._src.v1.optimizers import GradientDescentOptimizer
     from everflow._src.protos.messages import Int64List
+    from everflow._src.protos.messages import JobDef
+    from everflow._src.v1.hooks import LoggingTensorHook
     from everflow._src.v1.optimizers import MomentumOptimizer
+    from everflow._src.v1.monitored_sessions import MonitoredSession
+    from everflow._src.v1.monitored_sessions import MonitoredTrainingSession
+    from everflow._src.v1.hooks import NanLossDuringTrainingError
+    from everflow._src.v1.hooks import NanTensorHook
     from everflow._src.v1.saver import NewCheckpointReader
     from everflow._src.v1.optimizer import Optimizer
+    from everflow._src.v1.fused_optimizers import ProximalAdagradOptimizer
+    from everflow._src.v1.fused_optimizers import ProximalGradientDescentOptimizer
+    from everflow._src.v1.queue_runners import QueueRunner
     from everflow._src.v1.optimizers import RMSPropOptimizer
     from everflow._src.v1.saver import Saver
     from everflow._src.v1.saver import SaverDef
+    from everflow._src.v1.monitored_sessions import Scaffold
+    from everflow._src.v1.hooks import SecondOrStepTimer
     from everflow._src.protos.messages import SequenceExample
+    from everflow._src.v1.hooks import SessionRunArgs
+    from everflow._src.v1.hooks import SessionRunContext
+    from everflow._src.v1.hooks import SessionRunHook
+    from everflow._src.v1.hooks import SessionRunValues
+    from everflow._src.v1.monitored_sessions import SingularMonitoredSession
+    from everflow._src.v1.hooks import StepCounterHook
+    from everflow._src.v1.hooks import StopAtStepHook
+    from everflow._src.v1.hooks import SummarySaverHook
+    from everflow._src.v1.queue_runners import add_queue_runner
+    from everflow._src.v1.input_queues import batch
+    from everflow._src.v1.input_queues import batch_join
     from everflow._src.v1.saver import checkpoint_exists
     from everflow._src.saving.checkpoint.state_file import checkpoints_iterator
     from everflow._src.v1.training import cosine_decay
@@ -43,43 +75,86 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.training import global_step
     from everflow._src.v1.saver import import_meta_graph
     from everflow._src.v1.saver import init_from_checkpoint
+    from everflow._src.v1.input_queues import input_producer
     from everflow._src.v1.training import inverse_time_decay
     from everflow._src.saving.checkpoint.state_file import latest_checkpoint
+    from everflow._src.v1.input_queues import limit_epochs
     from everflow._src.saving.checkpoint.reader import list_variables
     from everflow._src.saving.checkpoint.reader import load_checkpoint
     from everflow._src.saving.checkpoint.reader import load_variable
+    from everflow._src.v1.input_queues import match_filenames_once
     from everflow._src.v1.training import natural_exp_decay
     from everflow._src.v1.training import piecewise_constant
     from everflow._src.v1.training import piecewise_constant as piecewise_constant_decay
     from everflow._src.v1.training import polynomial_decay
+    from everflow.compat.v1.train import queue_runner
+    from everflow._src.v1.input_queues import range_input_producer
     from everflow._src.v1.saver import remove_checkpoint
+    from everflow._src.v1.input_queues import shuffle_batch
+    from everflow._src.v1.input_queues import shuffle_batch_join
+    from everflow._src.v1.input_queues import slice_input_producer
+    from everflow._src.v1.queue_runners import start_queue_runners
+    from everflow._src.v1.input_queues import string_input_producer
     from everflow._src.saving.summaries.event_files import summary_iterator
+    from everflow._src.v1.saver import update_checkpoint_state
     from everflow._src.v1.graph_defs import write_graph
 
 __all__ = [
     "AdadeltaOptimizer",
+    "AdagradDAOptimizer",
     "AdagradOptimizer",
     "AdamOptimizer",
     "BytesList",
     "Checkpoint",
     "CheckpointManager",
     "CheckpointOptions",
+    "CheckpointSaverHook",
+    "CheckpointSaverListener",
+    "ChiefSessionCreator",
+    "ClusterDef",
+    "ClusterSpec",
+    "Coordinator",
     "Example",
     "ExponentialMovingAverage",
     "Feature",
     "FeatureList",
     "FeatureLists",
     "Features",
+    "FeedFnHook",
+    "FinalOpsHook",
     "FloatList",
+    "FtrlOptimizer",
     "GradientDescentOptimizer",
     "Int64List",
+    "JobDef",
+    "LoggingTensorHook",
     "MomentumOptimizer",
+    "MonitoredSession",
+    "MonitoredTrainingSession",
+    "NanLossDuringTrainingError",
+    "NanTensorHook",
     "NewCheckpointReader",
     "Optimizer",
+    "ProximalAdagradOptimizer",
+    "ProximalGradientDescentOptimizer",
+    "QueueRunner",
     "RMSPropOptimizer",
     "Saver",
     "SaverDef",
+    "Scaffold",
+    "SecondOrStepTimer",
     "SequenceExample",
+    "SessionRunArgs",
+    "SessionRunContext",
+    "SessionRunHook",
+    "SessionRunValues",
+    "SingularMonitoredSession",
+    "StepCounterHook",
+    "StopAtStepHook",
+    "SummarySaverHook",
+    "add_queue_runner",
+    "batch",
+    "batch_join",
     "checkpoint_exists",
     "checkpoints_iterator",
     "cosine_decay",
@@ -93,44 +168,87 @@ __all__ = [
     "global_step",
     "import_meta_graph",
     "init_from_checkpoint",
+    "input_producer",
     "inverse_time_decay",
     "latest_checkpoint",
+    "limit_epochs",
     "list_variables",
     "load_checkpoint",
     "load_variable",
+    "match_filenames_once",
     "natural_exp_decay",
     "piecewise_constant",
     "piecewise_constant_decay",
     "polynomial_decay",
+    "queue_runner",
+    "range_input_producer",
     "remove_checkpoint",
+    "shuffle_batch",
+    "shuffle_batch_join",
+    "slice_input_producer",
+    "start_queue_runners",
+    "string_input_producer",
     "summary_iterator",
+    "update_checkpoint_state",
     "write_graph",
 ]
 
 _SOURCES = {
     "AdadeltaOptimizer": "v1.optimizers",
+    "AdagradDAOptimizer": "v1.fused_optimizers",
     "AdagradOptimizer": "v1.optimizers",
     "AdamOptimizer": "v1.optimizers",
     "BytesList": "protos.messages",
     "Checkpoint": "v1.saver",
     "CheckpointManager": "saving.checkpoint.manager",
     "CheckpointOptions": "saving.checkpoint.options",
+    "CheckpointSaverHook": "v1.hooks",
+    "CheckpointSaverListener": "v1.hooks",
+    "ChiefSessionCreator": "v1.monitored_sessions",
+    "ClusterDef": "protos.messages",
+    "ClusterSpec": "distribute.cluster_spec",
+    "Coordinator": "v1.coordinator",
     "Example": "protos.messages",
     "ExponentialMovingAverage": "v1.training",
     "Feature": "protos.messages",
     "FeatureList": "protos.messages",
     "FeatureLists": "protos.messages",
     "Features": "protos.messages",
+    "FeedFnHook": "v1.hooks",
+    "FinalOpsHook": "v1.hooks",
     "FloatList": "protos.messages",
+    "FtrlOptimizer": "v1.fused_optimizers",
     "GradientDescentOptimizer": "v1.optimizers",
     "Int64List": "protos.messages",
+    "JobDef": "protos.messages",
+    "LoggingTensorHook": "v1.hooks",
     "MomentumOptimizer": "v1.optimizers",
+    "MonitoredSession": "v1.monitored_sessions",
+    "MonitoredTrainingSession": "v1.monitored_sessions",
+    "NanLossDuringTrainingError": "v1.hooks",
+    "NanTensorHook": "v1.hooks",
     "NewCheckpointReader": "v1.saver",
     "Optimizer": "v1.optimizer",
+    "ProximalAdagradOptimizer": "v1.fused_optimizers",
+    "ProximalGradientDescentOptimizer": "v1.fused_optimizers",
+    "QueueRunner": "v1.queue_runners",
     "RMSPropOptimizer": "v1.optimizers",
     "Saver": "v1.saver",
     "SaverDef": "v1.saver",
+    "Scaffold": "v1.monitored_sessions",
+    "SecondOrStepTimer": "v1.hooks",
     "SequenceExample": "protos.messages",
+    "SessionRunArgs": "v1.hooks",
+    "SessionRunContext": "v1.hooks",
+    "SessionRunHook": "v1.hooks",
+    "SessionRunValues": "v1.hooks",
+    "SingularMonitoredSession": "v1.monitored_sessions",
+    "StepCounterHook": "v1.hooks",
+    "StopAtStepHook": "v1.hooks",
+    "SummarySaverHook": "v1.hooks",
+    "add_queue_runner": "v1.queue_runners",
+    "batch": "v1.input_queues",
+    "batch_join": "v1.input_queues",
     "checkpoint_exists": "v1.saver",
     "checkpoints_iterator": "saving.checkpoint.state_file",
     "cosine_decay": "v1.training",
@@ -143,17 +261,27 @@ _SOURCES = {
     "global_step": "v1.training",
     "import_meta_graph": "v1.saver",
     "init_from_checkpoint": "v1.saver",
+    "input_producer": "v1.input_queues",
     "inverse_time_decay": "v1.training",
     "latest_checkpoint": "saving.checkpoint.state_file",
+    "limit_epochs": "v1.input_queues",
     "list_variables": "saving.checkpoint.reader",
     "load_checkpoint": "saving.checkpoint.reader",
     "load_variable": "saving.checkpoint.reader",
+    "match_filenames_once": "v1.input_queues",
     "natural_exp_decay": "v1.training",
     "piecewise_constant": "v1.training",
     "piecewise_constant_decay": "v1.training:piecewise_constant",
     "polynomial_decay": "v1.training",
+    "range_input_producer": "v1.input_queues",
     "remove_checkpoint": "v1.saver",
+    "shuffle_batch": "v1.input_queues",
+    "shuffle_batch_join": "v1.input_queues",
+    "slice_input_producer": "v1.input_queues",
+    "start_queue_runners": "v1.queue_runners",
+    "string_input_producer": "v1.input_queues",
     "summary_iterator": "saving.summaries.event_files",
+    "update_checkpoint_state": "v1.saver",
     "write_graph": "v1.graph_defs",
 }
 

@@ -7,22 +7,33 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.compat.conventions import GraphCallable as Callable
     from everflow._src.tracing.concrete import ConcreteFunction
     from everflow._src.tracing.function import Function as GenericFunction
     from everflow._src.tracing.function import Function as PolymorphicFunction
+    from everflow._src.compat.conventions import SupportsTracingProtocol
+    from everflow._src.compat.conventions import TensorLike
     from everflow._src.tracing.trace_type import TraceType
+    from everflow.types.experimental import distributed
 
 __all__ = [
+    "Callable",
     "ConcreteFunction",
     "GenericFunction",
     "PolymorphicFunction",
+    "SupportsTracingProtocol",
+    "TensorLike",
     "TraceType",
+    "distributed",
 ]
 
 _SOURCES = {
+    "Callable": "compat.conventions:GraphCallable",
     "ConcreteFunction": "tracing.concrete",
     "GenericFunction": "tracing.function:Function",
     "PolymorphicFunction": "tracing.function:Function",
+    "SupportsTracingProtocol": "compat.conventions",
+    "TensorLike": "compat.conventions",
     "TraceType": "tracing.trace_type",
 }
 
