@@ -114,6 +114,7 @@ def test_static_shapes_are_exact(case):
     assert shapes == [tf.TensorShape(value.shape) for value in eager(tf, case.function, case.inputs)]
 
 
+@pytest.mark.slow
 def test_compiled_equals_eager(case):
     function = with_gradient(case)
     graph = traced(function, case.inputs)
