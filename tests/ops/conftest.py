@@ -6,13 +6,21 @@ import pytest
 
 
 def _records(family):
-    """The `CASES` of one file in `records/`."""
+    """The module of one file in `records/`."""
     name = f"records_{family.stem}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, family)
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
-    return sys.modules[name].CASES
+    return sys.modules[name]
+
+
+def _marks(family, test):
+    """A family that sets `SLOW_TO_COMPILE` is compiled only in the slow group."""
+    is_slow = test.__name__ == "test_compiled_equals_eager" and getattr(
+        _records(family), "SLOW_TO_COMPILE", False
+    )
+    return [pytest.mark.slow] if is_slow else []
 
 
 def pytest_generate_tests(metafunc):
@@ -21,10 +29,10 @@ def pytest_generate_tests(metafunc):
     chosen = metafunc.config.getoption("records")
     applies = getattr(metafunc.function, "applies", lambda case: True)
     cases = [
-        pytest.param(case, id=f"{family.stem}:{case.name}")
+        pytest.param(case, id=f"{family.stem}:{case.name}", marks=_marks(family, metafunc.function))
         for family in sorted(Path(__file__).with_name("records").glob("*.py"))
         if not chosen or family.stem in chosen.split(",")
-        for case in _records(family)
+        for case in _records(family).CASES
         if applies(case)
     ]
     metafunc.parametrize("case", cases)

@@ -3,6 +3,7 @@ import numpy as np
 from support.cases import Case
 
 SEED = np.int32([3, -4])
+SLOW_TO_COMPILE = True
 INVALID = "InvalidArgumentError"
 RATES = np.float32([0, 0.2, 3, 9.9, 10, 47.5, 1e4])
 COUNTS, PROBS = np.float32([[0], [7], [40], [5000]]), np.float32([0, 0.01, 0.3, 0.5, 0.8, 1])

@@ -2,6 +2,7 @@ import numpy as np
 
 from support.cases import Case, floats, ints, strings
 
+SLOW_TO_COMPILE = True
 INVALID = "InvalidArgumentError"
 IMAGES, TIES = floats(2, 7, 6, 2), ints(2, 7, 6, 2, low=0, high=3).astype(np.float32)
 LABELS = np.int64([[1, 4], [0, 2], [2, 2]])

@@ -4,6 +4,7 @@ from support.cases import Case, floats, ints
 
 X = floats(4, 5, 3, low=-3, high=5)
 LOWS, HIGHS = np.float32([-2.1, 0.5, 0]), np.float32([3.3, 4, 0])
+SLOW_TO_COMPILE = True
 INVALID = "InvalidArgumentError"
 
 
