@@ -72,7 +72,7 @@ def _with_unknown_sizes(value):
 def assert_traced_equals_eager(names, expression):
     """Both with the static shapes of the values, and with unknown ones."""
     tf = everflow
-    used = {name: value for name, value in names.items() if name in re.findall(r"\w+", expression)}
+    used = _used(names, expression)
 
     def function(values):
         return eval(expression, {"tf": tf, "R": tf.RaggedTensor, **values})
@@ -83,3 +83,43 @@ def assert_traced_equals_eager(names, expression):
     wanted = components(function(used))
     for signature in (None, [{name: _with_unknown_sizes(value) for name, value in used.items()}]):
         assert components(tf.function(function, signature, autograph=False)(used)) == wanted
+
+
+def _used(names, expression):
+    return {name: value for name, value in names.items() if name in re.findall(r"\w+", expression)}
+
+
+def _save(tf, make_names, expressions, folder):
+    """Stores a function for each expression, and gives the components of its result."""
+    names, model, results = make_names(tf), tf.Module(), []
+    for index, expression in enumerate(expressions):
+
+        def function(values, expression=expression):
+            result = eval(expression, {"tf": tf, "R": tf.RaggedTensor, **values})
+            return [x for x in tf.nest.flatten(result, expand_composites=True) if tf.is_tensor(x)]
+
+        traced = tf.function(function, autograph=False)
+        results.append(described(tf, traced(_used(names, expression))))
+        setattr(model, f"f{index}", traced)
+    tf.saved_model.save(model, folder)
+    return results
+
+
+def _load(tf, make_names, expressions, folder):
+    names, model, results = make_names(tf), tf.saved_model.load(folder), []
+    for index, expression in enumerate(expressions):
+        try:
+            results.append(described(tf, getattr(model, f"f{index}")(_used(names, expression))))
+        except Exception as error:
+            results.append(f"{type(error).__name__}: {error}")
+    return results
+
+
+def assert_stored_both_ways(oracle, make_names, expressions, folder):
+    """What either runtime saves gives the same results in the other."""
+    ours, theirs = ((make_names, expressions, str(folder / name)) for name in ("ours", "theirs"))
+    saved = _save(everflow, *ours) + oracle.run(_save, *theirs)
+    loaded = oracle.run(_load, *ours) + _load(everflow, *theirs)
+    rows = zip(expressions * 2, saved, loaded, strict=True)
+    differences = [f"{text}\n  saved: {a}\n  loaded: {b}" for text, a, b in rows if a != b]
+    assert not differences, "\n".join(differences)

@@ -3,7 +3,12 @@
 import pytest
 
 import everflow as tf
-from support.expressions import assert_like_tensorflow, assert_traced_equals_eager, outcomes
+from support.expressions import (
+    assert_like_tensorflow,
+    assert_stored_both_ways,
+    assert_traced_equals_eager,
+    outcomes,
+)
 
 
 def make_names(tf):
@@ -178,3 +183,8 @@ def test_traced_equals_eager(expression):
 def test_bad_input_is_refused():
     found = zip(BAD, outcomes(tf, make_names, BAD), strict=True)
     assert [expression for expression, outcome in found if not isinstance(outcome, dict)] == []
+
+
+def test_stored_functions_open_both_ways(oracle, tmp_path):
+    expressions = [text.replace("u[:, 1], ", "") for text in TRACEABLE]  # TensorFlow cannot trace that one
+    assert_stored_both_ways(oracle, make_names, expressions, tmp_path)

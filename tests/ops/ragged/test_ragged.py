@@ -87,7 +87,7 @@ def test_traced_factories_check_their_values(jit_compile):
         lengths(tf.constant([0, 4, 3]))
 
 
-@pytest.mark.parametrize("function", [tf.transpose, tf.sort, tf.Variable, tf.unstack, tf.cumsum])
+@pytest.mark.parametrize("function", [tf.transpose, tf.sort, tf.Variable, tf.unstack, tf.math.cumprod])
 def test_other_functions_refuse_ragged_tensors(function):
     with pytest.raises(ValueError, match=r"RaggedTensor .*to_tensor"):
         function(tf.ragged.constant([[1, 2], [3, 4]]))

@@ -36,7 +36,25 @@ def ragged_parts(tf, x):
     return value[:, :, ::-1], tf.gather(value, [2, 0, 2]), tf.concat([value, value], 1)
 
 
+def ragged_products(tf, x, y):
+    matrices = tf.RaggedTensor.from_row_lengths(x, [2, 0, 3])
+    return tf.matmul(matrices, y), tf.matmul(matrices, matrices, transpose_b=True)
+
+
+def ragged_groups(tf, x):
+    value = ragged(tf, x)
+    sums = tf.math.unsorted_segment_sum(value, [1, 0, 1], 2)
+    return sums, tf.cumsum(value, 2, reverse=True), tf.ragged.stack_dynamic_partitions(value, [1, 0, 1], 3)
+
+
+def ragged_fill(tf, x, y):
+    return tf.ragged_fill_empty_rows([0, 0, 3], x, 5, y).output_values
+
+
 CASES = [
+    on_host("ragged_matmul", ragged_products, floats(5, 2), floats(3, 2, 2), gradient=1),
+    on_host("ragged_groups", ragged_groups, floats(6), gradient=1),
+    on_host("ragged_fill", ragged_fill, floats(3), floats(), gradient=1),
     on_host(
         "sparse_to_dense",
         lambda tf, x: tf.sparse.to_dense(sparse(tf, x)),

@@ -275,6 +275,20 @@ def _outline(node: Any) -> str:
     return brackets.format(", ".join(parts))
 
 
+def keyed_children(node: Any, expand_composites: bool = False) -> list[tuple[Any, Any]] | None:
+    """What a container holds directly, as `(key, child)` pairs in the order of `flatten`. None for a leaf."""
+    kind = _kind(node, expand_composites)
+    return None if kind is None else list(_keyed_children(node, kind))
+
+
+def with_children(node: Any, children: Iterable[Any]) -> Any:
+    """A container or composite like `node` that holds `children`."""
+    kind = _kind(node, True)
+    if kind is None:
+        raise TypeError(f"Expected a container, got a {type(node).__name__}.")
+    return _rebuild(node, kind, list(children))
+
+
 def flatten_with_paths(structure: Any, expand_composites: bool = False) -> list[tuple[Path, Any]]:
     """`(path, leaf)` pairs in the order of `flatten`. A path is a tuple of indices, keys and field names."""
     return list(_walk(structure, (), expand_composites))

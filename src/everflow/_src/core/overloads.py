@@ -22,8 +22,9 @@ class NotDense(ValueError, TypeError):
     """
 
     def __init__(self, value: Any, way_out: str) -> None:
+        of_shape = f" of shape {value.shape}" if hasattr(value, "shape") else ""
         super().__init__(
-            f"A {type(value).__name__} of shape {value.shape} cannot be used here, because it does not "
+            f"A {type(value).__name__}{of_shape} cannot be used here, because it does not "
             f"convert to a dense tensor. {way_out}"
         )
         self.value = value

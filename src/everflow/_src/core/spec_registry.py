@@ -8,7 +8,7 @@ from everflow._src.core.specs import TypeSpec
 
 SpecClassT = TypeVar("SpecClassT", bound=type[TypeSpec])
 
-_classes: dict[str, type[TypeSpec]] = {}
+classes_by_name: dict[str, type[TypeSpec]] = {}
 
 
 def _check_class(cls: Any) -> None:
@@ -22,11 +22,11 @@ def _check_name(name: Any) -> None:
 
 
 def registered_name(cls: type) -> str | None:
-    return next((name for name, known in _classes.items() if known is cls), None)
+    return next((name for name, known in classes_by_name.items() if known is cls), None)
 
 
 def registered_class(name: str) -> type[TypeSpec] | None:
-    return _classes.get(name)
+    return classes_by_name.get(name)
 
 
 def register(name: str) -> Callable[[SpecClassT], SpecClassT]:
@@ -39,8 +39,8 @@ def register(name: str) -> Callable[[SpecClassT], SpecClassT]:
         _check_class(cls)
         if (taken := registered_name(cls)) is not None:
             raise ValueError(f"Class {cls.__qualname__} has already been registered with name {taken}.")
-        if _classes.setdefault(name, cls) is not cls:
-            raise ValueError(f"Name {name} has already been registered for {_classes[name].__qualname__}.")
+        if classes_by_name.setdefault(name, cls) is not cls:
+            raise ValueError(f"Name {name} has already been registered for {classes_by_name[name].__qualname__}.")
         return cls
 
     return decorate
@@ -57,6 +57,6 @@ def get_name(cls: type[TypeSpec]) -> str:
 def lookup(name: str) -> type[TypeSpec]:
     """The class that was registered with a name."""
     _check_name(name)
-    if name not in _classes:
+    if name not in classes_by_name:
         raise ValueError(f"No TypeSpec has been registered with name {name!r}.")
-    return _classes[name]
+    return classes_by_name[name]

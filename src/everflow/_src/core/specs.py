@@ -389,7 +389,5 @@ def type_spec_from_value(value: Any) -> TypeSpec:
 
 @export("is_tensor")
 def is_tensor(x: Any) -> bool:
-    """Whether `x` is a tensor, dense or not, or a variable. Datasets and iterators are not."""
-    if isinstance(x, CompositeTensor) and hasattr(x, "dtype"):
-        return bool(getattr(x, "is_tensor_like", True))
+    """Whether `x` is a tensor, dense or not, or a variable. Other composite tensors are not."""
     return isinstance(x, recognition.Tensor) or bool(getattr(x, "is_tensor_like", False))

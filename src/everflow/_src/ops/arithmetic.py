@@ -173,7 +173,7 @@ def _add_n_batch(batch: Batch, *inputs: Tensor) -> Any:
 @export("add", "math.add")
 def add(x: Any, y: Any, name: str | None = None) -> Any:
     """`x + y`, elementwise. Strings are joined."""
-    if not isinstance(x, Tensor):
+    if not isinstance(x, Tensor) and not hasattr(x, "ragged_rank"):
         x = convert_to_tensor(x)
     if type(y) in (bool, int, float, list, tuple):
         y = convert_to_tensor(y, None, x.dtype)  # so that a misfit is the op's error, as in TensorFlow

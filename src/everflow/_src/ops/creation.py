@@ -16,7 +16,7 @@ from everflow._src.core.graph import named
 from everflow._src.core.handles import Opaque
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op, no_gradient
-from everflow._src.core.overloads import maps_over
+from everflow._src.core.overloads import maps_over, overloadable
 from everflow._src.core.static import Static, static_shape, static_value
 from everflow._src.core.tensor import SymbolicTensor, Tensor, handle_of
 from everflow._src.ops import array_rules
@@ -130,6 +130,7 @@ def _range_shape(*bounds: Tensor) -> Any:
 
 
 @export("fill")
+@overloadable
 def fill(dims: Any, value: Any, name: str | None = None, layout: Any = None) -> Any:
     """A tensor of shape `dims` in which every element is `value`."""
     refuse_layout(layout)
@@ -144,6 +145,7 @@ def _filled(shape: Any, value: Tensor, name: str | None) -> Any:
 
 
 @export("zeros")
+@overloadable
 def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None) -> Any:
     """A tensor of zeros, or of empty strings."""
     refuse_layout(layout)
@@ -151,6 +153,7 @@ def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layo
 
 
 @export("ones")
+@overloadable
 def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: Any = None) -> Any:
     """A tensor of ones."""
     refuse_layout(layout)

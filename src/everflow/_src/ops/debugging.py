@@ -14,6 +14,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch, require
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.state import state
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import SymbolicTensor, Tensor
@@ -163,7 +164,7 @@ def _comparison(relation: str, compare: str) -> Callable[..., Any]:
 
     check.__name__ = check.__qualname__ = f"assert_{compare}"
     check.__doc__ = f"Raises `InvalidArgumentError` unless `x {relation} y` for every element."
-    return check
+    return overloadable(check)
 
 
 def _sign_check(sign: str, relation: str, compare: str) -> Callable[..., Any]:
@@ -192,6 +193,7 @@ assert_non_positive = export("debugging.assert_non_positive")(_sign_check("non_p
 
 
 @export("debugging.assert_none_equal")
+@overloadable
 def assert_none_equal(
     x: Any, y: Any, summarize: int | None = None, message: Any = None, name: str | None = None
 ) -> Any:
@@ -200,6 +202,7 @@ def assert_none_equal(
 
 
 @export("debugging.assert_near")
+@overloadable
 def assert_near(
     x: Any,
     y: Any,

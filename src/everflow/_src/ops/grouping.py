@@ -146,6 +146,7 @@ def unique_with_counts(x: Any, out_idx: Any = dtypes.int32, name: str | None = N
 
 
 @export("dynamic_partition")
+@overloadable
 def dynamic_partition(data: Any, partitions: Any, num_partitions: int, name: str | None = None) -> list[Any]:
     """Deals the slices of `data` out into the parts that `partitions` names, keeping their order."""
     if num_partitions < 1:

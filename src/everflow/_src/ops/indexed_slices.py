@@ -18,6 +18,8 @@ from everflow._src.core.tensor import Tensor
 class IndexedSlices(CompositeTensor):
     """A tensor that is zero except that `values[i]` is added to row `indices[i]`."""
 
+    is_tensor_like = True
+
     def __init__(self, values: Any, indices: Any, dense_shape: Any = None) -> None:
         self.values = values
         self.indices = indices

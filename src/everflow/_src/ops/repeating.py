@@ -126,6 +126,7 @@ Tile.grad = {"input": _tile_grad}
 
 
 @export("broadcast_to")
+@overloadable
 def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Any:
     """The tensor repeated along its axes of size 1, and along new leading ones, to have `shape`."""
     return BroadcastTo(input, as_index(shape), name=name)
@@ -138,6 +139,7 @@ def broadcast_static_shape(shape_x: Any, shape_y: Any) -> TensorShape:
 
 
 @export("broadcast_dynamic_shape")
+@overloadable
 def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Any:
     """The shape vector that two broadcast to."""
     return BroadcastArgs(shape_x, shape_y)

@@ -15,6 +15,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch, Lowering, require
 from everflow._src.core.op import Op, Rule
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
@@ -195,7 +196,7 @@ def _unsorted_function(op: Op, what: str) -> Callable[..., Any]:
 
     function.__name__ = function.__qualname__ = f"unsorted_segment_{op.name[15:].lower()}"
     function.__doc__ = f"The {what} of the rows with each id below `num_segments`. Negative ids are dropped."
-    return function
+    return overloadable(function)
 
 
 def _sorted_function(op: Op, what: str) -> Callable[..., Any]:
@@ -208,6 +209,7 @@ def _sorted_function(op: Op, what: str) -> Callable[..., Any]:
 
 
 @export("math.unsorted_segment_mean")
+@overloadable
 def unsorted_segment_mean(data: Any, segment_ids: Any, num_segments: Any, name: str | None = None) -> Any:
     """The mean of the rows with each id below `num_segments`, and 0 where there are none."""
     ids = convert_to_tensor(segment_ids, dtype_hint=dtypes.int64)
@@ -216,6 +218,7 @@ def unsorted_segment_mean(data: Any, segment_ids: Any, num_segments: Any, name: 
 
 
 @export("math.unsorted_segment_sqrt_n")
+@overloadable
 def unsorted_segment_sqrt_n(data: Any, segment_ids: Any, num_segments: Any, name: str | None = None) -> Any:
     """The sum of the rows with each id below `num_segments`, over the square root of their number."""
     ids = convert_to_tensor(segment_ids, dtype_hint=dtypes.int64)

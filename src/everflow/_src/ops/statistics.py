@@ -171,6 +171,7 @@ def reduce_std(input_tensor: Any, axis: Any = None, keepdims: bool = False, name
 
 
 @export("math.bincount")
+@overloadable
 def bincount(
     arr: Any,
     weights: Any = None,

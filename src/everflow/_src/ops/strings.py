@@ -22,6 +22,7 @@ from everflow._src.core.static import static_items
 from everflow._src.core.tensor import Tensor
 from everflow._src.core.text import as_text
 from everflow._src.kernels.farmhash import fingerprint64
+from everflow._src.kernels.murmur import murmur64
 from everflow._src.ops.families import INDEX, elementwise
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
@@ -61,11 +62,11 @@ def _change_case(method: str, strings: np.ndarray, encoding: str) -> np.ndarray:
     return each(lambda text: getattr(text.decode(errors="replace"), method)().encode(), strings)
 
 
-def _hash_buckets(strings: np.ndarray, num_buckets: int) -> np.ndarray:
+def _hash_buckets(digest: Callable[[bytes], int], strings: np.ndarray, num_buckets: int) -> np.ndarray:
     if num_buckets < 1:
         raise ValueError(f"`num_buckets` must be at least 1, got {num_buckets}.")
     # Categorical columns repeat few values many times.
-    return each(functools.cache(lambda text: fingerprint64(text) % num_buckets), strings, dtype=np.int64)
+    return each(functools.cache(lambda text: digest(text) % num_buckets), strings, dtype=np.int64)
 
 
 StringLength = string_op("StringLength", "input: string -> output: int32", numpy=_length)
@@ -73,7 +74,14 @@ StringLower = string_op("StringLower", numpy=functools.partial(_change_case, "lo
 StringUpper = string_op("StringUpper", numpy=functools.partial(_change_case, "upper"))
 StringStrip = string_op("StringStrip", numpy=lambda strings: each(bytes.strip, strings))
 StringToHashBucketFast = string_op(
-    "StringToHashBucketFast", "input: string -> output: int64", numpy=_hash_buckets
+    "StringToHashBucketFast",
+    "input: string -> output: int64",
+    numpy=functools.partial(_hash_buckets, fingerprint64),
+)
+StringToHashBucket = string_op(
+    "StringToHashBucket",
+    "string_tensor: string -> output: int64",
+    numpy=functools.partial(_hash_buckets, lambda text: murmur64(text, 0xDECAFCAFFE)),
 )
 
 StringJoin = Op("StringJoin", "inputs: N*string -> output: string", grad=no_gradient)
@@ -234,6 +242,12 @@ def strip(input: Any, name: str | None = None) -> Any:
 def to_hash_bucket_fast(input: Any, num_buckets: int, name: str | None = None) -> Any:
     """Each string's FarmHash fingerprint, modulo `num_buckets`."""
     return StringToHashBucketFast(input, num_buckets=int(num_buckets), name=name)
+
+
+@export("strings.to_hash_bucket")
+def to_hash_bucket(input: Any, num_buckets: int, name: str | None = None) -> Any:
+    """Each string's MurmurHash, modulo `num_buckets`. `to_hash_bucket_fast` has taken its place."""
+    return StringToHashBucket(input, num_buckets=int(num_buckets), name=name)
 
 
 @export("strings.join")

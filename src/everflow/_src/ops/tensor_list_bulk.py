@@ -95,7 +95,9 @@ TensorListStack = list_op(
 def _new_list(tensor: np.ndarray, element_shape: Any, length: int) -> TensorList:
     if not tensor.shape:
         raise ValueError("Tensor must be at least a vector, but saw a scalar.")
-    return TensorList(dtypes.BY_NUMPY[tensor.dtype], decoded_shape(element_shape), length)
+    holds_variants = tensor.dtype == object and tensor.size and not isinstance(tensor.flat[0], bytes)
+    dtype = dtypes.variant if holds_variants else dtypes.BY_NUMPY[tensor.dtype]
+    return TensorList(dtype, decoded_shape(element_shape), length)
 
 
 def _from_tensor(tensor: np.ndarray, element_shape: Any) -> TensorList:

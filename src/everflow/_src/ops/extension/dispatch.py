@@ -84,7 +84,7 @@ class _Dispatcher:
     def tests_for(self, signature: Any) -> dict[str, Callable[[Any], bool]]:
         if not isinstance(signature, dict) or not all(isinstance(key, str | int) for key in signature):
             raise TypeError("signatures must be dictionaries mapping parameter names to type annotations.")
-        names = {**dict(enumerate(self.names)), **{name: name for name in self.names}}
+        names = {key: name for index, name in enumerate(self.names) for key in (index, name)}
         if unknown := [key for key in signature if key not in names]:
             raise ValueError(f"signature includes annotation for unknown parameter {unknown[0]!r}.")
         return {names[key]: _test_for(annotation) for key, annotation in signature.items()}
@@ -107,9 +107,7 @@ class _Dispatcher:
         arguments = {**self.defaults, **dict(zip(self.names, args, strict=False)), **kwargs}
         targets = {override.target for override in self.overrides if override.fits(arguments)}
         if len(targets) > 1:
-            raise ValueError(
-                f"Multiple dispatch targets that were registered for `{self.api.__name__}` match its arguments."
-            )
+            raise ValueError(f"Multiple dispatch targets of `{self.api.__name__}` match its arguments.")
         return targets.pop()(*args, **kwargs) if targets else NotImplemented
 
     def without_name(self, function: Function) -> Function:

@@ -42,9 +42,7 @@ def _check_body(cls: Any) -> None:
     for name, value in vars(cls).items():
         is_member = callable(value) or hasattr(value, "__get__") or name.startswith(("__", "_abc_"))
         if not is_member and name not in annotated:
-            raise ValueError(
-                f"The field annotations for {cls.__name__} are invalid. Field {name} is missing a type annotation."
-            )
+            raise ValueError(f"In {cls.__name__}, field {name} is missing a type annotation.")
 
 
 def _spec_class(cls: Any) -> Any:

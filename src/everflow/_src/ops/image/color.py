@@ -14,6 +14,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import maps_over
 from everflow._src.core.tensor import Tensor
 from everflow._src.kernels import pixels
 from everflow._src.ops.array_rules import check_scalar
@@ -143,6 +144,7 @@ AdjustContrastv2 = _color_op(
 
 
 @export("image.convert_image_dtype")
+@maps_over("image")
 def convert_image_dtype(image: Any, dtype: Any, saturate: bool = False, name: str | None = None) -> Any:
     """The image in another dtype. Floats span [0, 1], and integers span 0 to their largest value."""
     image, dtype = convert_to_tensor(image), dtypes.as_dtype(dtype)
@@ -170,6 +172,7 @@ def _in_floats(image: Any, adjust: Callable[[Any], Any], saturate: bool = True) 
 
 
 @export("image.adjust_brightness")
+@maps_over("image")
 def adjust_brightness(image: Any, delta: Any) -> Any:
     """The image with `delta`, on the scale of [0, 1], added to every value."""
     return _in_floats(image, lambda floats: floats + tf.cast(delta, floats.dtype))
@@ -182,6 +185,7 @@ def adjust_contrast(images: Any, contrast_factor: Any) -> Any:
 
 
 @export("image.adjust_gamma")
+@maps_over("image")
 def adjust_gamma(image: Any, gamma: Any = 1, gain: Any = 1) -> Any:
     """`gain * image ** gamma`, on the scale of [0, 1]."""
     check(gamma >= 0, "Gamma should be a non-negative real number.")

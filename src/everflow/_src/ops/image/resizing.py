@@ -14,6 +14,7 @@ from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
 from everflow._src.core.op import Op
+from everflow._src.core.overloads import overloadable
 from everflow._src.core.tensor import Tensor
 from everflow._src.kernels import pixels
 from everflow._src.ops.array_rules import as_index, vector_items
@@ -211,6 +212,7 @@ _ANTIALIASED = {"bilinear": "triangle", "bicubic": "keyscubic"}
 
 
 @export("image.resize")
+@overloadable
 def resize(
     images: Any,
     size: Any,

@@ -18,17 +18,23 @@ _MISFIT = "Unable to broadcast: the operands differ in the size of dimension {}.
 
 def map_elements(function: Callable[..., Any], *operands: Any) -> Any:
     """An elementwise function of dense tensors, applied to ragged and dense ones that broadcast together."""
+    partitions, values = flat_operands(*operands)
+    return rows.nested(function(*values), partitions)
+
+
+def flat_operands(*operands: Any) -> tuple[list[Partition], list[Any]]:
+    """The partitions that the operands broadcast to, and for each the dense values to go with them."""
     dtype = rows.splits_dtype(operands)
     first = next(filter(is_ragged, operands))
     hint = next(operand.dtype for operand in reversed(operands) if is_ragged(operand))
     values = [_operand(operand, hint) for operand in operands]
     if all(_needs_no_broadcast(value, first) for value in values):
-        return first.with_flat_values(function(*[x.flat_values if is_ragged(x) else x for x in values]))
+        return first._partitions, [x.flat_values if is_ragged(x) else x for x in values]
     shaped = [i for i, value in enumerate(values) if hasattr(value, "shape") and value.shape.rank != 0]
     partitions, flat = _broadcast([values[i] for i in shaped], dtype)
     for i, value in zip(shaped, flat, strict=True):
         values[i] = value
-    return rows.nested(function(*values), partitions)
+    return partitions, values
 
 
 def _operand(value: Any, hint: DType) -> Any:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import everflow as tf
-from everflow._src.ops.ragged import dynamic_shape, indexing, joining, reductions
+from everflow._src.ops.ragged import grouping, indexing, joining, padded, reductions, shaping
 from everflow._src.ops.ragged import partition as rows
-from everflow._src.ops.ragged.broadcasting import map_elements
+from everflow._src.ops.ragged.broadcasting import flat_operands, map_elements
 from everflow._src.ops.ragged.joining import Name
 from everflow._src.ops.ragged.partition import is_ragged
+from everflow._src.ops.sparse import counting
 
 
 def size(input: Any, out_type: Any = None, name: Name = None) -> Any:
@@ -19,12 +20,6 @@ def size(input: Any, out_type: Any = None, name: Name = None) -> Any:
 
 def rank(input: Any, name: Name = None) -> Any:
     return input.ragged_rank + tf.rank(input.flat_values)
-
-
-def reshape(tensor: Any, shape: Any, name: Name = None) -> Any:
-    if is_ragged(shape):
-        raise TypeError("`shape` must be a dense vector, got a RaggedTensor.")
-    return tf.reshape(tensor.flat_values, shape, name)
 
 
 def where(condition: Any, x: None = None, y: None = None, name: Name = None) -> Any:
@@ -80,6 +75,27 @@ def dropout(x: Any, rate: Any, noise_shape: Any = None, seed: Any = None, name: 
     return x.with_flat_values(tf.nn.dropout(x.flat_values, rate, seed=seed, name=name))
 
 
+def stateless_dropout(
+    x: Any, rate: Any, seed: Any, rng_alg: Any = None, noise_shape: Any = None, name: Name = None
+) -> Any:
+    if noise_shape is not None:
+        raise ValueError("`noise_shape` is not supported with a ragged tensor.")
+    return x.with_flat_values(tf.nn.experimental.stateless_dropout(x.flat_values, rate, seed, rng_alg))
+
+
+def bitcast(input: Any, type: Any, name: Name = None) -> Any:
+    if input.dtype.size < tf.as_dtype(type).size and input.flat_values.shape.rank == 1:
+        raise ValueError("To be cast to a larger type, the last axis must not be a ragged one.")
+    return input.with_flat_values(tf.bitcast(input.flat_values, type, name))
+
+
+def _assertion(name: str) -> Callable[..., Any]:
+    def function(x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(tf.debugging, name)(*flat_operands(x, y)[1], *args, **kwargs)
+
+    return function
+
+
 def _by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
     return {function.__name__: function for function in functions}
 
@@ -87,8 +103,10 @@ def _by_name(*functions: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
 ON_LISTS = _by_name(joining.concat, joining.stack, join, add_n)
 
 ON_TENSORS = {
-    **_by_name(size, rank, reshape, where, boolean_mask, one_hot, embedding_lookup, dropout),
-    **_by_name(dynamic_shape.shape, indexing.gather, indexing.gather_nd),
+    **_by_name(size, rank, where, boolean_mask, one_hot, embedding_lookup, dropout),
+    **_by_name(stateless_dropout, bitcast, indexing.gather, indexing.gather_nd),
+    **_by_name(shaping.shape, shaping.reshape, shaping.broadcast_to),
+    **_by_name(grouping.split, grouping.dynamic_partition, padded.cumsum, padded.matmul, padded.resize),
     **_by_name(joining.tile, joining.expand_dims, joining.squeeze, joining.reverse),
     **_by_name(reductions.reduce_mean, reductions.reduce_variance, reductions.reduce_std),
     **_by_name(reductions.reduce_any, reductions.reduce_all, reductions.reduce_join, reductions.softmax),
@@ -96,4 +114,24 @@ ON_TENSORS = {
     "reduce_prod": reductions.reduce_prod,
     "reduce_max": reductions.reduce_max,
     "reduce_min": reductions.reduce_min,
+    "bincount": counting.dense_bincount,
+    "unsorted_segment_sum": grouping.by_segment(tf.math.unsorted_segment_sum),
+    "unsorted_segment_prod": grouping.by_segment(tf.math.unsorted_segment_prod),
+    "unsorted_segment_max": grouping.by_segment(tf.math.unsorted_segment_max),
+    "unsorted_segment_min": grouping.by_segment(tf.math.unsorted_segment_min),
+    "unsorted_segment_mean": grouping.averaged_by_segment(tf.identity),
+    "unsorted_segment_sqrt_n": grouping.averaged_by_segment(tf.sqrt),
+    **{
+        f"assert_{relation}": _assertion(f"assert_{relation}")
+        for relation in ("equal", "none_equal", "near", "less", "less_equal", "greater", "greater_equal")
+    },
 }
+
+ON_SHAPES = _by_name(
+    shaping.fill,
+    shaping.zeros,
+    shaping.ones,
+    shaping.reshape,
+    shaping.broadcast_to,
+    shaping.broadcast_dynamic_shape,
+)

@@ -58,7 +58,7 @@ UnsortedSegmentJoin = Op(
 )
 
 
-def _merge_rows(by_segment: Reducer, value: Any, ids: Any, count: Any) -> Any:
+def merge_rows(by_segment: Reducer, value: Any, ids: Any, count: Any) -> Any:
     """Reduces the rows that share an id. Each result is as long as the longest of its rows."""
     if not is_ragged(value):
         return by_segment(value, ids, count)
@@ -70,7 +70,7 @@ def _merge_rows(by_segment: Reducer, value: Any, ids: Any, count: Any) -> Any:
         merged = rows.from_uniform(partition.uniform, count)
     starts = tf.gather(merged.splits, ids)
     targets = rows.ranges(starts, starts + lengths)[1]
-    return rows.nested(_merge_rows(by_segment, value.values, targets, merged.splits[-1]), [merged])
+    return rows.nested(merge_rows(by_segment, value.values, targets, merged.splits[-1]), [merged])
 
 
 def _along(dense: Reducer, by_segment: Reducer, value: Any, axis: int) -> Any:
@@ -79,9 +79,9 @@ def _along(dense: Reducer, by_segment: Reducer, value: Any, axis: int) -> Any:
     partition = value._partition
     if axis == 0:
         ids = tf.zeros([partition.nrows()], partition.dtype)
-        return _merge_rows(by_segment, value, ids, tf.ones([], partition.dtype)).values
+        return merge_rows(by_segment, value, ids, tf.ones([], partition.dtype)).values
     if axis == 1:
-        return _merge_rows(by_segment, value.values, partition.rowids(), partition.nrows())
+        return merge_rows(by_segment, value.values, partition.rowids(), partition.nrows())
     return rows.nested(_along(dense, by_segment, value.values, axis - 1), [partition])
 
 

@@ -17,7 +17,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.overloads import NotDense
 from everflow._src.core.recognition import COMPOSITES_MODULE
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.tensor import EagerTensor
+from everflow._src.core.tensor import EagerTensor, SymbolicTensor
 from everflow._src.ops.families import INDEX, normalized_axis
 from everflow._src.ops.ragged import broadcasting, dense, indexing
 from everflow._src.ops.ragged import partition as rows
@@ -32,6 +32,7 @@ class RaggedTensor(Factories, CompositeTensor):
 
     __module__ = COMPOSITES_MODULE
 
+    is_tensor_like = True
     __array_priority__ = 100
     __composite_gradient__ = ValuesGradient()
 
@@ -200,7 +201,9 @@ class RaggedTensor(Factories, CompositeTensor):
     def __bool__(self) -> NoReturn:
         raise TypeError("RaggedTensor may not be used as a boolean.")
 
-    def __hash__(self) -> NoReturn:
+    def __hash__(self) -> int:
+        if isinstance(self.row_splits, SymbolicTensor) and self.row_splits.graph.is_dataflow:
+            return id(self)  # so that it can be a key of a `feed_dict`
         raise TypeError("RaggedTensor is unhashable.")
 
     def __eq__(self, other: object) -> Any:

@@ -18,11 +18,13 @@ from everflow._src.core.text import as_text
 from everflow._src.ops.families import INDEX
 from everflow._src.ops.ragged import partition as rows
 from everflow._src.ops.ragged.splitting import innermost_rows, row_for_each, split_rows
+from everflow._src.ops.strings import string_op
 
 _REPLACEMENT = 0xFFFD
 _LAST_CONTROL = 0x1F
 _LAST_CODE = 0x10FFFF
 _OUTPUT_ENCODINGS = ("UTF-8", "UTF-16-BE", "UTF-32-BE")
+_POLICY = {"errors": "replace", "replacement_char": _REPLACEMENT, "replace_control_characters": False}
 # Valid text holds no surrogate, so one can stand for each malformed sequence until it is dealt with.
 _MALFORMED = 0xD800
 _MARK = "everflow.mark"
@@ -36,6 +38,25 @@ def _check_policy(errors: str, replacement_char: int) -> None:
         raise ValueError(f"`replacement_char` is out of the range of Unicode: {replacement_char}.")
 
 
+def _byte_starts(data: bytes, encoding: str) -> list[int]:
+    """Where each character or malformed sequence begins."""
+    if data.isascii() and codecs.lookup(encoding).name == "utf-8":
+        return list(range(len(data)))
+    decoder = codecs.getincrementaldecoder(encoding)()
+    starts, start, end = [], 0, 0
+    while end < len(data):
+        end += 1
+        pending, mode = decoder.getstate()
+        try:
+            count = len(decoder.decode(data[end - 1 : end], end == len(data)))
+        except UnicodeDecodeError as error:
+            count, end = 1, end - len(pending) - 1 + error.end
+            decoder.setstate((b"", mode))
+        starts += [start] * count
+        start = end if count else start
+    return starts
+
+
 def _decode(
     strings: np.ndarray,
     input_encoding: str,
@@ -44,21 +65,50 @@ def _decode(
     replace_control_characters: bool,
     Tsplits: DType,
 ) -> Any:
+    return _decoded(strings, input_encoding, errors, replacement_char, replace_control_characters, Tsplits)[
+        :2
+    ]
+
+
+def _decode_with_offsets(
+    strings: np.ndarray,
+    input_encoding: str,
+    errors: str,
+    replacement_char: int,
+    replace_control_characters: bool,
+    Tsplits: DType,
+) -> Any:
+    splits, codes, kept = _decoded(
+        strings, input_encoding, errors, replacement_char, replace_control_characters, Tsplits
+    )
+    starts = [start for item in strings.ravel().tolist() for start in _byte_starts(item, input_encoding)]
+    return splits, codes, np.array(starts, np.int64)[kept]
+
+
+def _decoded(
+    strings: np.ndarray,
+    input_encoding: str,
+    errors: str,
+    replacement_char: int,
+    replaces_controls: bool,
+    dtype: DType,
+) -> Any:
+    """The row splits, the code points, and an index of those among all the characters."""
     _check_policy(errors, replacement_char)
     try:
         texts = [item.decode(input_encoding, _MARK) for item in strings.ravel().tolist()]
     except LookupError:
         raise ValueError(f"Could not create converter for input encoding: {input_encoding}") from None
-    splits = rows.splits_array(list(map(len, texts)), Tsplits.numpy)
+    splits = rows.splits_array(list(map(len, texts)), dtype.numpy)
     codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<i4")
     bad = codes == _MALFORMED
     if errors == "strict" and bad.any():
         raise ValueError(f"Invalid formatting on input string: it is not {input_encoding}.")
-    if replace_control_characters:
+    if replaces_controls:
         bad |= codes <= _LAST_CONTROL
     if errors == "ignore":
-        return rows.splits_array(~bad, Tsplits.numpy)[splits], codes[~bad]
-    return splits, np.where(bad, np.int32(replacement_char), codes)
+        return rows.splits_array(~bad, dtype.numpy)[splits], codes[~bad], ~bad
+    return splits, np.where(bad, np.int32(replacement_char), codes), ...
 
 
 def _decode_shape(strings: Tensor, **attrs: Any) -> list[TensorShape]:
@@ -70,14 +120,18 @@ UnicodeDecode = Op(
     "UnicodeDecode",
     "input: string -> row_splits: Tsplits, char_values: int32",
     types={"Tsplits": INDEX},
-    defaults={
-        "errors": "replace",
-        "replacement_char": _REPLACEMENT,
-        "replace_control_characters": False,
-        "Tsplits": dtypes.int64,
-    },
+    defaults={**_POLICY, "Tsplits": dtypes.int64},
     numpy=_decode,
     shape=_decode_shape,
+    grad=no_gradient,
+)
+UnicodeDecodeWithOffsets = Op(
+    "UnicodeDecodeWithOffsets",
+    "input: string -> row_splits: Tsplits, char_values: int32, char_to_byte_starts: int64",
+    types={"Tsplits": INDEX},
+    defaults=UnicodeDecode.defaults,
+    numpy=_decode_with_offsets,
+    shape=lambda strings, **attrs: [*_decode_shape(strings), TensorShape([None])],
     grad=no_gradient,
 )
 
@@ -110,6 +164,34 @@ UnicodeEncode = Op(
 )
 
 
+def _transcode(
+    strings: np.ndarray,
+    input_encoding: str,
+    output_encoding: str,
+    errors: str,
+    replacement_char: int,
+    replace_control_characters: bool,
+) -> Any:
+    splits, codes = _decode(
+        strings, input_encoding, errors, replacement_char, replace_control_characters, dtypes.int64
+    )
+    return _encode(codes, splits, output_encoding, errors, replacement_char).reshape(strings.shape)
+
+
+UnicodeTranscode = string_op("UnicodeTranscode", defaults=_POLICY, numpy=_transcode)
+
+
+def _decoding(
+    input_encoding: Any, errors: str, replacement_char: int, replaces_controls: bool
+) -> dict[str, Any]:
+    return {
+        "input_encoding": as_text(input_encoding),
+        "errors": errors,
+        "replacement_char": replacement_char,
+        "replace_control_characters": bool(replaces_controls),
+    }
+
+
 @export("strings.unicode_decode")
 def unicode_decode(
     input: Any,
@@ -120,16 +202,10 @@ def unicode_decode(
     name: str | None = None,
 ) -> Any:
     """The code points of each string. `errors` is "replace", "ignore" or "strict"."""
+    attrs = _decoding(input_encoding, errors, replacement_char, replace_control_characters)
 
     def decode(vector: Any) -> Any:
-        splits, codes = UnicodeDecode(
-            vector,
-            input_encoding=as_text(input_encoding),
-            errors=errors,
-            replacement_char=replacement_char,
-            replace_control_characters=bool(replace_control_characters),
-            name=name,
-        )
+        splits, codes = UnicodeDecode(vector, name=name, **attrs)
         return rows.nested(codes, [rows.Partition(splits)])
 
     return row_for_each(input, decode)
@@ -170,3 +246,53 @@ def unicode_split(
     """The characters of each string, as strings in the same encoding."""
     codes = unicode_decode(input, input_encoding, errors, replacement_char)
     return unicode_encode(tf.expand_dims(codes, -1), input_encoding, errors, replacement_char, name)
+
+
+@export("strings.unicode_decode_with_offsets")
+def unicode_decode_with_offsets(
+    input: Any,
+    input_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = _REPLACEMENT,
+    replace_control_characters: bool = False,
+    name: str | None = None,
+) -> tuple[Any, Any]:
+    """The code points of each string, and the byte at which each of them starts."""
+    attrs = _decoding(input_encoding, errors, replacement_char, replace_control_characters)
+    offsets = []
+
+    def decode(vector: Any) -> Any:
+        splits, codes, starts = UnicodeDecodeWithOffsets(vector, name=name, **attrs)
+        offsets.append(starts)
+        return rows.nested(codes, [rows.Partition(splits)])
+
+    codes = row_for_each(input, decode)
+    return codes, codes.with_flat_values(offsets[0]) if rows.is_ragged(codes) else offsets[0]
+
+
+@export("strings.unicode_split_with_offsets")
+def unicode_split_with_offsets(
+    input: Any,
+    input_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = _REPLACEMENT,
+    name: str | None = None,
+) -> tuple[Any, Any]:
+    """The characters of each string, and the byte at which each of them starts."""
+    codes, offsets = unicode_decode_with_offsets(input, input_encoding, errors, replacement_char)
+    return unicode_encode(tf.expand_dims(codes, -1), input_encoding, errors, replacement_char, name), offsets
+
+
+@export("strings.unicode_transcode")
+def unicode_transcode(
+    input: Any,
+    input_encoding: str,
+    output_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = _REPLACEMENT,
+    replace_control_characters: bool = False,
+    name: str | None = None,
+) -> Any:
+    """The strings in another encoding: "UTF-8", "UTF-16-BE" or "UTF-32-BE"."""
+    attrs = _decoding(input_encoding, errors, replacement_char, replace_control_characters)
+    return UnicodeTranscode(input, output_encoding=as_text(output_encoding), name=name, **attrs)

@@ -13,7 +13,7 @@ from everflow._src.ops.checks import checked
 
 def _flat_values(value: Any) -> Any:
     if isinstance(value, tf.SparseTensor | tf.RaggedTensor):
-        return value.values
+        return _flat_values(value.values)
     return tf.reshape(value, [-1])
 
 
@@ -59,3 +59,23 @@ def bincount(
     )
     counts = tf.SparseTensor(tf.stack(indices, 1), tf.ones_like(totals) if binary_output else totals, shape)
     return tf.sparse.reorder(counts, name)
+
+
+def dense_bincount(
+    arr: Any,
+    weights: Any = None,
+    minlength: Any = None,
+    maxlength: Any = None,
+    dtype: Any = dtypes.int32,
+    name: str | None = None,
+    axis: int | None = None,
+    binary_output: bool = False,
+) -> Any:
+    """`tf.math.bincount` of a sparse or ragged tensor."""
+    counts = bincount(arr, weights, axis, binary_output=binary_output)
+    width = tf.maximum(tf.reduce_max(counts.indices[:, -1]), -1) + 1
+    width = width if minlength is None else tf.maximum(width, tf.cast(minlength, dtypes.int64))
+    width = width if maxlength is None else tf.minimum(width, tf.cast(maxlength, dtypes.int64))
+    kept = tf.sparse.retain(counts, counts.indices[:, -1] < width)
+    values = tf.cast(kept.values, dtype) if weights is None else kept.values
+    return tf.scatter_nd(kept.indices, values, tf.concat([counts.dense_shape[:-1], [width]], 0), name=name)

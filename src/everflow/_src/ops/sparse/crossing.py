@@ -83,7 +83,13 @@ def _as_sparse(crosses: Rows, dtype: Any) -> Any:
 
 
 def _cross(
-    *inputs: Any, N: int, hashed_output: bool, num_buckets: int, hash_key: int, internal_type: Any, **attrs: Any
+    *inputs: Any,
+    N: int,
+    hashed_output: bool,
+    num_buckets: int,
+    hash_key: int,
+    internal_type: Any,
+    **attrs: Any,
 ) -> Any:
     if hashed_output:
         return _as_sparse(hashed(_features(inputs, N), num_buckets, hash_key), np.int64)
@@ -141,7 +147,9 @@ def hash_attrs(num_buckets: int, hash_key: int | None) -> dict[str, Any]:
 
 def _arguments(inputs: Any) -> tuple[list[Any], dict[str, Any]]:
     """The flat inputs of a cross, in which the sparse features come first, and the attributes that say so."""
-    if not isinstance(inputs, list | tuple) or not all(isinstance(x, tf.Tensor | tf.SparseTensor) for x in inputs):
+    if not isinstance(inputs, list | tuple) or not all(
+        isinstance(x, tf.Tensor | tf.SparseTensor) for x in inputs
+    ):
         raise TypeError(f"`inputs` must be a list of tensors or sparse tensors, got {inputs!r:.200}.")
     sparse = [x for x in inputs if isinstance(x, tf.SparseTensor)]
     values = [feature_values(x.values) for x in sparse]
@@ -166,4 +174,6 @@ def cross_hashed(
     """For each row, a hash of every way to take one value from each feature."""
     flat, attrs = _arguments(inputs)
     attrs.update(hash_attrs(num_buckets, hash_key), hashed_output=True)
-    return tf.SparseTensor(*SparseCross(*flat, out_type=dtypes.int64, internal_type=dtypes.int64, name=name, **attrs))
+    return tf.SparseTensor(
+        *SparseCross(*flat, out_type=dtypes.int64, internal_type=dtypes.int64, name=name, **attrs)
+    )

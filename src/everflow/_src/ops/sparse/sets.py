@@ -12,6 +12,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.static import static_shape
 from everflow._src.ops.families import SIGNED
 
 _OPERATIONS: dict[str, Any] = {
@@ -60,6 +61,26 @@ SparseToSparseSetOperation = Op(
 )
 
 
+def _sizes(indices: Any, values: Any, shape: Any, validate_indices: bool) -> Any:
+    if shape.ndim != 1 or len(shape) < 2:
+        raise ValueError(f"the shape must have 2 or more axes, got {shape}.")
+    sizes = np.zeros(shape[:-1], np.int32)
+    for place, members in _grouped(indices, values, validate_indices).items():
+        sizes[place] = len(members)
+    return sizes
+
+
+SetSize = Op(
+    "SetSize",
+    "set_indices: int64, set_values: T, set_shape: int64 -> size: int32",
+    types=SparseToSparseSetOperation.types,
+    defaults={"validate_indices": True},
+    numpy=_sizes,
+    shape=lambda indices, values, shape, **attrs: static_shape(shape)[:-1],
+    grad=no_gradient,
+)
+
+
 def _parts(value: Any) -> tuple[Any, Any, Any]:
     if isinstance(value, tf.SparseTensor):
         return value.indices, value.values, value.dense_shape
@@ -89,3 +110,13 @@ def union(a: Any, b: Any, validate_indices: bool = True) -> Any:
 def difference(a: Any, b: Any, aminusb: bool = True, validate_indices: bool = True) -> Any:
     """The sorted members of each set of `a` that are not in that of `b`, or the other way round."""
     return _combine(a, b, "a-b" if aminusb else "b-a", validate_indices)
+
+
+@export("sets.size")
+def size(a: Any, validate_indices: bool = True) -> Any:
+    """The number of distinct members of each set of a sparse tensor."""
+    if not isinstance(a, tf.SparseTensor):
+        raise TypeError(f"Expected `SparseTensor`, got {a!r:.200}.")
+    if a.dtype not in SetSize.types["T"]:
+        raise TypeError(f"A set holds integers or strings, got {a.dtype.name}.")
+    return SetSize(*_parts(a), validate_indices=bool(validate_indices))

@@ -19,10 +19,12 @@ from everflow._src.core.state import state
 from everflow._src.core.static import static_shape
 from everflow._src.core.tensor import SymbolicTensor, Tensor
 from everflow._src.ops.checks import checked
+from everflow._src.ops.sparse.counting import dense_bincount
 
-# The ops and functions that leave the absent zeros as they are.
+# The ops and functions that TensorFlow applies to the values only. All but BesselI0e keep a zero.
 _KEEP_ZERO = frozenset(
     {"Neg", "Sign", "Square", "Sqrt", "Tanh", "Erf", "Abs", "ComplexAbs", "absolute", "sign", "cast"}
+    | {"Sin", "Tan", "Asin", "Atan", "Asinh", "Atanh", "BesselI0e", "BesselI1e"}
 )
 
 _OVERLOADS: dict[str, Callable[..., Any]] = {
@@ -31,6 +33,7 @@ _OVERLOADS: dict[str, Callable[..., Any]] = {
         tf.reduce_prod(input.dense_shape), out_type or dtypes.int32
     ),
     "rank": lambda input, name=None: tf.size(input.dense_shape),
+    "bincount": dense_bincount,
 }
 
 
@@ -40,6 +43,7 @@ class SparseTensor(CompositeTensor):
 
     __module__ = COMPOSITES_MODULE
 
+    is_tensor_like = True
     __array_priority__ = 100
     __composite_gradient__ = ValuesGradient()
 
@@ -79,6 +83,21 @@ class SparseTensor(CompositeTensor):
     @property
     def shape(self) -> TensorShape:
         return static_shape(self._dense_shape)
+
+    @property
+    def op(self) -> Any:
+        return self._values.op
+
+    @property
+    def graph(self) -> Any:
+        return self._indices.graph
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """The value in NumPy arrays, from `session` or the default one."""
+        parts = (self._indices, self._values, self._dense_shape)
+        if session is None and (session := tf.compat.v1.get_default_session()) is None:
+            raise ValueError("Cannot evaluate a SparseTensor: no session is given, and none is the default.")
+        return tf.compat.v1.SparseTensorValue(*session.run(parts, feed_dict))
 
     def get_shape(self) -> TensorShape:
         return self.shape

@@ -76,6 +76,34 @@ def _reduce_max(
     return tf.sparse.reduce_max(tf.SparseTensor(indices, values, shape), _known(axes), keep_dims)
 
 
+def _define_sparse_result_ops(kind: str, reduce: Callable[..., Any]) -> None:
+    @composition(f"SparseReduce{kind}Sparse", _PARTS)
+    def reduced(
+        indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor, *, keep_dims: bool = False
+    ) -> Any:
+        return _parts(reduce(tf.SparseTensor(indices, values, shape), _known(axes), keep_dims, True))
+
+
+_define_sparse_result_ops("Sum", tf.sparse.reduce_sum)
+_define_sparse_result_ops("Max", tf.sparse.reduce_max)
+
+
+@composition("SparseSparseMaximum", _PARTS)
+def _maximum(*parts: Tensor) -> Any:
+    return _parts(tf.sparse.maximum(tf.SparseTensor(*parts[:3]), tf.SparseTensor(*parts[3:])))[:2]
+
+
+@composition("SparseSparseMinimum", _PARTS)
+def _minimum(*parts: Tensor) -> Any:
+    return _parts(tf.sparse.minimum(tf.SparseTensor(*parts[:3]), tf.SparseTensor(*parts[3:])))[:2]
+
+
+@composition("SparseSplit", _PARTS, list_length="num_split")
+def _split(axis: Tensor, indices: Tensor, values: Tensor, shape: Tensor, *, num_split: int) -> Any:
+    pieces = tf.sparse.split(tf.SparseTensor(indices, values, shape), num_split, _known(axis))
+    return [part for column in zip(*map(_parts, pieces), strict=True) for part in column]
+
+
 def _known(tensor: Tensor) -> Any:
     value = tf.get_static_value(tensor)
     return tensor if value is None else value.tolist()
@@ -95,10 +123,14 @@ def _matmul(
     return tf.sparse.sparse_dense_matmul(a, b, adjoint_a, adjoint_b)
 
 
-@composition("SparseFillEmptyRowsGrad", "d_values d_default_value")
+@composition("SparseFillEmptyRowsGrad RaggedFillEmptyRowsGrad", "d_values d_default_value")
 def _fill_grad(places: Tensor, g: Any) -> Any:
-    rest = tf.tensor_scatter_nd_update(g, tf.expand_dims(places, 1), tf.zeros_like(places, g.dtype))
-    return [tf.gather(g, places), tf.reduce_sum(rest)]
+    return list(tf.ragged_fill_empty_rows_grad(places, g))
+
+
+@composition("RaggedFillEmptyRows", "output_value_rowids output_values empty_row_indicator reverse_index_map")
+def _ragged_fill(rowids: Tensor, values: Tensor, nrows: Tensor, default: Tensor) -> Any:
+    return list(tf.ragged_fill_empty_rows(rowids, values, nrows, default))
 
 
 def _define_segment_ops(kind: str, power: float) -> None:
