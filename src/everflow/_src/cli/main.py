@@ -11,6 +11,7 @@ COMMANDS = {
     "run": "run a TensorFlow program on everflow, unchanged",
     "check": "list what a project uses of TensorFlow that everflow lacks",
     "launch": "run a program as several local workers, and restart them after a failure",
+    "serve": "run a dispatcher or a worker of the tf.data service",
     "cache": "show or clear the cache of compiled code",
     "inspect": "show what a TFRecord file, saved dataset, snapshot or cache holds",
     "verify": "check every checksum and count of such data",

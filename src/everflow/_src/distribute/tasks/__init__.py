@@ -1,0 +1,1 @@
+"""Dask, which runs tasks on other processes and machines. It is imported on first use."""

@@ -1,0 +1,143 @@
+"""A Dask scheduler or worker on a thread of this process, and clients of a scheduler.
+
+`protection` is everywhere that of the environment unless it is given.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import functools
+import logging
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from everflow._src.core import errors
+from everflow._src.distribute.tasks.security import LOOPBACK, Protection, join_address
+
+CONNECT_SECONDS = 30.0
+_CLOSE_SECONDS = 5.0
+
+
+@functools.cache
+def import_dask() -> Any:
+    """The module `distributed`."""
+    was_imported = "distributed" in sys.modules
+    try:
+        import dask
+        import distributed
+    except ImportError as error:
+        message = "Working across processes needs Dask. Install it with: pip install 'everflow[cluster]'"
+        raise ImportError(message) from error
+    if not was_imported and not dask.config.get("distributed.logging", None):
+        logging.getLogger("distributed").setLevel(logging.WARNING)
+    return distributed
+
+
+class _NoHttp:
+    """Dask serves HTTP, without authentication, even where its dashboard is off."""
+
+    def start_http_server(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+@functools.cache
+def _without_http(name: str) -> Any:
+    return type(name, (_NoHttp, getattr(import_dask(), name)), {})
+
+
+@functools.cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="everflow-dask", daemon=True).start()
+    return loop
+
+
+def _run(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    return asyncio.run_coroutine_threadsafe(coroutine, _loop()).result()
+
+
+class Node:
+    """A running scheduler or worker. `server` is Dask's object, whose methods belong to its event loop."""
+
+    def __init__(self, make: Callable[[], Any], description: str, **closing: Any) -> None:
+        async def start() -> Any:
+            return await make()
+
+        try:
+            self.server = _run(start())
+        except (RuntimeError, OSError) as error:  # Dask wraps the cause, and a timeout is an OSError.
+            message = f"Could not start {description}: {error.__cause__ or error}"
+            raise errors.fail(errors.UnavailableError, message) from error
+        self.url: str = self.server.address
+        self.port: int = self.server.port
+        self._closing = closing
+        atexit.register(self.stop)
+
+    def join(self) -> None:
+        """Waits until it has stopped. A worker stops by itself when it loses its scheduler."""
+        _run(self.server.finished())
+
+    def stop(self) -> None:
+        atexit.unregister(self.stop)
+        _run(self.server.close(**self._closing))
+
+
+def start_scheduler(
+    host: str = LOOPBACK, port: int = 0, protection: Protection | None = None, **options: Any
+) -> Node:
+    """Listens on that one address. `options` go to `distributed.Scheduler`."""
+    protection = protection or Protection.from_environment()
+    make = _maker("Scheduler", host, port, protection, options)
+    return Node(make, f"a scheduler at {join_address(host, port)}", timeout=_CLOSE_SECONDS)
+
+
+def start_worker(
+    scheduler: str,
+    host: str = LOOPBACK,
+    port: int = 0,
+    protection: Protection | None = None,
+    timeout: float | None = CONNECT_SECONDS,
+    **options: Any,
+) -> Node:
+    """Returns once the scheduler has taken it in. `options` go to `distributed.Worker`."""
+    protection = protection or Protection.from_environment()
+    options = {
+        "scheduler_ip": protection.url(scheduler),
+        "death_timeout": timeout,
+        "memory_limit": 0,  # Dask would pause for memory that the rest of the process uses.
+        **options,
+    }
+    make = _maker("Worker", host, port, protection, options)
+    description = f"a worker at {join_address(host, port)} for the scheduler at {scheduler}"
+    return Node(make, description, timeout=_CLOSE_SECONDS, executor_wait=False)
+
+
+def _maker(name: str, host: str, port: int, protection: Protection, options: dict[str, Any]) -> Any:
+    ip = protection.listening_host(host)
+    return functools.partial(
+        _without_http(name),
+        host=f"[{ip}]" if ":" in ip else ip,
+        port=port,
+        protocol=protection.protocol,
+        security=import_dask().Security(**protection.dask_arguments()),
+        dashboard=False,
+        **options,
+    )
+
+
+def connect(
+    scheduler: str, protection: Protection | None = None, timeout: float = CONNECT_SECONDS, **options: Any
+) -> Any:
+    """A `distributed.Client`, for the caller to close. It does not become Dask's default."""
+    protection = protection or Protection.from_environment()
+    url = protection.url(scheduler)
+    distributed = import_dask()
+    security = distributed.Security(**protection.dask_arguments())
+    try:
+        return distributed.Client(url, timeout=timeout, security=security, set_as_default=False, **options)
+    except (OSError, distributed.comm.core.FatalCommClosedError) as error:
+        message = f"Could not connect to the scheduler at {url}: {error.__cause__ or error}"
+        raise errors.fail(errors.UnavailableError, message) from error
