@@ -259,11 +259,22 @@ def dropped_functions(tf, v1, session, folder):
             v1.batch_gather(ROWS, [[1], [0], [3]]),
             list(v1.setdiff1d([1, 2, 3], [2])),
             v1.floor_div(7, -2),
+            v1.extract_image_patches(images, [1, 2, 2, 1], [1] * 4, [1] * 4, "VALID"),
+            [v1.train.cosine_decay_restarts(0.5, 17, 5, growth, 0.9, 0.1) for growth in (1.0, 2.0)],
             v1.clip_by_average_norm(ROWS, 0.01),
             v1.nn.relu_layer(ROWS[0], ROWS[1].T, ROWS[2, :, 0]),
             v1.nn.fused_batch_norm(images, ones, ones),
         ]
     )
+
+
+def training_nodes(tf, v1, session, folder):
+    x = tf.identity(tf.identity(v1.placeholder(tf.float32, [], "x"), "a"), "b")
+    with tf.control_dependencies([tf.debugging.check_numerics(x, "bad"), tf.identity(x, "waited_for")]):
+        y = tf.negative(x, "y")
+    tf.identity(y, "kept")
+    nodes = v1.graph_util.remove_training_nodes(session.graph_def, ["kept"]).node
+    return [f"{node.name}: {list(node.input)}" for node in nodes]
 
 
 def outcome(tf, program, folder):
@@ -287,6 +298,7 @@ def outcome(tf, program, folder):
         slices_in_batches,
         monitored_training,
         dropped_functions,
+        training_nodes,
     ],
 )
 def test_program(oracle, tmp_path_factory, program):

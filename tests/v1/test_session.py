@@ -183,3 +183,21 @@ def test_a_frozen_graph_runs_as_a_function(graph, session):
     assert "VarHandleOp" not in {node.op for node in frozen.node}
     function = v1.wrap_function(lambda: tf.import_graph_def(frozen, name=""), []).prune("x:0", "y:0")
     assert session.run(function(tf.constant(2.0))) == 9
+
+
+def test_a_comparison_is_a_truth_value_and_a_tensor():
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+        x, y = tf.constant([1, 2]), tf.constant([1, 3])
+        assert x != y
+        assert [y, x].index(x) == 1
+        assert len(graph.get_operations()) == 2
+        assert session.run(tf.where(x == y, 5, 6)).tolist() == [5, 6]
+
+
+def test_a_gradient_override_does_not_silently_miss_a_branch():
+    with tf.Graph().as_default() as graph, graph.gradient_override_map({"Sign": "Identity"}):
+        x = tf.compat.v1.placeholder(tf.float32, [])
+        with pytest.raises(NotImplementedError, match="custom_gradient"):
+            tf.cond(x > 0, lambda: tf.sign(x), lambda: x)
+    with pytest.raises(KeyError, match="two gradients"):
+        tf.no_gradient("Sin")

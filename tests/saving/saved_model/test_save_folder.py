@@ -78,7 +78,7 @@ print(len(seen) > 1, interrupted > 0, os.listdir(folder.parent), sorted(os.listd
     ["exchanged", *(pytest.param(way, marks=pytest.mark.slow) for way in ("no exchange", "from inside"))],
 )
 def test_the_model_is_whole_after_each_of_100_kills(tmp_path, way):
-    names = ["assets", "assets.extra", "saved_model.pb", "variables"]
+    names = ["assets", "assets.extra", "fingerprint.pb", "saved_model.pb", "variables"]
     output = output_of(KILLED_SAVES, FOLDER=tmp_path, WAY=way, EVERFLOW_ENGINE="numpy")
     assert output == f"True True ['model'] {names}"
 
@@ -116,7 +116,11 @@ def test_only_the_old_models_files_are_replaced(tmp_path, monkeypatch, way):
     folder = target = tmp_path / "model"
     tf.saved_model.save(holding(1), folder)
     own = ["notes.txt", "variables/notes.txt", "assets/mine", "logs/deep/file"]
-    stale = ["fingerprint.pb", "saved_model.pbtxt", "variables/variables.data-00001-of-00002"]
+    stale = [
+        "debug/saved_model_debug_info.pb",
+        "saved_model.pbtxt",
+        "variables/variables.data-00001-of-00002",
+    ]
     for name in own + stale:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(name)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.dtypes import bool_
 from everflow._src.core.tensor import Operand
@@ -30,6 +32,9 @@ class Comparison(Operand):
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
         elementwise = Operand.__eq__ if self._asks_equal else Operand.__ne__
         return convert_to_tensor(elementwise(self._x, self._y), dtype, name=name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(bool(self), dtype)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

@@ -13,6 +13,9 @@ from everflow._src.saving.graph_import import catalog
 from everflow._src.v1.older_forms import older
 
 floor_div = export("compat.v1.floor_div")(older(tf.math.floordiv, "x, y, name"))
+extract_image_patches = export("compat.v1.extract_image_patches")(
+    older(tf.image.extract_patches, "images, ksizes:sizes, strides, rates, padding, name, sizes")
+)
 
 
 @export("compat.v1.get_seed")

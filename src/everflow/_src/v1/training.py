@@ -156,6 +156,30 @@ def cosine_decay(
     return _schedule(name or "CosineDecay", learning_rate, global_step, formula)
 
 
+@export("compat.v1.train.cosine_decay_restarts")
+def cosine_decay_restarts(
+    learning_rate: Any,
+    global_step: Any,
+    first_decay_steps: Any,
+    t_mul: float = 2.0,
+    m_mul: float = 1.0,
+    alpha: Any = 0.0,
+    name: Any = None,
+) -> Any:
+    """Cosine decays one after another, each `t_mul` times as long and `m_mul` times as high as the last."""
+
+    def formula(rate: Any, step: Any) -> Any:
+        periods = _periods(step, first_decay_steps, False)
+        if t_mul == 1:
+            restarts, done = tf.floor(periods), periods % 1
+        else:
+            restarts = tf.floor(tf.math.log(1 + periods * (t_mul - 1)) / math.log(t_mul))
+            done = (periods - (t_mul**restarts - 1) / (t_mul - 1)) / t_mul**restarts
+        return rate * ((1 - alpha) * 0.5 * m_mul**restarts * (1 + tf.cos(math.pi * done)) + alpha)
+
+    return _schedule(name or "SGDRDecay", learning_rate, global_step, formula)
+
+
 @export("compat.v1.train.piecewise_constant")
 def piecewise_constant(x: Any, boundaries: Sequence[Any], values: Sequence[Any], name: Any = None) -> Any:
     """`values[i]`, where `i` is the number of boundaries that `x` has passed."""

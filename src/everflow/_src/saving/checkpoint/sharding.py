@@ -107,7 +107,8 @@ class MaxShardSizePolicy(ShardingCallback):
 def _part(tensor: Any, dims: list[int], start: int, count: int) -> tuple[str, Any]:
     longest = dims.index(max(dims))
     extents = [(start, count) if axis == longest else (0, size) for axis, size in enumerate(dims)]
-    return bundle_slices.spec_of(dims, extents), tf.slice(tensor, *map(list, zip(*extents, strict=True)))
+    starts, sizes = zip(*extents, strict=True)
+    return bundle_slices.spec_of(dims, extents), tf.slice(tensor, starts, sizes)
 
 
 class Part(NamedTuple):

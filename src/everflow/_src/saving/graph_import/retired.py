@@ -118,7 +118,7 @@ composition("InplaceSub")(lambda x, rows, values: tf.tensor_scatter_nd_sub(x, ro
 
 
 def _slice_updated(
-    x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, value: Tensor, **masks: int
+    x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, value: Tensor, **masks: Any
 ) -> Any:
     places = tf.reshape(tf.range(tf.size(x)), tf.shape(x))
     chosen = own("StridedSlice")(places, begin, end, strides, **masks)
@@ -127,7 +127,7 @@ def _slice_updated(
     return tf.reshape(flat, tf.shape(x))
 
 
-def _slice_assigned(ref: Any, *inputs: Tensor, **masks: int) -> Any:
+def _slice_assigned(ref: Any, *inputs: Tensor, **masks: Any) -> Any:
     own("ResourceStridedSliceAssign")(ref.variable.handle, *inputs, **masks)
     return ref
 
