@@ -4,6 +4,7 @@ Tests that take these fixtures need the `servers` mark. `minio` is the server, a
 `s3` is the URL of an empty folder, with the environment set for this process and its children.
 """
 
+import functools
 import os
 import secrets
 import socket
@@ -116,8 +117,8 @@ class Minio:
             self._process.wait()
             self._process = None
 
-    def client(self):
-        """The bare client, which sees the objects that everflow hides."""
+    @functools.cached_property
+    def _client(self):
         from obstore.store import S3Store
 
         return S3Store(
@@ -128,6 +129,10 @@ class Minio:
             secret_access_key=SECRET_KEY,
             client_options={"root_certificate": self.authority.read_bytes()},
         )
+
+    def client(self):
+        """The bare client, which sees the objects that everflow hides."""
+        return self._client
 
     def keys(self, url):
         """Of every object under a folder, relative to it."""

@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from everflow._src.core import errors
 from everflow._src.storage import disk_cache
 
 
@@ -12,28 +13,32 @@ def main(arguments: list[str]) -> int:
     action = parser.parse_args(arguments).action
     try:
         print(_clear() if action == "clear" else _show())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, errors.OpError) as error:
         print(f"everflow cache: {error}", file=sys.stderr)
         return 1
     return 0
 
 
 def _show() -> str:
-    folder, entries, limit = disk_cache.folder(), disk_cache.entries(), disk_cache.max_bytes()
+    url, folder, sizes, limit = (
+        disk_cache.url(),
+        disk_cache.folder(),
+        disk_cache.sizes(),
+        disk_cache.max_bytes(),
+    )
     status = "on"
     if not limit:
         status = "off (EVERFLOW_CACHE_MAX_BYTES is 0)"
-    elif folder.exists() and not disk_cache.is_private(folder.stat()):
+    elif not url and folder.exists() and not disk_cache.is_trusted(folder.stat()):
         status = "not used, because other users can write to the folder"
-    size = f"{_megabytes(sum(entry.size for entry in entries))} of at most {_megabytes(limit)}"
-    return f"folder:  {folder}\nstatus:  {status}\nentries: {len(entries)}\nsize:    {size}"
+    size = f"{_megabytes(sum(sizes))} of at most {_megabytes(limit)}"
+    return f"folder:  {url or folder}\nstatus:  {status}\nentries: {len(sizes)}\nsize:    {size}"
 
 
 def _clear() -> str:
-    entries = disk_cache.entries()
+    sizes, place = disk_cache.sizes(), disk_cache.url() or disk_cache.folder()
     disk_cache.shrink_to(0)
-    size = _megabytes(sum(entry.size for entry in entries))
-    return f"Removed {len(entries)} entries ({size}) from {disk_cache.folder()}"
+    return f"Removed {len(sizes)} entries ({_megabytes(sum(sizes))}) from {place}"
 
 
 def _megabytes(size: int) -> str:

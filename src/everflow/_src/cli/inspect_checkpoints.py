@@ -22,7 +22,7 @@ def _is_checkpoint(prefix: str) -> bool:
     """Whether there is a bundle whose keys are not those of a dataset's cache."""
     if not bundle.exists(prefix):
         return False
-    with bundle.BundleReader(prefix) as opened:
+    with bundle.BundleReader(prefix, streamed=True) as opened:
         return not all(map(caches.KEY.fullmatch, opened.keys()))
 
 
@@ -31,7 +31,7 @@ class CheckpointFiles(Stored):
 
     def __init__(self, prefix: str) -> None:
         self.path = prefix
-        self._bundle = reader.open_bundle(prefix)
+        self._bundle = reader.open_bundle(prefix, streamed=True)
         self._keys = [key for key in self._bundle.keys() if key != OBJECT_GRAPH_KEY.encode()]  # noqa: SIM118
 
     @classmethod

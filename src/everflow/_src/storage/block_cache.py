@@ -21,7 +21,7 @@ _FETCHING_THREADS = 16
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    block_size: int = 4 << 20
+    block_size: int = 8 << 20
     max_bytes: int = 256 << 20
     max_staleness: float = 0
 
@@ -82,8 +82,10 @@ class BlockCache:
 
     def read(self, source: Source, start: int, stop: int, is_sequential: bool = False) -> bytes:
         """The bytes of a range that is within the file and not empty."""
+        # With less than a block for each open file, every read would fetch a block and push out another's.
+        is_crowded = len(open_readers) * self._block_size > self.settings.max_bytes
         # A finalizer may read a file in the middle of a read. It must not wait for its own thread.
-        if not self._block_size or _thread.is_inside:
+        if not self._block_size or is_crowded or _thread.is_inside:
             self.statistics.fetched_bytes += stop - start
             return bytes(source.fetch(start, stop))
         size = self._block_size

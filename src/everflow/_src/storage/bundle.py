@@ -3,12 +3,15 @@
 Several files cannot be replaced in one step, so a writer first commits each under its name plus
 `.pending`, the index last. That is the commit point: readers prefer pending files once there is a
 pending index. The files then take their real names, or the next writer sees to it.
+
+Where a rename is a copy, a bundle that replaces none goes straight to its real names, the index last.
 """
 
 import functools
+import io
 from collections.abc import Iterator, KeysView
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -17,7 +20,15 @@ from everflow._src.core.dtypes import DType
 from everflow._src.protos import messages, tensors
 from everflow._src.storage import bundle_slices, bundle_values, files, limits, patterns, table
 from everflow._src.storage.bundle_slices import Extents
-from everflow._src.storage.filesystem import Closing, PathLike, Reader, as_path
+from everflow._src.storage.filesystem import (
+    Closing,
+    FileChangedError,
+    FileStatistics,
+    PathLike,
+    Reader,
+    Writer,
+    as_path,
+)
 
 _VERSION = 1
 _PENDING = ".pending"
@@ -33,10 +44,14 @@ def _shard_paths(prefix: str, count: int) -> list[str]:
     return [f"{prefix}.data-{shard:05d}-of-{count:05d}" for shard in range(count)]
 
 
-def _versions(prefix: str) -> tuple[str | None, ...]:
-    """The etags of the pending index and of the index. Every step of a commit changes them."""
+def _lock_path(prefix: str) -> str:
+    return f"{prefix}.commit-lock"
+
+
+def _versions(prefix: str) -> tuple[FileStatistics | None, ...]:
+    """Of the pending index and of the index. Every step of a commit changes them."""
     index = _index_path(prefix)
-    return tuple(found.etag if (found := files.find(path)) else None for path in (index + _PENDING, index))
+    return files.find(index + _PENDING), files.find(index)
 
 
 def exists(prefix: PathLike) -> bool:
@@ -70,9 +85,23 @@ def _finish_commit(prefix: str) -> None:
     files.sync(files.parent(prefix))
     files.rename(index + _PENDING, index)
     files.sync(files.parent(prefix))
+    _remove_other_shards(prefix, len(shards))
+
+
+def _remove_other_shards(prefix: str, count: int) -> None:
     for path in _existing_shards(prefix):
-        if not path.endswith(f"-of-{len(shards):05d}"):
+        if not path.endswith(f"-of-{count:05d}"):
             files.remove(path)
+
+
+def tidy(prefix: str) -> None:
+    """Finishes a commit that was cut short. It is complete as it is, but TensorFlow would not find it."""
+    lock_path = _lock_path(prefix)
+    is_cut = files.exists(lock_path) or files.exists(_index_path(prefix) + _PENDING)
+    if is_cut and (lock := files.try_lock(lock_path)):
+        with lock:
+            _finish_commit(prefix)
+            files.remove(lock_path)
 
 
 def _existing_shards(prefix: str) -> list[str]:
@@ -83,9 +112,12 @@ def _existing_shards(prefix: str) -> list[str]:
 def remove(prefix: PathLike) -> None:
     """Deletes a bundle, its index first, so that what a crash leaves is not taken for one."""
     prefix = as_path(prefix)
-    for path in (_index_path(prefix), _index_path(prefix) + _PENDING, *_existing_shards(prefix)):
-        with suppress(errors.NotFoundError):
-            files.remove(path)
+    if not files.isdir(files.parent(prefix)):
+        return
+    with files.lock_file(_lock_path(prefix)):
+        for path in (_index_path(prefix), _index_path(prefix) + _PENDING, *_existing_shards(prefix)):
+            with suppress(errors.NotFoundError):
+                files.remove(path)
 
 
 @functools.lru_cache(maxsize=256)
@@ -102,7 +134,8 @@ def _as_key(key: str | bytes) -> bytes:
 class BundleWriter:
     """Streams tensors to staged files. Nothing at `prefix` changes until `commit`.
 
-    A `with` block commits, or aborts if it raises. Of several writers, the last to commit wins.
+    A `with` block commits, or aborts if it raises. Of several writers, the last to commit wins; but of
+    those that race to make the first bundle at a prefix of an object store, the first does.
     """
 
     def __init__(self, prefix: PathLike, num_shards: int = 1) -> None:
@@ -110,7 +143,9 @@ class BundleWriter:
             raise ValueError(f"num_shards must be from 1 to {limits.MAX_BUNDLE_SHARDS}, got {num_shards}")
         self._prefix = as_path(prefix)
         files.makedirs(files.parent(self._prefix))
-        self._shards = [files.open_atomic(path + _PENDING) for path in _shard_paths(self._prefix, num_shards)]
+        self._is_direct = files.renames_by_copying(self._prefix) and not exists(self._prefix)
+        suffix = "" if self._is_direct else _PENDING
+        self._shards = [files.open_atomic(path + suffix) for path in _shard_paths(self._prefix, num_shards)]
         self._sizes = [0] * num_shards
         header = messages.BundleHeaderProto(num_shards=num_shards, version={"producer": _VERSION})
         self._entries: dict[bytes, bytes] = {b"": header.SerializeToString()}
@@ -173,17 +208,29 @@ class BundleWriter:
     def commit(self) -> None:
         """Replaces the bundle at `prefix`, in one step as readers see it."""
         self._check_open()
-        lock_path = f"{self._prefix}.commit-lock"
         with ExitStack() as cleanup:
             cleanup.callback(self.abort)
-            cleanup.enter_context(files.lock(lock_path))
-            cleanup.callback(files.remove, lock_path)
+            cleanup.enter_context(files.lock_file(_lock_path(self._prefix)))
             _finish_commit(self._prefix)
-            with files.open_atomic(_index_path(self._prefix) + _PENDING) as index:
-                table.write_table(index, sorted(self._entries.items()))
-                for shard in self._shards:
-                    shard.close()
-            _finish_commit(self._prefix)
+            if not self._is_direct:
+                self._commit_as_pending()
+            elif not exists(self._prefix):
+                self._commit_directly()
+
+    def _commit_as_pending(self) -> None:
+        with files.open_atomic(_index_path(self._prefix) + _PENDING) as index:
+            table.write_table(index, sorted(self._entries.items()))
+            for shard in self._shards:
+                shard.close()
+        _finish_commit(self._prefix)
+
+    def _commit_directly(self) -> None:
+        for shard in self._shards:
+            shard.close()
+        _remove_other_shards(self._prefix, len(self._shards))
+        index = io.BytesIO()
+        table.write_table(cast(Writer, index), sorted(self._entries.items()))
+        files.commit_if(_index_path(self._prefix), index.getvalue(), None)
 
     def abort(self) -> None:
         """Deletes the staged files. It does nothing after a commit."""
@@ -226,18 +273,23 @@ class TensorInfo(NamedTuple):
 
 
 class BundleReader(Closing):
-    """Reads tensors by key, checking each one. A later commit to `prefix` does not affect it."""
+    """Reads tensors by key, checking each one. A later commit to `prefix` does not affect it.
 
-    def __init__(self, prefix: PathLike) -> None:
+    On an object store that takes a local copy. With `streamed` there is none, and a later commit makes
+    reads raise AbortedError.
+    """
+
+    def __init__(self, prefix: PathLike, streamed: bool = False) -> None:
         self._prefix = as_path(prefix)
+        self._streamed = streamed
         self._files = ExitStack()
         while True:  # Until no commit has come between opening one file and the next.
             versions = _versions(self._prefix)
             try:
                 self._open(pending=versions[0] is not None)
-            except errors.OpError:
+            except errors.OpError as error:
                 self.close()
-                if versions == _versions(self._prefix):
+                if not isinstance(error, FileChangedError) and versions == _versions(self._prefix):
                     raise
                 continue
             if versions == _versions(self._prefix):
@@ -248,7 +300,7 @@ class BundleReader(Closing):
 
     def _open(self, pending: bool) -> None:
         self._index_path = _index_path(self._prefix) + (_PENDING if pending else "")
-        index = self._files.enter_context(files.open_read(self._index_path))
+        index = self._files.enter_context(files.open_read(self._index_path).pinned())
         self._unread_entries = table.read_table(index, self._index_path)
         first_key, header = next(self._unread_entries, (b"", None))
         count = _shard_count(None if first_key else header, self._index_path)
@@ -257,7 +309,8 @@ class BundleReader(Closing):
     def _open_shard(self, path: str, pending: bool) -> _Shard:
         for candidate in (path + _PENDING, path) if pending else (path,):
             with suppress(errors.NotFoundError):
-                return _Shard(candidate, self._files.enter_context(files.open_read(candidate)))
+                file = files.open_read(candidate)
+                return _Shard(candidate, self._files.enter_context(file if self._streamed else file.pinned()))
         raise errors.fail(errors.DataLossError, f"{path} is missing, though {self._index_path} lists it.")
 
     def keys(self) -> KeysView[bytes]:

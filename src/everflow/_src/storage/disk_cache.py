@@ -1,4 +1,4 @@
-"""The persistent cache of compiled code: a private folder of checksummed entries, shared by processes.
+"""The persistent cache of compiled code: checksummed entries in a folder, or at a URL.
 
 Nothing here raises for a fault of the disk. A failed read is a miss, and a failed write is dropped.
 """
@@ -13,6 +13,8 @@ import stat
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+from everflow._src.storage import environment, files, remote_cache
 
 DEFAULT_MAX_BYTES = 1 << 30
 
@@ -29,18 +31,26 @@ class Entry(NamedTuple):
     path: Path
 
 
-def folder() -> Path:
-    """Where the cache is, as the environment now says."""
+def _chosen() -> str:
     import shlex
-
-    import platformdirs
 
     flags = shlex.split(os.environ.get("TF_XLA_FLAGS", ""), posix=os.name == "posix")
     named = [flag.removeprefix(_TF_FLAG) for flag in flags if flag.startswith(_TF_FLAG)]
-    chosen = (named and named[-1]) or os.environ.get("EVERFLOW_CACHE_DIR")
-    return (
-        Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("everflow", False) / "compiled"
-    )
+    return (named and named[-1]) or os.environ.get("EVERFLOW_CACHE_DIR", "")
+
+
+def url() -> str | None:
+    """Where the cache is, if the environment now says that it is not on a disk."""
+    return None if files.is_local(chosen := _chosen()) else chosen
+
+
+def folder() -> Path:
+    """Where a cache on a disk is, as the environment now says."""
+    import platformdirs
+
+    if chosen := _chosen().removeprefix("file://"):
+        return Path(chosen).expanduser()
+    return platformdirs.user_cache_path("everflow", False) / "compiled"
 
 
 def max_bytes() -> int:
@@ -53,9 +63,13 @@ def max_bytes() -> int:
     return int(text)
 
 
-def is_private(status: os.stat_result) -> bool:
-    """Whether only this user can write there. Entries are machine code, so no others are trusted."""
-    if os.name != "posix":
+def _is_shared() -> bool:
+    return environment.switch("EVERFLOW_CACHE_SHARED", False)
+
+
+def is_trusted(status: os.stat_result) -> bool:
+    """Entries are machine code, so only this user may be able to write them, unless the cache is shared."""
+    if os.name != "posix" or _is_shared():
         return True
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
@@ -64,10 +78,14 @@ def get(key: str) -> bytes | None:
     """What was stored under a hexadecimal key, or None if it is missing, damaged or not to be trusted."""
     if not max_bytes():
         return None
+    if remote := url():
+        stored = remote_cache.read(remote, key + _SUFFIX) or b""
+        checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        return payload if checksum == _checksum(key, payload) else None
     try:
         path = _trusted(folder()) / (key + _SUFFIX)
         with path.open("rb") as file:
-            if not is_private(os.fstat(file.fileno())):
+            if not is_trusted(os.fstat(file.fileno())):
                 return None
             checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
     except OSError:
@@ -81,26 +99,38 @@ def get(key: str) -> bytes | None:
 
 def put(key: str, payload: bytes) -> None:
     """Stores an entry in one atomic step, then removes the least recently used that do not fit."""
-    import tempfile
+    import secrets
 
     if _CHECKSUM_BYTES + len(payload) > max_bytes():
         return
+    stored = _checksum(key, payload) + payload
+    if remote := url():
+        remote_cache.write(remote, key + _SUFFIX, stored, _SUFFIX, max_bytes())
+        return
+    allowed = 0o777 if _is_shared() else 0o700  # The umask decides who shares.
     with contextlib.suppress(OSError):
         place = folder()
-        place.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, partial = tempfile.mkstemp(_PARTIAL_SUFFIX, dir=_trusted(place))
+        place.mkdir(mode=allowed, parents=True, exist_ok=True)
+        partial = _trusted(place) / (secrets.token_hex(8) + _PARTIAL_SUFFIX)
         try:
             # No fsync: an entry that a power cut tears fails its checksum.
-            with open(descriptor, "wb") as file:
-                file.write(_checksum(key, payload) + payload)
+            with open(partial, "xb", opener=functools.partial(os.open, mode=allowed & 0o666)) as file:
+                file.write(stored)
             os.replace(partial, place / (key + _SUFFIX))
         finally:
-            Path(partial).unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
         shrink_to(max_bytes())
 
 
+def sizes() -> list[int]:
+    """Of all the entries, wherever the cache is."""
+    if remote := url():
+        return [found.length for found in remote_cache.entries(remote, _SUFFIX).values()]
+    return [entry.size for entry in entries()]
+
+
 def entries(suffix: str = _SUFFIX) -> list[Entry]:
-    """The entries, the least recently used first."""
+    """The entries on a disk, the least recently used first."""
     found = []
     for path in folder().glob(f"*{suffix}"):
         with contextlib.suppress(FileNotFoundError):  # another process removed it
@@ -111,6 +141,9 @@ def entries(suffix: str = _SUFFIX) -> list[Entry]:
 
 def shrink_to(limit: int) -> None:
     """Removes entries until the rest fit, and what killed writers left. Other files are not touched."""
+    if remote := url():
+        remote_cache.shrink_to(remote, _SUFFIX, limit)
+        return
     for entry in entries(_PARTIAL_SUFFIX):
         if entry.last_used < time.time() - _ABANDONED_AFTER_SECONDS:
             entry.path.unlink(missing_ok=True)
@@ -126,7 +159,7 @@ def _checksum(key: str, payload: bytes) -> bytes:
 
 
 def _trusted(place: Path) -> Path:
-    if not is_private(place.stat()):
+    if not is_trusted(place.stat()):
         _warn_of_shared_folder(place)
         raise PermissionError(place)
     return place
@@ -138,6 +171,6 @@ def _warn_of_shared_folder(place: Path) -> None:
 
     get_logger().warning(
         "The compile cache in %s is not used, because other users can write to that folder. Use a folder "
-        "of your own, or run `chmod go-w` on it.",
+        "of your own, run `chmod go-w` on it, or set EVERFLOW_CACHE_SHARED=1 if you trust them all.",
         place,
     )

@@ -66,6 +66,7 @@ class GFile:
         self._reader: io.BufferedReader | None = None
         self._writer: Writer | None = None
         self._write_position = 0
+        self._has_written = False
 
     @property
     def name(self) -> PathLike:
@@ -82,10 +83,16 @@ class GFile:
     def _open_reader(self) -> io.BufferedReader:
         if self._writer is not None:
             self._writer.flush()
-        if self._reader is None:
+        earlier = self._reader
+        if earlier is None or self._has_written:  # On an object store, a reader stays with its version.
             if not self._readable:
                 raise self._denied("reading")
             self._reader = io.BufferedReader(_RawReader(files.open_read(self._path)), _BUFFER_BYTES)
+            self._has_written = False
+            if earlier is not None:
+                with earlier:
+                    self._reader.seek(earlier.tell())
+        assert self._reader is not None
         return self._reader
 
     def _open_writer(self) -> Writer:
@@ -132,6 +139,7 @@ class GFile:
             raise TypeError(f"Expected binary or unicode string, got {type(data).__name__}")
         self._open_writer().write(data)
         self._write_position += memoryview(data).nbytes
+        self._has_written = True
 
     def seek(self, offset: int | None = None, whence: int = 0, position: int | None = None) -> None:
         """Moves the reading position. `position` is an older name for `offset`."""

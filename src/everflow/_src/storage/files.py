@@ -125,6 +125,13 @@ def put_if(path: PathLike, data: bytes, etag: str | None) -> str | None:
     return system.put_if(path, data, etag)
 
 
+def commit_if(path: str, data: bytes, etag: str | None) -> None:
+    """`put_if` for the holder of a lock, who expects no rival. Raises AbortedError if there was one."""
+    # A put that was sent twice fails against its own first try.
+    if put_if(path, data, etag) is None and not (exists(path) and read_bytes(path) == data):
+        raise errors.fail(errors.AbortedError, f"{path} was not committed: another writer changed it first.")
+
+
 def stat(path: PathLike) -> FileStatistics:
     system, path = resolve(path)
     return system.stat(path)
@@ -155,6 +162,12 @@ def entries(path: PathLike) -> dict[str, bool]:
     """For each of the sorted names in a folder, whether it is a folder."""
     system, path = resolve(path)
     return system.entries(path)
+
+
+def stat_files(path: PathLike) -> dict[str, FileStatistics]:
+    """The files in a folder, by name."""
+    system, path = resolve(path)
+    return system.stat_files(path)
 
 
 def glob(pattern: PathLike) -> list[str]:
@@ -200,6 +213,10 @@ def sync(path: PathLike) -> None:
 
 def copy(source: PathLike, target: PathLike) -> None:
     """Copies a file, within or between filesystems. `target` is replaced in one step."""
+    system, source = resolve(source)
+    target_system, target = resolve(target)
+    if system is target_system and system.copy_within(source, target):
+        return
     with open_read(source) as reader, open_atomic(target) as writer:
         while chunk := reader.read_some(limits.CHUNK_BYTES):
             writer.write(chunk)

@@ -202,6 +202,15 @@ class FileSystem(abc.ABC):
                 kinds[name] = self.stat(posixpath.join(path, name)).is_directory
         return kinds
 
+    def stat_files(self, path: str) -> dict[str, FileStatistics]:
+        """The files in a folder, by name."""
+        found = {name: self.find(posixpath.join(path, name)) for name in self.listdir(path)}
+        return {name: each for name, each in found.items() if each and not each.is_directory}
+
+    def copy_within(self, source: str, target: str) -> bool:
+        """Copies a file in one step without reading it, if that can be done."""
+        return False
+
 
 _filesystems: dict[str, FileSystem] = {}
 _makers: dict[str, Callable[[], FileSystem]] = {}

@@ -27,6 +27,12 @@ DEFAULT_SECONDS = 30
 _NAME = re.compile(r"([0-9a-f]{16})\.(shared|exclusive)\.(\d{1,12})\.([0-9a-f]{16})\.(\d{1,9})\.[0-9a-f]{16}")
 _REVOKED = b"-"
 _LONGEST_PAUSE_SECONDS = 1.0
+_CANNOT_WRITE = (
+    errors.PermissionDeniedError,
+    errors.ResourceExhaustedError,
+    errors.UnimplementedError,
+    errors.UnknownError,
+)
 _jitter = random.SystemRandom()  # Leaves the program's own random numbers alone.
 
 
@@ -176,7 +182,14 @@ class Lease(Lock):
         self._end()
 
 
-def acquire(claims: Claims, subject: str, path: str, shared: bool, wait: bool) -> Lease | None:
+class _NoLock(Lock):
+    """What a reader gets where it may not write. It still never reads two versions as one."""
+
+    def close(self) -> None:
+        pass
+
+
+def acquire(claims: Claims, subject: str, path: str, shared: bool, wait: bool) -> Lock | None:
     """Locks `subject`, a name among those that share `claims`. `path` is for messages."""
     seconds = environment.number("EVERFLOW_LOCK_LEASE_SECONDS", DEFAULT_SECONDS, least=1)
     mine = _Claim(_digest(subject), shared, int(seconds * 1000), _process_space(), os.getpid())
@@ -200,6 +213,10 @@ def acquire(claims: Claims, subject: str, path: str, shared: bool, wait: bool) -
                 return None
             time.sleep(_jitter.uniform(0, pause))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+    except _CANNOT_WRITE:
+        if shared:
+            return _NoLock()
+        raise
     finally:
         for name in standing:
             with suppress(errors.OpError):

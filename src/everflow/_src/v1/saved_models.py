@@ -208,7 +208,13 @@ def load(
     sess: Any, tags: Iterable[str], export_dir: Any, import_scope: str | None = None, **saver_kwargs: Any
 ) -> Any:
     """Adds a model's graph to the session's, restores its state, and gives its `MetaGraphDef`."""
-    folder = load_files.model_folder(export_dir)
+    with load_files.one_version(export_dir) as folder:
+        return _load(sess, tags, folder, import_scope, saver_kwargs)
+
+
+def _load(
+    sess: Any, tags: Iterable[str], folder: str, import_scope: str | None, saver_kwargs: dict[str, Any]
+) -> Any:
     meta_graph = load_files.read_meta_graph(folder, tags)
     assets = load_files.asset_feeds(folder, meta_graph)
     with sess.graph.as_default():

@@ -61,7 +61,7 @@ def _lists_nothing(index_path: str) -> bool:
 
 
 class CacheReader(Closing):
-    """Reads the stored tensors of any element. A later commit does not affect it."""
+    """Reads the stored tensors of any element. It never mixes in those of a later commit."""
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
@@ -69,7 +69,7 @@ class CacheReader(Closing):
         self.count = 0
         self._files = ExitStack()
         try:
-            self._bundle = self._files.enter_context(bundle.BundleReader(prefix))
+            self._bundle = self._files.enter_context(bundle.BundleReader(prefix, streamed=True))
         except errors.DataLossError:
             if not _lists_nothing(f"{prefix}.index"):  # TensorFlow's empty cache has no data file.
                 raise
@@ -196,14 +196,8 @@ class _FileCacheCursor(recording.RecordingCursor):
                 get_logger().warning(message, self._prefix, changes)
 
     def _clean_up_after_others(self) -> None:
-        """A commit that was cut short is complete as it is, but TensorFlow would not find it."""
-        lock_path = f"{self._prefix}.commit-lock"
         with suppress(errors.OpError):
-            is_cut = files.exists(lock_path) or files.exists(f"{self._prefix}.index.pending")
-            if is_cut and (lock := files.try_lock(lock_path)):
-                with lock:
-                    bundle._finish_commit(self._prefix)
-                    files.remove(lock_path)
+            bundle.tidy(self._prefix)
             if files.isdir(self._partial):
                 files.open_atomic(_notes_path(self._prefix)).abort()  # Takes over a staged file.
         self._tidy(sweep=True)

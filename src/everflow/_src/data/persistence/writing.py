@@ -63,7 +63,8 @@ class _ShardWriter:
     def write(self, block: Block, kinds: Sequence[dtypes.DType]) -> None:
         framed = codec.encode(block, kinds)
         self.file.write(framed.data)
-        self._raw.flush()  # A forked child would write a second time whatever stayed in the buffer.
+        if not self._raw.flush_rewrites:
+            self._raw.flush()  # A forked child would write a second time whatever stayed in the buffer.
         framed.flags.writeable = False
         self.checksum = google_crc32c.extend(self.checksum, framed)
         self.count += block.size
@@ -192,6 +193,7 @@ class RunWriter:
             "provenance": provenance,
         }
         with files.lock(self.folder):
+            self._held.confirm()  # Otherwise the run may have been swept away.
             manifest["replaces"] = folders.replaced_foreign_runs(self.folder)
             manifests.write(files.join(self.folder, self.run_id, manifests.NAME), manifest)
             files.sync(self.folder)
@@ -201,19 +203,26 @@ class RunWriter:
     def _publish(self, metadata: bytes, spec: bytes | None) -> None:
         """We read the spec from the run. TensorFlow's copy follows the commit, or precedes the first."""
         metadata_path, spec_path = (files.join(self.folder, n) for n in (folders.METADATA, folders.SPEC))
-        is_first = not files.exists(metadata_path)
-        if is_first:
+        earlier = files.find(metadata_path)
+
+        def switch() -> None:
+            if files.is_local(metadata_path):  # A lock of the kernel's cannot be lost.
+                files.write_atomic(metadata_path, metadata)
+            else:
+                files.commit_if(metadata_path, metadata, earlier.etag if earlier else None)
+
+        if earlier is None:
             with suppress(errors.PermissionDeniedError):  # A folder that may be entered but not listed.
                 files.sync(files.parent(self.folder))
-        if spec is None or is_first:
+        if spec is None or earlier is None:
             if spec is not None:
                 files.write_atomic(spec_path, spec)
-            files.write_atomic(metadata_path, metadata)
+            switch()
             return
         with files.open_atomic(spec_path) as staged:
             staged.write(spec)
             staged.flush()
-            files.write_atomic(metadata_path, metadata)
+            switch()
 
     def close(self, keep_marked: bool = True) -> None:
         """Lets go of the run, and removes it unless it is current. It never waits, and may be repeated."""

@@ -14,6 +14,7 @@ from everflow._src.storage import bundle, files
 from everflow._src.storage.filesystem import PathLike, as_path
 
 _SECONDS_PER_HOUR = 3600
+_LOCK = "checkpoint.commit-lock"
 
 
 @export("train.CheckpointManager")
@@ -104,12 +105,16 @@ class CheckpointManager:
         self._latest_checkpoint = path
         self._active.pop(path, None)
         self._active[path] = time.time()
-        # Recorded before any is deleted, so that the file never names a latest checkpoint that is gone.
-        self._record()
-        if self._max_to_keep is not None and len(self._active) > self._max_to_keep:
-            for old in self.checkpoints[: -self._max_to_keep]:
-                self._retire(old)
+        # The lock keeps another manager from deleting what is being recorded as the latest.
+        with files.lock_file(files.join(self._directory, _LOCK)):
+            if not bundle.exists(path):  # It has just retired one of the same number.
+                self._checkpoint.write(path, options=options)
+            # Recorded before any is deleted, so that the file never names a latest checkpoint that is gone.
             self._record()
+            if self._max_to_keep is not None and len(self._active) > self._max_to_keep:
+                for old in self.checkpoints[: -self._max_to_keep]:
+                    self._retire(old)
+                self._record()
         return path
 
     def _is_too_soon(self, step: int, check_interval: bool) -> bool:

@@ -15,10 +15,10 @@ from everflow._src.storage import bundle, files
 from everflow._src.storage.filesystem import PathLike, as_path
 
 
-def open_bundle(prefix: PathLike) -> bundle.BundleReader:
+def open_bundle(prefix: PathLike, streamed: bool = False) -> bundle.BundleReader:
     prefix = as_path(prefix)
     if bundle.exists(prefix):
-        return bundle.BundleReader(prefix)
+        return bundle.BundleReader(prefix, streamed)
     if files.exists(prefix) and not files.isdir(prefix):
         raise errors.fail(
             errors.DataLossError,
@@ -53,8 +53,8 @@ def read_object_graph(reader: bundle.BundleReader, prefix: str) -> Any:
 class CheckpointReader:
     """The tensors of one checkpoint, as NumPy values."""
 
-    def __init__(self, filepattern: PathLike) -> None:
-        self._bundle = open_bundle(filepattern)
+    def __init__(self, filepattern: PathLike, *, streamed: bool = False) -> None:
+        self._bundle = open_bundle(filepattern, streamed)
         weakref.finalize(self, self._bundle.close)
 
     def _infos(self) -> dict[str, bundle.TensorInfo]:
@@ -88,21 +88,26 @@ class CheckpointReader:
 @export("train.load_checkpoint")
 def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
     """A reader of the checkpoint with this prefix, or of the latest one in this directory."""
+    return _reader_of(ckpt_dir_or_file, streamed=False)
+
+
+def _reader_of(ckpt_dir_or_file: PathLike, streamed: bool) -> CheckpointReader:
     prefix = latest_checkpoint(ckpt_dir_or_file) if files.isdir(ckpt_dir_or_file) else ckpt_dir_or_file
     if prefix is None:
         raise ValueError(
             f"Couldn't find 'checkpoint' file or checkpoints in given directory {as_path(ckpt_dir_or_file)}"
         )
-    return CheckpointReader(prefix)
+    return CheckpointReader(prefix, streamed=streamed)
 
 
 @export("train.load_variable")
 def load_variable(ckpt_dir_or_file: PathLike, name: str) -> Any:
     """One tensor of a checkpoint, as a NumPy value."""
-    return load_checkpoint(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))
+    key = name.removesuffix(":0")
+    return files.rereading(lambda: _reader_of(ckpt_dir_or_file, streamed=True).get_tensor(key))
 
 
 @export("train.list_variables")
 def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:
     """The `(key, shape)` of each tensor in a checkpoint, sorted."""
-    return sorted(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
+    return sorted(_reader_of(ckpt_dir_or_file, streamed=True).get_variable_to_shape_map().items())

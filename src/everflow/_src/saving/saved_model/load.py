@@ -12,6 +12,7 @@ from everflow._src.saving.graph_import.importer import Importer
 from everflow._src.saving.saved_model import load_files
 from everflow._src.saving.saved_model.load_graph import GraphLoader
 from everflow._src.saving.saved_model.load_object_graph import ObjectGraphLoader
+from everflow._src.storage import files
 from everflow._src.storage.filesystem import PathLike
 
 
@@ -37,7 +38,16 @@ def load(
 
     `tags` choose among the graphs of a model that has several.
     """
-    folder, options = load_files.model_folder(export_dir), options or LoadOptions()
+    wanted = tags if tags is None or isinstance(tags, str) else list(tags)
+
+    def read() -> Any:
+        with load_files.one_version(export_dir) as folder:
+            return _load(folder, wanted, options or LoadOptions())
+
+    return files.rereading(read)
+
+
+def _load(folder: str, tags: str | Iterable[str] | None, options: LoadOptions) -> Any:
     meta_graph = load_files.read_meta_graph(folder, tags)
     kind = ObjectGraphLoader if meta_graph.HasField("object_graph_def") else GraphLoader
     try:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from everflow._src.core import errors
 from everflow._src.core.exports import export
 from everflow._src.saving.saved_model import load_constants as constants
 from everflow._src.storage import files
-from everflow._src.storage.filesystem import PathLike, as_path
+from everflow._src.storage.filesystem import FileChangedError, PathLike, as_path
 
 MAX_GRAPH_BYTES = 1 << 31  # protobuf's own limit
 
@@ -29,10 +30,38 @@ def model_folder(export_dir: PathLike) -> str:
     return staged if _graph_file(folder) is None and _graph_file(staged) is not None else folder
 
 
+def _version(export_dir: str) -> tuple[Any, ...]:
+    folder = model_folder(export_dir)
+    paths = [*(files.join(folder, name) for name in GRAPH_FILES), f"{variables_prefix(folder)}.index"]
+    return folder, *map(files.find, paths)
+
+
+@contextmanager
+def one_version(export_dir: PathLike) -> Iterator[str]:
+    """Gives `model_folder`. Raises AbortedError if a save has changed the model by the end of the block.
+
+    Where files are copied into place, a lock makes such a save wait, if this process may write one.
+    """
+    root = as_path(export_dir)
+    with files.lock(root, shared=True) if not files.is_local(root) and files.isdir(root) else nullcontext():
+        before = _version(root)
+        try:
+            yield before[0]
+        except Exception:
+            if _version(root) == before:
+                raise
+        else:
+            if _version(root) == before:
+                return
+    raise errors.fail(FileChangedError, f"The SavedModel at {root} was replaced while it was being read.")
+
+
 @export("saved_model.contains_saved_model")
 def contains_saved_model(export_dir: PathLike) -> bool:
     """Whether the folder has a SavedModel's graph file. The file is not read."""
-    return _graph_file(model_folder(export_dir)) is not None
+    folder = as_path(export_dir)
+    # A save stages its graph file before it removes the folder's, and removes it after replacing that.
+    return any(map(_graph_file, (folder, files.join(folder, STAGING), folder)))
 
 
 def read_saved_model(folder: str) -> Any:

@@ -14,7 +14,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 from everflow._src.saving.saved_model import load_constants as constants
 from everflow._src.saving.saved_model.load_files import GRAPH_FILES, STAGING, model_folder
@@ -43,8 +43,7 @@ def replace_model(folder: str, write: Callable[[str], None]) -> None:
         parent, name = os.path.split(local)
         staging = os.path.join(parent, f".{os.fsdecode(os.fsencode(name)[:_MAX_NAME_BYTES])}{STAGING}")
     with ExitStack() as cleanup:
-        cleanup.enter_context(files.lock(f"{staging}-lock"))
-        cleanup.callback(_discard, f"{staging}-lock")
+        cleanup.enter_context(files.lock_file(f"{staging}-lock"))
         if model_folder(folder) == inner:  # a killed save left the only model there
             _move_in(folder)
         cleanup.callback(_tidy, folder, staging)
@@ -73,8 +72,8 @@ def _discard(path: str) -> None:
 
 
 def _files_under(root: str, prefix: str = "") -> Iterator[str]:
-    for name in files.listdir(files.join(root, prefix)):
-        if files.isdir(files.join(root, prefix + name)):
+    for name, is_folder in files.entries(files.join(root, prefix)).items():
+        if is_folder:
             yield from _files_under(root, f"{prefix}{name}/")
         else:
             yield prefix + name
@@ -137,6 +136,11 @@ def _exchange(staging: str, folder: str) -> bool:
 
 def _move_in(folder: str) -> None:
     """Puts the model that is staged inside `folder` in its place. It may be run again after a kill."""
+    with nullcontext() if files.is_local(folder) else files.lock(folder):  # see `load_files.one_version`
+        _copy_in(folder)
+
+
+def _copy_in(folder: str) -> None:
     staging = files.join(folder, STAGING)
     old = [name for name in files.listdir(folder) if not name.startswith(STAGING)]
     for part in (constants.VARIABLES_DIRECTORY, constants.DEBUG_DIRECTORY):

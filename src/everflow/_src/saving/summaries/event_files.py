@@ -16,9 +16,11 @@ from everflow._src.core.exports import export
 from everflow._src.core.handles import Opaque
 from everflow._src.protos import messages
 from everflow._src.storage import files, records
-from everflow._src.storage.filesystem import PathLike, Writer, as_path
+from everflow._src.storage.filesystem import PathLike, as_path
 
 _FILE_VERSION = "brain.Event:2"
+# Where each flush sends the whole file again, the events after this many bytes go to a new file.
+_MAX_REWRITTEN_BYTES = 4 << 20
 
 _file_numbers = itertools.count()
 
@@ -26,24 +28,43 @@ _file_numbers = itertools.count()
 class _Queue:
     """The events that wait to be written. It is apart from its owner so that a finalizer can hold it."""
 
-    def __init__(self, file: Writer) -> None:
+    def __init__(self, folder: str, suffix: str) -> None:
         self.events: list[bytes] = []
         self.lock = threading.RLock()
         self.flushed_at = time.monotonic()
-        self._file = file
+        self._folder = folder
+        self._suffix = suffix if suffix.startswith(".") else f".{suffix}"
         self._process = os.getpid()
+        self._start_file()
+
+    def _start_file(self) -> None:
+        parts = (int(time.time()), socket.gethostname(), os.getpid(), next(_file_numbers))
+        self.path = files.join(self._folder, f"events.out.tfevents.{'.'.join(map(str, parts))}{self._suffix}")
+        self._file = files.open_write(self.path)
+        self._size = 0
+        self.events.insert(
+            0, messages.Event(file_version=_FILE_VERSION, wall_time=time.time()).SerializeToString()
+        )
 
     def flush(self) -> None:
         with self.lock:
-            events, self.events = self.events, []
-            self._file.write(records.frame(events))
+            if self.events and self._file.flush_rewrites and self._size > _MAX_REWRITTEN_BYTES:
+                self._file.close()
+                self._start_file()
+            framed, self.events = records.frame(self.events), []
+            self._size += len(framed)
+            self._file.write(framed)
             self._file.flush()
             self.flushed_at = time.monotonic()
 
     def close(self) -> None:
-        with self.lock, self._file:
-            if os.getpid() == self._process:  # a forked child would write its parent's events again
-                self.flush()
+        with self.lock:
+            try:
+                if os.getpid() == self._process:  # a forked child would write its parent's events again
+                    self.flush()
+                    self._file.close()
+            finally:
+                self._file.abort()
 
 
 class EventFile(Opaque):
@@ -51,14 +72,14 @@ class EventFile(Opaque):
 
     def __init__(self, folder: str, suffix: str, max_queue: int, flush_millis: int) -> None:
         files.makedirs(folder)
-        separator = "" if suffix.startswith(".") else "."
-        parts = (int(time.time()), socket.gethostname(), os.getpid(), next(_file_numbers))
-        self.path = files.join(folder, f"events.out.tfevents.{'.'.join(map(str, parts))}{separator}{suffix}")
-        self._queue = _Queue(files.open_write(self.path))
+        self._queue = _Queue(folder, suffix)
         self._max_queue, self._flush_seconds = max_queue, flush_millis / 1000
         self._finalizer = weakref.finalize(self, self._queue.close)
-        self.add(messages.Event(file_version=_FILE_VERSION))
         self.flush()
+
+    @property
+    def path(self) -> str:
+        return self._queue.path
 
     @property
     def is_open(self) -> bool:

@@ -49,7 +49,6 @@ _BY_NAME: dict[str, type[errors.OpError]] = {
     "NotImplementedError": errors.UnimplementedError,
     "InvalidPathError": errors.InvalidArgumentError,
     "ValueError": errors.InvalidArgumentError,
-    "UnicodeEncodeError": errors.InvalidArgumentError,
 }
 _CREDENTIAL_REQUEST = re.compile(
     r"Error performing \w+ \S*/(latest/api/token|computeMetadata/|metadata/identity)"

@@ -99,13 +99,6 @@ class _ObjectClaims(leases.Claims):
         self._bucket.delete([f"{self._folder}/{name}"])
 
 
-class _NoLock(Lock):
-    """What a reader gets where it may not write. It still never reads two versions as one."""
-
-    def close(self) -> None:
-        pass
-
-
 class ObjectFileSystem(FileSystem):
     renames_by_copying = True
 
@@ -167,6 +160,19 @@ class ObjectFileSystem(FileSystem):
 
     def listdir(self, path: str) -> list[str]:
         return list(self.entries(path))
+
+    def stat_files(self, path: str) -> dict[str, FileStatistics]:
+        place = self._place(path)
+        found = {key.removeprefix(place.child("")): each for key, each in place.bucket.under(place.key)}
+        return {name: found[name] for name in self.listdir(path) if name in found}
+
+    def copy_within(self, source: str, target: str) -> bool:
+        old, new = self._place(source), self._writable(target)
+        if old.bucket is not new.bucket or old.key == new.key or (found := old.file()) is None:
+            return False
+        self._fence(new)
+        old.bucket.copy(old.key, new.key, found.length)
+        return True
 
     def _check_parent(self, place: Place, path: str) -> None:
         if not place.parent.is_folder():
@@ -256,14 +262,9 @@ class ObjectFileSystem(FileSystem):
         place = self._place(path)
         is_folder = place.is_folder()
         folder, subject = (place, "") if is_folder else (place.parent, posixpath.basename(place.key))
-        try:
-            lease = leases.acquire(_ObjectClaims(folder), subject, path, shared, wait)
-        except errors.PermissionDeniedError:
-            if shared:
-                return _NoLock()
-            raise
-        if lease is not None and not shared:
+        lease = leases.acquire(_ObjectClaims(folder), subject, path, shared, wait)
+        if isinstance(lease, leases.Lease) and not shared:
             self._exclusive[lease] = folder
-        if lease is not None and not is_folder:
+        if isinstance(lease, leases.Lease) and not is_folder:
             place.bucket.put_if(place.key, b"", None)
         return lease

@@ -10,6 +10,7 @@ from everflow._src.storage.objects.filesystem import ObjectFileSystem
 from everflow._src.storage.objects.memory import MemoryBucket
 
 _BUCKET_NAME = re.compile(r"[A-Za-z0-9$][A-Za-z0-9._-]*")
+_NOT_IN_A_KEY = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 def _locate_in_cloud(scheme: str, path: str) -> tuple[Bucket, str]:
@@ -21,6 +22,9 @@ def _locate_in_cloud(scheme: str, path: str) -> tuple[Bucket, str]:
         raise errors.fail(errors.InvalidArgumentError, message)
     if not _BUCKET_NAME.fullmatch(name):
         message = f"{path} does not name a bucket, as in {scheme}://bucket/folder/file."
+        raise errors.fail(errors.InvalidArgumentError, message)
+    if _NOT_IN_A_KEY.search(key):
+        message = f"{path!r} cannot be a key, which is UTF-8 text with no control characters."
         raise errors.fail(errors.InvalidArgumentError, message)
     return cloud.bucket(scheme, name), key
 

@@ -204,6 +204,6 @@ class PluginFileSystem(FileSystem):
         lease = leases.acquire(
             _FileClaims(self, files.parent(path)), posixpath.basename(path), path, shared, wait
         )
-        if lease is not None and self.find(path) is None:
+        if isinstance(lease, leases.Lease) and self.find(path) is None:
             self.open_write(path).close()
         return lease

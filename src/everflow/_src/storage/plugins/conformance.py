@@ -68,6 +68,13 @@ class ConformanceTests:
         _equal(files.read_bytes(path), b"abc")
         _equal(files.read_bytes(self._write("file", b"z")), b"z")
 
+    def test_a_file_reads_what_it_has_written(self) -> None:
+        with GFile(self._path("file"), "w+") as file:
+            file.write("ab")
+            _equal(file.read(1), "a")
+            file.write("c")
+            _equal(file.read(), "bc")
+
     def test_missing_paths(self) -> None:
         self._write("missing-not")
         path = self._path("missing")
@@ -162,7 +169,7 @@ class ConformanceTests:
         _equal((files.read_bytes(path), self._tree()), (b"new", ["file"]))
 
     def test_a_reader_never_mixes_two_versions(self) -> None:
-        size = 5_000_000
+        size = 9_000_000
         path = self._write("file", b"a" * size)
         with files.open_read(path) as reader, files.open_read(path).pinned() as pinned:
             _equal(reader.read(1), b"a")
