@@ -117,19 +117,25 @@ def scan(package: Path) -> tuple[dict[str, Source], list[str]]:
     return symbols, problems
 
 
-def with_v1_names(symbols: dict[str, Source], package: Path) -> dict[str, Source]:
-    """Adds the names of `compat.v1` that TensorFlow gives to a symbol which we have under another name."""
-    listing = package.parents[1] / "tools" / "v1_names.txt"
+def with_listed_names(symbols: dict[str, Source], listing: Path, prefix: str = "") -> dict[str, Source]:
+    """Adds the names that TensorFlow gives to a symbol which we have under another name."""
     lines = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
     mirrored = {}
     for line in lines:
         if line.startswith("#"):
             continue
         old, _, new = line.partition("=")
-        names = [f"compat.v1.{name}" for name in old.split()]
+        names = [prefix + name for name in old.split()]
         if known := [name for name in (*names, *new.split()) if name in symbols]:
             mirrored.update(dict.fromkeys(names, symbols[known[0]]))
     return mirrored | symbols
+
+
+def with_other_names(symbols: dict[str, Source], package: Path) -> dict[str, Source]:
+    """Adds the names under `compat.v1`, and then those in TensorFlow's private modules."""
+    tools = package.parents[1] / "tools"
+    symbols = with_listed_names(symbols, tools / "v1_names.txt", "compat.v1.")
+    return with_listed_names(symbols, tools / "private_names.txt")
 
 
 def ruff_order(name: str) -> tuple[int, str]:
@@ -208,7 +214,7 @@ def main() -> int:
     options = parser.parse_args()
     try:
         symbols, problems = scan(options.package)
-        wanted = plan(with_v1_names(symbols, options.package), options.package)
+        wanted = plan(with_other_names(symbols, options.package), options.package)
     except ExportError as error:
         print(error, file=sys.stderr)
         return 1

@@ -5,14 +5,13 @@ from typing import Any
 
 import everflow as tf
 from everflow._src.core import recognition
-from everflow._src.core.config import settings
 from everflow._src.core.exports import export
 from everflow._src.core.graph import Graph
 from everflow._src.core.specs import CompositeTensor
 from everflow._src.core.state import state
 from everflow._src.core.tensor import EagerTensor
 from everflow._src.core.trackable import Trackable, no_automatic_dependency_tracking
-from everflow._src.core.tracking import AutoTrackable, ListWrapper, _DictWrapper
+from everflow._src.core.tracking import AutoTrackable
 from everflow._src.distribute.context import maybe_merge_call, strategy_supports_no_merge_call
 
 export("__internal__.CompositeTensor")(CompositeTensor)
@@ -22,12 +21,8 @@ export("__internal__.distribute.strategy_supports_no_merge_call")(strategy_suppo
 export("__internal__.tracking.AutoTrackable")(AutoTrackable)
 export("__internal__.tracking.Trackable")(Trackable)
 export("__internal__.tracking.no_automatic_dependency_tracking")(no_automatic_dependency_tracking)
-export("python.trackable.data_structures.ListWrapper")(ListWrapper)
-export("python.trackable.data_structures._DictWrapper")(_DictWrapper)
 
 TensorType = export("__internal__.types.Tensor")(recognition.Tensor)
-is_nan = export("python.ops.math_ops.is_nan")(tf.math.is_nan)  # type: ignore[has-type]
-is_tf_type = export("python.framework.tensor_util.is_tf_type")(tf.is_tensor)
 
 
 @export("__internal__.FuncGraph")
@@ -60,35 +55,6 @@ def smart_cond(
 def tf2_enabled() -> bool:
     """True: TensorFlow 2's behaviour is the only one."""
     return True
-
-
-@export("python.framework.config.is_op_determinism_enabled")
-def is_op_determinism_enabled() -> bool:
-    """Whether `tf.config.experimental.enable_op_determinism` was called."""
-    return settings.deterministic_ops
-
-
-@export("python.eager.context.async_wait")
-def async_wait() -> None:
-    """Waits for the ops that this thread has left to an asynchronous executor."""
-    tf.runtime.current_executor().wait()
-
-
-class Context:
-    """The part of TensorFlow's eager context that libraries reach."""
-
-    def executing_eagerly(self) -> bool:
-        return tf.executing_eagerly()
-
-    def clear_kernel_cache(self) -> None:
-        """Waits for pending ops. There is no more to do, as eager kernels keep nothing between calls."""
-        async_wait()
-
-
-@export("python.eager.context.context")
-def context() -> Context:
-    """The eager context."""
-    return Context()
 
 
 @export("sysconfig.get_build_info")

@@ -108,6 +108,7 @@ class Graph(GraphAccess):
         self.arguments: list[SymbolicTensor] = []
         self.outputs: list[SymbolicTensor] = []
         self.stateful = False
+        self.must_compile = False  # true in the trace of a function with `jit_compile=True`
         self.created_variables: list[Any] = []
         self.argument_values: Sequence[Tensor] = ()  # those of the call being traced, for initialisers
         self._captures: dict[int, tuple[Tensor, SymbolicTensor]] = {}

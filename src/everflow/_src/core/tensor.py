@@ -124,6 +124,20 @@ class Tensor(Operand):
     def __len__(self) -> int:
         raise NotImplementedError
 
+    # Libraries copy these three methods, by name, into classes that act as tensors.
+    def __nonzero__(self) -> bool:
+        return bool(self)
+
+    def __bool__(self) -> bool:
+        self._disallow("Using a symbolic `tf.Tensor` as a Python `bool`")
+
+    def _disallow(self, action: str) -> NoReturn:
+        raise errors.OperatorNotAllowedInGraphError(
+            f"{action} is not allowed: {self!r} has no value while it is traced. AutoGraph converts "
+            "`if`, `while` and `for` only where it is on and can read the function's source. "
+            "Otherwise use `tf.cond` or `tf.while_loop`."
+        )
+
     if TYPE_CHECKING:
 
         def numpy(self) -> Any: ...
@@ -332,18 +346,8 @@ class SymbolicTensor(Tensor):
         if self._shape.rank == 0:
             raise TypeError("Cannot iterate over a scalar tensor.")
         if self._shape.rank is None or self._shape[0] is None:
-            self._refuse("Iterating over a symbolic `tf.Tensor` of unknown length")
+            self._disallow("Iterating over a symbolic `tf.Tensor` of unknown length")
         return super().__iter__()
-
-    def __bool__(self) -> NoReturn:
-        self._refuse("Using a symbolic `tf.Tensor` as a Python `bool`")
-
-    def _refuse(self, action: str) -> NoReturn:
-        raise errors.OperatorNotAllowedInGraphError(
-            f"{action} is not allowed: {self!r} has no value while it is traced. AutoGraph converts "
-            "`if`, `while` and `for` only where it is on and can read the function's source. "
-            "Otherwise use `tf.cond` or `tf.while_loop`."
-        )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise NotImplementedError(

@@ -65,6 +65,7 @@ class ConcreteFunction(TrackableFunction):
     ) -> None:
         """Traces `function` for `signature`, of which `call`, holding `tensors`, is an example."""
         self.graph = Graph(parameters.function_name, state.graph)
+        self.graph.must_compile = bool(jit_compile)
         self.signature = signature
         self.trace_scope = state.trace_scope
         self.name = f"__inference_{parameters.function_name}_{next(_serial_numbers)}".encode()

@@ -76,6 +76,11 @@ def enable_control_flow_v2() -> None:
     """Has conditionals and loops be single operations, as all of them are."""
 
 
+@export("compat.v1.enable_v2_tensorshape")
+def enable_v2_tensorshape() -> None:
+    """Has the items of a shape be integers or None, as they always are."""
+
+
 @export("compat.v1.resource_variables_enabled")
 def resource_variables_enabled() -> bool:
     """True: there is no other kind of variable."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import logging
+import sys
 from typing import Any
 
 from everflow._src.core.exports import export
@@ -43,6 +45,42 @@ def log_if(level: int, msg: str, condition: Any, *args: Any) -> None:
     """Logs the message if `condition` is true."""
     if condition:
         log(level, msg, *args)
+
+
+_calls_by_line: collections.Counter[tuple[str, int]] = collections.Counter()
+
+
+def _earlier_calls() -> int:
+    """How often the line that called our caller did so before."""
+    frame = sys._getframe(2)
+    line = frame.f_code.co_filename, frame.f_lineno
+    _calls_by_line[line] += 1
+    return _calls_by_line[line] - 1
+
+
+@export("compat.v1.logging.log_every_n")
+def log_every_n(level: int, msg: str, n: int, *args: Any) -> None:
+    """Logs the message at the first call from a line, and at every `n`th after it."""
+    log_if(level, msg, _earlier_calls() % n == 0, *args)
+
+
+@export("compat.v1.logging.log_first_n")
+def log_first_n(level: int, msg: str, n: int, *args: Any) -> None:
+    """Logs the message at the first `n` calls from a line."""
+    log_if(level, msg, _earlier_calls() < n, *args)
+
+
+@export("compat.v1.logging.TaskLevelStatusMessage")
+def task_level_status_message(msg: str) -> None:
+    """Logs the message as an error."""
+    error(msg)
+
+
+@export("compat.v1.logging.flush")
+def flush() -> None:
+    """Writes out what the logger's handlers still hold."""
+    for handler in get_logger().handlers:
+        handler.flush()
 
 
 @export("compat.v1.logging.get_verbosity")

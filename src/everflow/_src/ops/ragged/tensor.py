@@ -193,7 +193,7 @@ class RaggedTensor(Factories, CompositeTensor):
 
     def __iter__(self) -> Iterator[Any]:
         if self._partition.static_nrows is None:
-            self.row_splits._refuse("Iterating over a symbolic `tf.RaggedTensor` of unknown length")
+            self.row_splits._disallow("Iterating over a symbolic `tf.RaggedTensor` of unknown length")
         return map(self.__getitem__, range(self._partition.static_nrows or 0))
 
     _row = __getitem__

@@ -1,16 +1,9 @@
-"""Ops that TensorFlow offers only under private paths."""
+"""`tensorflow.python.ops.linalg.sparse`: sparse matrices."""
 
 from typing import Any
 
 import everflow as tf
 from everflow._src.core.exports import export
-from everflow._src.ops.dynamic_slices import XlaDynamicUpdateSlice
-
-
-@export("compiler.tf2xla.python.xla.dynamic_update_slice")
-def dynamic_update_slice(input: Any, update: Any, indices: Any, name: str | None = None) -> Any:
-    """`input` with `update` written from `indices` on, which are moved as far as needed for it to fit."""
-    return XlaDynamicUpdateSlice(input, update, indices, name=name)
 
 
 @export("python.ops.linalg.sparse.sparse_csr_matrix_ops.sparse_tensor_to_csr_sparse_matrix")
