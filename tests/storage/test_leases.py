@@ -4,6 +4,7 @@ import pytest
 
 import everflow as tf
 from everflow._src.storage import files, leases
+from everflow._src.storage.filesystem import LOCKS
 from everflow._src.storage.objects.memory import MemoryBucket
 from support.commits import OLD, SavedDataset, SavedModel
 
@@ -28,6 +29,19 @@ def test_a_stalled_owner_loses_its_lock_and_can_change_nothing_more(folder, monk
             change()
     stalled.close()
     assert files.listdir(folder) == []
+
+
+@pytest.mark.slow
+def test_the_claim_of_an_owner_that_died_elsewhere_is_revoked_and_then_removed(folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(leases._Tenure, "_keep_alive", lambda _: None)
+        patch.setattr(leases._Tenure, "end", lambda _: None)
+        files.lock(folder)
+    files.lock(folder).close()
+    assert files.exists(f"{folder}/{LOCKS}")
+    threading.Event().wait(2)
+    files.lock(folder).close()
+    assert not files.exists(f"{folder}/{LOCKS}")
 
 
 @pytest.mark.slow

@@ -108,10 +108,13 @@ def _live_rivals(claims: Claims, mine: _Claim, my_name: str) -> dict[str, _Claim
     for name, found in listed.items():
         if (claim := _Claim.parse(name)) is None:
             continue
-        is_over = found.length == len(_REVOKED) or (claim.space == mine.space and _has_ended(claim.process))
+        is_revoked = found.length == len(_REVOKED)
         is_overdue = now - found.mtime_nsec > claim.milliseconds * 10**6
-        if is_over or (is_overdue and claims.replace(name, _REVOKED, found.etag)):
+        # A revoked claim stays for one more lease, since MinIO lets a renewal of a missing one succeed.
+        if (is_revoked and is_overdue) or (claim.space == mine.space and _has_ended(claim.process)):
             claims.remove(name)
+        elif is_revoked or (is_overdue and claims.replace(name, _REVOKED, found.etag)):
+            continue
         elif mine.conflicts_with(claim):
             rivals[name] = claim
     return rivals
