@@ -7,7 +7,7 @@ import functools
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,6 @@ class Cluster:
     def __init__(self, graph: Graph, account: Account) -> None:
         self._graph = graph
         self._account = account
-        self.function = account.function
         self._interface = Interface(graph)
         self._resource_positions = self._interface.resource_positions
         self._programs: dict[Any, _Program | None] = {}
@@ -64,20 +63,17 @@ class Cluster:
         return self._on_host.run(inputs) if outputs is None else outputs
 
     def _compile_and_run(self, key: Any, cells: list[Cell], inputs: Sequence[EagerTensor]) -> Any:
-        group = collectives.group() if any(map(is_collective, self._graph.nodes)) else None
-        device = devices.choose(self._request or state.device) if group is None else group.device
+        device = devices.choose(self._request or state.device)
         disk_cache.max_bytes()  # a bad setting is the user's to hear of, and no fault of the compiler
         with self._compiling:
             if key not in self._programs:
                 start = time.perf_counter_ns()
                 try:
-                    compiled = compile_cluster(self._graph, self._interface, _aliases(cells), device, group)
+                    compiled = compile_cluster(self._graph, self._interface, _aliases(cells), device)
                 except Exception as fault:
                     return self._run_uncompiled(key, inputs, fault)
-                parts = (self._graph, self._interface, compiled)
-                self._programs[key] = (
-                    _Program(*parts, device) if group is None else _GroupProgram(*parts, group)
-                )
+                kind = _CollectiveProgram if any(map(is_collective, self._graph.nodes)) else _Program
+                self._programs[key] = kind(self._graph, self._interface, compiled, device)
                 self._account.report((time.perf_counter_ns() - start) // 1000, compiled.from_cache)
         return self.run(inputs)
 
@@ -94,11 +90,6 @@ class Cluster:
 def _aliases(cells: Sequence[Cell]) -> tuple[int, ...]:
     first: dict[Cell, int] = {}
     return tuple(first.setdefault(cell, slot) for slot, cell in enumerate(cells))
-
-
-def _as_error(fault: RuntimeError) -> errors.OpError:
-    kind = errors.ResourceExhaustedError if "RESOURCE_EXHAUSTED" in str(fault) else errors.InternalError
-    return errors.fail(kind, str(fault))
 
 
 class _Program:
@@ -138,12 +129,17 @@ class _Program:
             except (TypeError, ValueError):  # a shape that `set_shape` promised is untrue, or jit is disabled
                 return None
             except RuntimeError as fault:
-                raise _as_error(fault) from None
+                kind = (
+                    errors.ResourceExhaustedError
+                    if "RESOURCE_EXHAUSTED" in str(fault)
+                    else errors.InternalError
+                )
+                raise errors.fail(kind, str(fault)) from None
             for position, slot in self._written:
                 cells[slot].store_on_device(results[position])
         if self._only_arrays:
             return list(map(DeviceTensor, results, self._kinds))
-        return self._mixed_outputs(results, cells, DeviceTensor)
+        return self._mixed_outputs(results, cells)
 
     def _arrays(self, inputs: Sequence[EagerTensor], cells: list[Cell]) -> list[Any]:
         arrays: list[Any] = []
@@ -158,6 +154,8 @@ class _Program:
                 array = self._transfers[len(arrays)](value)
                 if forms[0] is value:  # unless another thread has just changed it
                     forms[1] = array
+                    if self._device.platform == "cpu":
+                        forms[0] = None  # the device's copy serves the host too
             arrays.append(array)
         if self._checks_placement:
             return [
@@ -176,14 +174,12 @@ class _Program:
             self._last_seen[slot] = id(tensor)
         return array
 
-    def _mixed_outputs(
-        self, results: list[Any], cells: list[Cell], as_tensor: Callable[..., EagerTensor]
-    ) -> list[EagerTensor]:
+    def _mixed_outputs(self, results: list[Any], cells: list[Cell]) -> list[EagerTensor]:
         remaining = iter(results)
         outputs: list[EagerTensor] = []
         for tensor, item in self._outputs:
             if item is None:
-                outputs.append(as_tensor(next(remaining), tensor.dtype))
+                outputs.append(DeviceTensor(next(remaining), tensor.dtype))
             elif tensor.dtype is dtypes.resource:
                 outputs.append(wrap(cells[item], tensor.dtype))
             else:
@@ -192,30 +188,14 @@ class _Program:
         return outputs
 
 
-class _GroupProgram(_Program):
-    """Code with a collective. Its client is not that of other clusters, so it takes and gives host views."""
+class _CollectiveProgram(_Program):
+    """Code that meets other workers, which a second run on NumPy must not do again."""
 
-    def __init__(
-        self, graph: Graph, interface: Interface, compiled: Compiled, group: collectives.Group
-    ) -> None:
-        super().__init__(graph, interface, compiled, group.device)
-        self._call = group.runner(compiled.call, interface.types)
-        self._group = group
+    def __init__(self, graph: Graph, interface: Interface, compiled: Compiled, device: Any) -> None:
+        super().__init__(graph, interface, compiled, device)
         self._graph = graph
 
-    def run(self, inputs: Sequence[EagerTensor], cells: list[Cell]) -> list[EagerTensor] | None:
-        cells += self._own_cells
-        with self._lock:
-            values = [*(inputs[i]._value for i in self._array_positions), *(cell.value for cell in cells)]
-            try:
-                *results, received = self._call(values)
-            except TypeError:  # a shape that `set_shape` promised is untrue, and nothing has been sent
-                return None
-            except RuntimeError as fault:
-                raise _as_error(fault) from None
-            if not results[-1]:
-                with self._group.repeating(received):
-                    return NumpyProgram(self._graph).run(inputs)
-            for position, slot in self._written:
-                cells[slot].value = results[position]
-        return self._mixed_outputs(results, cells, wrap)
+    def run(self, inputs: Sequence[EagerTensor], cells: list[Cell]) -> list[EagerTensor]:
+        with self._lock, collectives.group().compiled_step():
+            outputs = super().run(inputs, cells)
+            return NumpyProgram(self._graph).run(inputs) if outputs is None else outputs

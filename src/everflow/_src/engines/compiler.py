@@ -14,7 +14,6 @@ from everflow._src.core.log import get_logger
 from everflow._src.core.state import overridden
 from everflow._src.engines import cache_key, runtime
 from everflow._src.engines.analysis import all_nodes, is_collective
-from everflow._src.engines.collectives import Group, compiler_options
 from everflow._src.engines.fingerprint import Unkeyable, graph_digest
 from everflow._src.engines.lowering import Interface, Layout, XlaLowering
 from everflow._src.kernels import ffi
@@ -30,13 +29,8 @@ class Compiled:
     from_cache: bool
 
 
-def compile_cluster(
-    graph: Graph, interface: Interface, aliases: Sequence[int], device: Any, group: Group | None = None
-) -> Compiled:
-    """With `group`, the code meets the other workers, and gives what it received after its other results."""
+def compile_cluster(graph: Graph, interface: Interface, aliases: Sequence[int], device: Any) -> Compiled:
     options: dict[str, Any] = dict(runtime.COMPILER_OPTIONS)
-    for node in filter(is_collective, graph.nodes):
-        options.update(compiler_options(node.attrs["timeout"]))
     if any(node.subgraphs for node in graph.nodes):
         # Without it, a loop that reads one row of a buffer and writes another copies the buffer each time.
         options["xla_cpu_copy_insertion_use_region_analysis"] = True
@@ -45,17 +39,19 @@ def compile_cluster(
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     if device.platform == "gpu" and config.settings.deterministic_ops:
         options["xla_gpu_deterministic_ops"] = True
-    spanned = [device] if group is None else group.devices
-    parts = {**cache_key.environment_parts(device, options), "workers": len(spanned)}
+    parts = cache_key.environment_parts(device, options)
     with runtime.tracing_on(device), overridden(handler=None, graph=None, recorders=()):
+        if any(map(is_collective, graph.nodes)):  # the code refers to this process, so it is not stored
+            lowered, layout = _lower(graph, interface, aliases, device)
+            return Compiled(lowered.compile(options), layout, from_cache=False)
         key = _key_of_graph(parts, graph, interface, aliases)
-        if key and (stored := _load(key, spanned)):
+        if key and (stored := _load(key, device)):
             return stored
-        lowered, layout = _lower(graph, interface, aliases, device, group)
+        lowered, layout = _lower(graph, interface, aliases, device)
         text = lowered.as_text()
         if key is None:
             key = cache_key.digest({**parts, "program": text, "layout": layout})
-            if stored := _load(key, spanned):
+            if stored := _load(key, device):
                 return stored
         compiled = Compiled(lowered.compile(options), layout, from_cache=False)
         _store(key, compiled, uses_kernels=ffi.TARGET in text)
@@ -82,15 +78,10 @@ def _key_of_graph(
     return cache_key.digest({**parts, "everflow": source, "graph": program, "inputs": inputs})
 
 
-def _lower(
-    graph: Graph, interface: Interface, aliases: Sequence[int], device: Any, group: Group | None
-) -> tuple[Any, Layout]:
+def _lower(graph: Graph, interface: Interface, aliases: Sequence[int], device: Any) -> tuple[Any, Layout]:
     import jax
 
     lowering = XlaLowering(graph, interface, aliases, device.platform)
-    if group is not None:
-        lowered = group.lower(lambda *arrays: [*lowering.run(*arrays), lowering.received], interface.types)
-        return lowered, lowering.layout
     sharding = runtime.sharding_on(device)
     types = [jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape, dtype in interface.types]
 
@@ -109,7 +100,7 @@ def _store(key: str, compiled: Compiled, uses_kernels: bool) -> None:
             disk_cache.put(key, pickle.dumps((program, compiled.layout, uses_kernels)))
 
 
-def _load(key: str, spanned: Sequence[Any]) -> Compiled | None:
+def _load(key: str, device: Any) -> Compiled | None:
     from jax.experimental import serialize_executable
 
     payload = disk_cache.get(key)
@@ -121,7 +112,7 @@ def _load(key: str, spanned: Sequence[Any]) -> Compiled | None:
         if uses_kernels:
             ffi.register()
         call = serialize_executable.deserialize_and_load(
-            code, in_tree, out_tree, backend=spanned[0].client, execution_devices=spanned
+            code, in_tree, out_tree, backend=device.client, execution_devices=[device]
         )
     except Exception as error:
         get_logger().info("Compiling again, since the cache entry %s did not load: %r", key, error)

@@ -40,3 +40,9 @@ def tune() -> bool:
     if not mallopt(_M_MMAP_THRESHOLD, limit):
         mallopt(_M_MMAP_MAX, 0)
     return True
+
+
+def release() -> None:
+    """Gives the memory that has been kept back to the system, for when what needed it is over."""
+    if tune():
+        ctypes.CDLL(None).malloc_trim(0)

@@ -170,6 +170,16 @@ class Array:
         address, kind = (self + index).pointer.raw, vector(self.element, width)
         return Value(self._code, self._code.builder.load(address, typ=kind, align=align))
 
+    def load_some(self, index: Operand, mask: Value) -> Value:
+        """A vector of floats with zeros in the lanes that `mask` leaves out, whose memory is not touched."""
+        zeros = self._code.constant(0, vector(FLOAT, mask.type.count))
+        arguments = (self + index).pointer, self._code.constant(4, INT32), mask, zeros
+        return self._code.call(f"llvm.masked.load.v{mask.type.count}f32.p0", zeros.type, *arguments)
+
+    def store_some(self, index: Operand, value: Value, mask: Value) -> None:
+        arguments = value, (self + index).pointer, self._code.constant(4, INT32), mask
+        self._code.call(f"llvm.masked.store.v{mask.type.count}f32.p0", VOID, *arguments)
+
     def atomic_add(self, amount: int) -> Value:
         """Adds to the first element, and returns what it held before."""
         before = self._code.builder.atomic_rmw("add", self.pointer.raw, self.element(amount), "acq_rel")
@@ -258,6 +268,10 @@ class Function:
         if number == 0:
             return Value(self, kind(None))
         return Value(self, kind([number] * kind.count if isinstance(kind, ir.VectorType) else number))
+
+    def first_lanes(self, count: Value, lanes: int) -> Value:
+        """The mask of a vector's first `count` lanes."""
+        return Value(self, vector(INT32, lanes)(list(range(lanes)))) < count.to_int32().splat(lanes)
 
     def joined(self, parts: Sequence[Value]) -> Value:
         """One vector with the lanes of all the parts, whose number is a power of two."""

@@ -111,9 +111,10 @@ def _pack(
         with whole, code.loop(0, depth) as k:
             panel[k * width] = right.load(offsets[k], width)
         with partial:
-            panel.fill_zeros(depth * width)
-            with code.loop(0, depth) as k:
-                (panel + k * width).copy_from(right + offsets[k], columns)
+            if width > 1:
+                mask = code.first_lanes(columns, width)
+                with code.loop(0, depth) as k:
+                    panel[k * width] = right.load_some(offsets[k], mask)
 
 
 def _panel_product_name(tile: Tile) -> str:
@@ -160,17 +161,22 @@ def _emit_wide_tile(code: Function, block: _PanelProduct, first_row: Value, tile
             for column, factor in factors.items():
                 sums[row, column].set(value.multiply_add(factor, sums[row, column].get()))
 
+    targets = [block.result + block.result_rows[first_row + row] for row in range(tile.rows)]
+    # Every load comes before any store, because the last rows may be the same one.
     with code.branches(block.columns.equals(tile.columns)) as (whole, partial):
         with whole:
-            targets = [block.result + block.result_rows[first_row + row] for row in range(tile.rows)]
-            # Every load comes before any store, because the last rows may be the same one.
             with code.when(block.summed_before > 0):
                 for (row, column), total in sums.items():
-                    total.set(total.get() + targets[row].load(column, lanes))
+                    total.add(targets[row].load(column, lanes))
             for (row, column), total in sums.items():
                 targets[row][column] = total.get()
         with partial:
-            _store_singly(code, block, first_row, tile, {cell: total.get() for cell, total in sums.items()})
+            masks = {column: code.first_lanes(block.columns - column, lanes) for column in starts}
+            with code.when(block.summed_before > 0):
+                for (row, column), total in sums.items():
+                    total.add(targets[row].load_some(column, masks[column]))
+            for (row, column), total in sums.items():
+                targets[row].store_some(column, total.get(), masks[column])
 
 
 def _emit_column_tile(code: Function, block: _PanelProduct, first_row: Value, tile: Tile, lanes: int) -> None:
@@ -181,19 +187,10 @@ def _emit_column_tile(code: Function, block: _PanelProduct, first_row: Value, ti
         offset, factor = block.left_depth[k], block.panel.load(k, lanes)
         for source, total in zip(sources, sums, strict=True):
             total.set(source.load(offset, lanes).multiply_add(factor, total.get()))
-    values = {(row, 0): total.get().sum_of_lanes() for row, total in enumerate(sums)}
-    _store_singly(code, block, first_row, tile, values)
-
-
-def _store_singly(
-    code: Function, block: _PanelProduct, first_row: Value, tile: Tile, values: dict[tuple[int, int], Value]
-) -> None:
-    """Writes only those of a tile's rows and columns that the result has."""
-    spilled = code.stack(FLOAT, tile.rows * tile.columns, align=64)
-    for (row, column), value in values.items():
-        spilled[row * tile.columns + column] = value
-    with code.loop(0, (block.rows - first_row).at_most(tile.rows)) as y:
-        target = block.result + block.result_rows[first_row + y]
-        with code.loop(0, block.columns) as x:
-            earlier = (block.summed_before > 0).select(target[x], 0.0)
-            target[x] = spilled[y * tile.columns + x] + earlier
+    totals = [Variable(total.get().sum_of_lanes()) for total in sums]
+    targets = [block.result + block.result_rows[first_row + row] for row in range(tile.rows)]
+    with code.when(block.summed_before > 0):
+        for target, total in zip(targets, totals, strict=True):
+            total.add(target[0])
+    for target, total in zip(targets, totals, strict=True):
+        target[0] = total.get()

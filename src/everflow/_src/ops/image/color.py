@@ -13,7 +13,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.lowering import Batch
-from everflow._src.core.op import Op
+from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.overloads import maps_over
 from everflow._src.core.tensor import Tensor
 from everflow._src.kernels import pixels
@@ -135,7 +135,7 @@ def _color_op(name: str, parameter: str, **rules: Any) -> Op:
 RGBToHSV = _color_op(
     "RGBToHSV", "", kernel=lambda xp, x: _hsv(xp, _planes(x)).astype(x.dtype), grad=_rgb_to_hsv_grad
 )
-HSVToRGB = _color_op("HSVToRGB", "", kernel=_hsv_to_rgb)
+HSVToRGB = _color_op("HSVToRGB", "", kernel=_hsv_to_rgb, grad=no_gradient)
 AdjustHue = _color_op("AdjustHue", "delta", kernel=_adjust_hue)
 AdjustSaturation = _color_op("AdjustSaturation", "scale", kernel=_adjust_saturation)
 AdjustContrastv2 = _color_op(
