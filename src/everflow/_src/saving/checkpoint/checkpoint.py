@@ -20,6 +20,7 @@ from everflow._src.saving.checkpoint import restoring, state_file, writing
 from everflow._src.saving.checkpoint.object_graph import ObjectGraph, children_of
 from everflow._src.saving.checkpoint.options import CheckpointOptions, call_back
 from everflow._src.saving.saved_model import load_files
+from everflow._src.storage import files
 from everflow._src.storage.filesystem import PathLike, as_path
 
 _COUNTER = "save_counter"
@@ -95,7 +96,8 @@ class Checkpoint(AutoTrackable):
         prefix = convert_to_tensor(
             file_prefix if isinstance(file_prefix, Operand) else as_path(file_prefix), dtypes.string
         )
-        writing.write(ObjectGraph(self._top(), self._children), prefix)
+        objects = ObjectGraph(self._top(), self._children)
+        writing.write(objects, prefix, options and options.experimental_sharding_callback)
         path = prefix.numpy().decode() if state.graph is None else prefix
         call_back(options, path)
         return path
@@ -117,10 +119,15 @@ class Checkpoint(AutoTrackable):
         _check_eager(
             "restore", "Restore before the call; variables that the function makes get their values."
         )
-        if save_path is not None and load_files.contains_saved_model(save_path):
-            save_path = load_files.variables_prefix(load_files.model_folder(save_path))
         self.save_counter  # noqa: B018 (makes it, so that it is restored in the same step)
-        return self.read(save_path, options)
+        if save_path is None or not load_files.contains_saved_model(save_path):
+            return self.read(save_path, options)
+
+        def read_model() -> Any:
+            with load_files.one_version(save_path) as folder:
+                return self.read(load_files.variables_prefix(folder), options)
+
+        return files.rereading(read_model)
 
     def sync(self) -> None:
         """Has nothing to wait for: a write is complete when its call returns."""
