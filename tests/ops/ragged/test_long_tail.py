@@ -174,3 +174,20 @@ def test_scripts_are_tensorflows_wherever_it_knows_one(oracle):
 
 def test_stored_functions_open_both_ways(oracle, tmp_path):
     assert_stored_both_ways(oracle, make_names, TRACEABLE, tmp_path)
+
+
+def test_a_loaded_map_over_ragged_rows_has_a_gradient(oracle, tmp_path):
+    def save(tf, folder):
+        def scaled(x):
+            rows = tf.RaggedTensor.from_row_lengths(x, [2, 0, 1])
+            return tf.map_fn(lambda row: row * tf.reduce_sum(row), rows).flat_values
+
+        model = tf.Module()
+        model.scaled = tf.function(scaled, [tf.TensorSpec([3])], autograph=False)
+        tf.saved_model.save(model, folder)
+
+    oracle.run(save, str(tmp_path))
+    x = tf.Variable([1.0, 2.0, 5.0])
+    with tf.GradientTape() as tape:
+        y = tf.saved_model.load(tmp_path).scaled(x)
+    assert tape.gradient(y, x).numpy().tolist() == [6, 6, 10]

@@ -40,7 +40,9 @@ def register(name: str) -> Callable[[SpecClassT], SpecClassT]:
         if (taken := registered_name(cls)) is not None:
             raise ValueError(f"Class {cls.__qualname__} has already been registered with name {taken}.")
         if classes_by_name.setdefault(name, cls) is not cls:
-            raise ValueError(f"Name {name} has already been registered for {classes_by_name[name].__qualname__}.")
+            raise ValueError(
+                f"Name {name} has already been registered for {classes_by_name[name].__qualname__}."
+            )
         return cls
 
     return decorate

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -10,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+import everflow as tf
 from everflow._src.core import dtypes
 from everflow._src.core.dtypes import DType
 from everflow._src.core.handles import Opaque
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.shapes import TensorShape
+from everflow._src.core.static import static_shape
 from everflow._src.core.tensor import Tensor
 from everflow._src.saving.graph_import.catalog import composition, own
 
@@ -28,6 +31,13 @@ class RaggedBox(Opaque):
 
     def __len__(self) -> int:
         return len(self.splits[0]) - 1 if self.splits else len(self.values)
+
+    def __add__(self, other: RaggedBox) -> RaggedBox:
+        """The sum of two gradients."""
+        return RaggedBox(self.splits, self.values + other.values)
+
+    def zeros_like(self) -> RaggedBox:
+        return RaggedBox(self.splits, np.zeros_like(self.values))
 
     def row(self, index: int) -> RaggedBox:
         if not self.splits:
@@ -75,17 +85,54 @@ def _from_variant(encoded: Any, output_types: Sequence[DType]) -> list[np.ndarra
     return [*splits, np.concatenate(parts) if parts else np.empty(0, value_type)]
 
 
-_ToVariant = Op(
+def _values_gradient(encoded: Any, splits: np.ndarray, shape: np.ndarray, Tvalues: DType) -> np.ndarray:
+    """The flat values of the gradients of rows. What is no box is the zero gradient of a row."""
+    items = list(encoded.flat) if isinstance(encoded, np.ndarray) else [encoded]
+    if not any(isinstance(item, RaggedBox) for item in items):
+        return np.zeros(shape, Tvalues.numpy)
+    lengths = np.diff(splits) if splits.ndim else np.ones(len(items), int)
+    parts = [
+        item.values if isinstance(item, RaggedBox) else np.zeros((lengths[i], *shape[1:]), Tvalues.numpy)
+        for i, item in enumerate(items)
+    ]
+    return np.concatenate([np.ravel(part) for part in parts]).reshape(shape)
+
+
+ToVariantGradient = Op(
+    "RaggedTensorToVariantGradient",
+    "encoded_ragged_grad: variant, row_splits: Tsplits, dense_values_shape: int32 "
+    "-> dense_values_grad: Tvalues",
+    numpy=_values_gradient,
+    shape=lambda encoded, splits, shape, Tvalues: static_shape(shape),
+)
+
+
+def _to_variant_grad(g: Tensor, parts: Sequence[Tensor]) -> list[Any]:
+    values, *levels = parts
+    splits = functools.reduce(lambda outer, inner: tf.gather(inner, outer), levels) if levels else 0
+    return [ToVariantGradient(g, splits, tf.shape(values), Tvalues=values.dtype), *[None] * len(levels)]
+
+
+def _from_variant_grad(g: Sequence[Tensor], encoded_like: Tensor, parts: Sequence[Tensor]) -> Any:
+    rank = encoded_like.shape.rank
+    if rank not in (None, 0, 1):
+        raise ValueError(f"Only a scalar or a vector of ragged variants has a gradient, got rank {rank}.")
+    return _ToVariant(g[-1], *parts[:-1], batched=len(parts) > 1 if rank is None else rank == 1)
+
+
+_ToVariant: Op = Op(
     "_RaggedToVariant",
     "parts: *Tparts -> encoded: variant",
     numpy=_to_variant,
     shape=lambda *parts, batched: TensorShape([None] if batched else []),
+    grad={"parts": _to_variant_grad},
 )
 _FromVariant = Op(
     "_RaggedFromVariant",
     "encoded: variant -> parts: *output_types",
     numpy=_from_variant,
     shape=lambda encoded, output_types: [*[TensorShape([None])] * (len(output_types) - 1), TensorShape(None)],
+    grad={"encoded": _from_variant_grad},
 )
 
 
