@@ -62,7 +62,12 @@ def write(tf, build, resource, prefix):
             x = v1.placeholder(tf.float32, [None, 3], "x")
             w = v1.get_variable("w", [3, 3], use_resource=resource)
             loss = tf.reduce_mean(tf.square(build(tf, v1, x, w) - 0.5), name="loss")
-            v1.train.AdamOptimizer(0.1).minimize(loss, name="train")
+            # As with moving averages, training waits for updates and nothing else may run them.
+            totals = [
+                v1.get_variable(name, initializer=0.0, trainable=False) for name in ("inputs", "losses")
+            ]
+            with tf.control_dependencies([totals[0].assign_add(x[0, 0]), totals[1].assign_add(loss)]):
+                v1.train.AdamOptimizer(0.1).minimize(loss, name="train")
             tf.identity(tf.gradients(loss, x)[0], "slope")
             session.run(v1.global_variables_initializer())
             v1.train.Saver().save(session, prefix)
@@ -85,7 +90,7 @@ def train(tf, prefix, again=None, with_new_gradients=False):
         for i, sign in enumerate(signs):
             feeds = {"x:0": np.random.default_rng(i).uniform(0.1, 1, (2 + i, 3)) * sign}
             session.run("train", feeds)
-            found += session.run(fetches, feeds)
+            found += session.run(fetches, feeds) + session.run(v1.global_variables("inputs|losses"))
         if again:
             saver.save(session, again)
         return found

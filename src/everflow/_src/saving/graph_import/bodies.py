@@ -10,10 +10,6 @@ Unit = TypeVar("Unit", bound=Hashable)
 NEXT_ITERATIONS = ("NextIteration", "RefNextIteration")
 
 
-class CycleError(ValueError):
-    """Nodes wait for each other."""
-
-
 class Source(NamedTuple):
     """An output of a node. Inside a function, `position` counts within the named output argument."""
 
@@ -110,7 +106,7 @@ def ordered(units: Iterable[Unit], before: Callable[[Unit], Iterable[Unit]]) -> 
                     path.append((other, iter(before(other))))
                     break
                 if not is_done[other]:
-                    raise CycleError(f"The graph has a cycle through {getattr(other, 'name', other)!r}.")
+                    raise ValueError(f"The graph has a cycle through {getattr(other, 'name', other)!r}.")
             else:
                 is_done[unit] = True
                 result.append(unit)

@@ -5,7 +5,8 @@ There a conditional is the nodes between `Switch` and `Merge`, and a loop those 
 in the same one are then applied inside one subgraph.
 
 The gradient of a conditional lies in the same branches as the conditional, and yet comes after its
-`Merge`. Such branches are cut into stages, each an `If` that also gives what the later ones use.
+`Merge`. So branches are cut into stages, each an `If` that also gives what the later ones use. That
+also keeps what a gradient waits for, such as updates of moving averages, out of the forward pass.
 """
 
 from __future__ import annotations
@@ -22,7 +23,6 @@ from everflow._src.core.tensor import Tensor
 from everflow._src.saving.graph_import import control
 from everflow._src.saving.graph_import.bodies import (
     NEXT_ITERATIONS,
-    CycleError,
     Source,
     Step,
     ancestors,
@@ -120,11 +120,25 @@ class _Structure:
             known = dict(self._loops)
             for step in steps:
                 self._place(step)
+        self._release_counters(steps)
         for step in steps:
             level = self._homes[step.name][-1:]
             keys = [each.key for each in level if isinstance(each.key, Source)]
             for source in (*step.inputs, *keys):
                 self._users[source.node].append(step)
+
+    def _release_counters(self, steps: list[Step]) -> None:
+        """A gradient adds a counter to a finished loop, which must not wait for what the gradient does."""
+        ends: dict[Place, int] = {}
+        for step in steps:
+            if step.op in _EXITS:
+                home = self._homes[step.name]
+                ends[home] = min(ends.get(home, step.position), step.position)
+        for step in steps:
+            if step.op in _ENTERS and step.position > ends.get(self._exits[step.name], step.position):
+                start = self._frame.body.steps.get(step.inputs[0].node)
+                if start is not None and start.op == "Const":
+                    start.controls = [name for name in start.controls if self._place_of(Source(name))]
 
     def _place_of(self, source: Source) -> Place:
         if source in self._frame.feeds:
@@ -185,29 +199,37 @@ class _Structure:
         before = self._frame.body.before(step, self._frame.feeds)
         return [other for other in before if other.op not in NEXT_ITERATIONS]
 
-    def _stays_inside(self, step: Step, depth: int) -> bool:
-        return len(self._exits.get(step.name, self._homes[step.name])) > depth
+    def _is_in_branch(self, step: Step, depth: int) -> bool:
+        return any(level.branch is not None for level in self._homes[step.name][depth : depth + 1])
 
     def _stages(self, steps: Sequence[Step], depth: int) -> dict[Step, int]:
-        """For each step, the most conditionals and loops at `depth` that a path to it has left."""
-        groups: dict[Any, _Region] = {}
-        for step in steps:  # a loop cannot be cut
-            home = self._homes[step.name]
-            loop = next((level for level in home[depth:] if isinstance(level.key, str)), step)
-            if loop not in groups:
-                groups[loop] = _Region(_Level(""), step.name)
-            groups[step] = groups[loop]
-            groups[step].steps.append(step)
+        """Puts each node of a branch with the first node outside that needs it. Neighbours share a stage."""
+        inner = {step for step in steps if self._is_in_branch(step, depth)}
+        loops: dict[Any, list[Step]] = collections.defaultdict(list)
+        for step in steps:
+            loops[self._loop_of(step, depth)].append(step)
         stages: dict[Step, int] = {}
-        for group in self._ordered(steps, groups):
-            is_inside = len(self._homes[group.name]) > depth
-            earlier = {other for step in group.steps for other in self._before(step) if other in stages}
-            stage = 0
-            for other in earlier:
-                goes_on = is_inside and self._stays_inside(other, depth)
-                stage = max(stage, stages[other] + (len(self._homes[other.name]) > depth and not goes_on))
-            stages.update(dict.fromkeys(group.steps, stage))
+
+        def before(step: Step) -> list[Step]:
+            loop = self._loop_of(step, depth)
+            whole = loops.pop(loop, []) if loop is not None else []  # a loop cannot be cut
+            return [
+                *whole,
+                *(other for other in self._before(step) if other in inner and other not in stages),
+            ]
+
+        stage, was_merge = 0, False
+        for step in steps:
+            home = self._homes[step.name]
+            is_merge = len(home) > depth and step not in inner and isinstance(home[depth].key, Source)
+            if is_merge or len(home) <= depth:
+                stage += not (is_merge and was_merge)
+                stages.update(dict.fromkeys(ancestors([step], before), stage))
+            was_merge = is_merge
         return stages
+
+    def _loop_of(self, step: Step, depth: int) -> _Level | None:
+        return next((level for level in self._homes[step.name][depth:] if isinstance(level.key, str)), None)
 
     def _regions(self, steps: Sequence[Step], depth: int, stages: Mapping[Step, int]) -> dict[Step, _Region]:
         """The conditional or loop of each step that lies deeper than `depth`."""
@@ -219,7 +241,7 @@ class _Structure:
             if isinstance(level.key, Source):
                 before = [other for other in self._before(step) if other in inner]
                 others = [
-                    o for o in before if self._stays_inside(o, depth) and stages.get(o) == stages.get(step)
+                    o for o in before if self._is_in_branch(o, depth) and stages.get(o) == stages.get(step)
                 ]
             for other in others:
                 links[step].append(other)
@@ -244,10 +266,7 @@ class _Structure:
         return ordered(units, before)
 
     def run(self, steps: Sequence[Step], depth: int) -> None:
-        try:
-            units = self._ordered(steps, self._regions(steps, depth, {}))
-        except CycleError:
-            units = self._ordered(steps, self._regions(steps, depth, self._stages(steps, depth)))
+        units = self._ordered(steps, self._regions(steps, depth, self._stages(steps, depth)))
         for unit in units:
             if isinstance(unit, _Region):
                 (self._conditional if isinstance(unit.key, Source) else self._loop)(unit, depth)
