@@ -156,7 +156,11 @@ def write_objects(tf, path):
     root.python = tf.function(lambda: tf.py_function(lambda: 1.0, [], tf.float32), input_signature=[])
     root.write = tf.function(write, input_signature=[tf.TensorSpec([], tf.string)])
     root.exotic = tf.function(
-        lambda x: (tf.raw_ops.BesselY0(x=x), tf.raw_ops.Spence(x=x)), input_signature=[tf.TensorSpec([])]
+        lambda x: (
+            tf.raw_ops.NearestNeighbors(points=[[x]], centers=[[x]], k=1)[1],
+            tf.raw_ops.SdcaFprint(input=["a"]),
+        ),
+        input_signature=[tf.TensorSpec([])],
     )
     tf.saved_model.save(root, path, {"flow": flow})
     return use_objects(tf, tf.saved_model.load(path), root)
@@ -194,7 +198,7 @@ def test_objects_functions_and_gradients(oracle, tmp_path):
         model.pick(tf.ones(2), "other")
     with pytest.raises(ValueError, match="zero restored functions"):
         model.untraced(1.0)
-    with pytest.raises(tf.errors.NotFoundError, match="BesselY0, Spence"):
+    with pytest.raises(tf.errors.NotFoundError, match="NearestNeighbors, SdcaFprint"):
         model.exotic(1.0)
     with pytest.raises(tf.errors.PermissionDeniedError, match="EagerPyFunc"):
         model.python()
