@@ -1,12 +1,13 @@
 """Measures everflow beside TensorFlow, in one run, on the programs in this folder.
 
-    python benchmarks/compare.py --tensorflow PYTHON [ROW ...]
+    python benchmarks/compare.py --tensorflow PYTHON [--torch PYTHON] [ROW ...]
 
-PYTHON has TensorFlow installed. The two take turns, each in a fresh process, and each keeps its best
-result. A row whose results disagree fails.
+Each PYTHON has that package installed. The runtimes take turns, each in a fresh process, and each keeps its
+best result. A row whose results disagree fails. The output is the table of docs/performance.md.
 """
 
 import argparse
+import functools
 import importlib
 import json
 import math
@@ -17,14 +18,23 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
+
+import steps
 
 HERE = Path(__file__).resolve().parent
 
 # A program takes the module under test and gives `(step, check)`: what is timed, and numbers to agree on.
-PROGRAMS = {
-    "variable_examples": "records",
-    "jpeg_pipeline": "images",
-}
+PIPELINES = {"variable_examples": "records", "jpeg_pipeline": "images"}
+KERAS = ["resnet18_training", "bert_training", "mobilenet_1", "mobilenet_32", "fit_cnn", "fit_mlp"]
+EXAMPLES = ["mnist", "keras_mnist", "keras_text", "pinn"]
+COLUMNS = ["row", "everflow", "TensorFlow", "ratio", "jax", "PyTorch", "share of peak"]
+
+
+class Result(NamedTuple):
+    seconds: float
+    check: list
+    megabytes: float
 
 
 def run_child(python, *arguments, **variables):
@@ -59,41 +69,111 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def best_step(tf, program, *arguments):
-    step, check = resolve(program)(tf, *arguments)
-    times, deadline = [], time.perf_counter() + 4
-    while len(times) < 5 or time.perf_counter() < deadline:
+def best_step(module, program, *arguments):
+    """The shortest time of a step. Short steps are timed in runs of about 20 ms."""
+    step, check = resolve(program)(module, *arguments)
+    times, repeats, deadline = [], 1, time.perf_counter() + 3
+    while len(times) < 7 or time.perf_counter() < deadline:
         start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return min(times), [float(number) for number in check()]
+        for _ in range(repeats):
+            step()
+        times.append((time.perf_counter() - start) / repeats)
+        repeats = max(1, int(0.02 / min(times)))
+    megabytes = peak_megabytes()
+    return min(times), [float(number) for number in check()], megabytes
 
 
-def report(row, ours, theirs, unit="ms", scale=1e3):
-    figures = f"everflow {ours * scale:9.1f} {unit}   TensorFlow {theirs * scale:9.1f} {unit}"
-    print(f"{row:32} {figures}   {theirs / ours:6.2f}x", flush=True)
+def large_product(tf, mode):
+    x = tf.ones([2048, 2048])
+    multiply = tf.matmul if mode == "eager" else tf.function(tf.matmul, jit_compile=True)
+    return lambda: multiply(x, x), list
 
 
-def compare_steps(args, row, program, *arguments):
+@functools.cache
+def peak_flops():
+    """The machine's matrix-product peak: the best that our kernel or XLA's does on a large one."""
+    runs = (measure(sys.executable, "everflow", "compare.large_product", mode) for mode in ("eager", "xla"))
+    return 2 * 2048**3 / min(runs).seconds
+
+
+def measure(python, module, program, *arguments, **variables):
+    return Result(*call_in_child(python, module, "compare.best_step", program, *arguments, **variables)[1])
+
+
+def duration(seconds):
+    unit, scale = next(
+        pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)) if seconds >= pair[1]
+    )
+    return f"{seconds / (scale or 1e-9):.3g} {unit}"
+
+
+def megabytes(size):
+    return f"{size:.0f} MB"
+
+
+def print_row(*cells):
+    print("|", " | ".join([*cells, *[""] * (len(COLUMNS) - len(cells))]), "|", flush=True)
+
+
+def report(row, ours, theirs, *more, text=duration):
+    print_row(row, text(ours), text(theirs), f"{theirs / ours:.2f}", *more)
+
+
+def check_agreement(row, ours, theirs):
+    if not all(math.isclose(a, b, rel_tol=2e-3) for a, b in zip(ours, theirs, strict=True)):
+        sys.exit(f"{row}: the results differ. Ours are {ours}, and the other's {theirs}.")
+
+
+def best_of_both(args, row, program, *arguments, their_variants=None):
+    """Our best result and TensorFlow's, which it may have with oneDNN or without."""
     ours, theirs = [], []
     for _ in range(args.rounds):
-        ours.append(call_in_child(sys.executable, "everflow", "compare.best_step", program, *arguments)[1])
-        for onednn in "01":
-            call = (args.tensorflow, "tensorflow", "compare.best_step", program, *arguments)
-            theirs.append(call_in_child(*call, TF_ENABLE_ONEDNN_OPTS=onednn)[1])
-    (our_time, our_check), (their_time, their_check) = min(ours), min(theirs)
-    if not all(math.isclose(a, b, rel_tol=2e-3) for a, b in zip(our_check, their_check, strict=True)):
-        sys.exit(f"{row}: the results differ. Ours are {our_check}, and TensorFlow's {their_check}.")
-    report(row, our_time, their_time)
+        ours.append(measure(sys.executable, "everflow", program, *arguments))
+        for onednn, variant in their_variants or [("0", arguments), ("1", arguments)]:
+            theirs.append(
+                measure(args.tensorflow, "tensorflow", program, *variant, TF_ENABLE_ONEDNN_OPTS=onednn)
+            )
+    check_agreement(row, min(ours).check, min(theirs).check)
+    return min(ours), min(theirs)
 
 
-def compare_processes(args, row, ours, theirs, unit="ms", scale=1e3):
+def compare_steps(args, row, program, *arguments, with_memory=False):
+    ours, theirs = best_of_both(args, row, program, *arguments)
+    report(row, ours.seconds, theirs.seconds)
+    if with_memory:
+        report(f"{row}, peak memory", ours.megabytes, theirs.megabytes, text=megabytes)
+
+
+def training_step(args, row):
+    """Hand-written jax stands beside the compiled rows, and PyTorch beside the eager ones."""
+    name, _, eager = row.partition(":")
+    mode = eager or "graph"
+    variants = [("0", [name, mode]), ("1", [name, mode]), *([] if eager else [("0", [name, "xla"])])]
+    ours, theirs = best_of_both(args, row, "steps.training", name, mode, their_variants=variants)
+    peers = []
+    for python, module in ((not eager and sys.executable, "jax"), (eager and args.torch, "torch")):
+        peers.append("")
+        if python:
+            peer = min(measure(python, module, "steps.training", name, mode) for _ in range(args.rounds))
+            check_agreement(f"{row} on {module}", ours.check, peer.check)
+            peers[-1] = duration(peer.seconds)
+    flops = steps.MODELS[name]().flops if name in steps.MODELS else 0
+    report(
+        row,
+        ours.seconds,
+        theirs.seconds,
+        *peers,
+        f"{flops / ours.seconds / peak_flops():.0%}" if flops else "",
+    )
+
+
+def compare_processes(args, row, ours, theirs):
     """Whole processes. The first round warms the caches of both."""
     rounds = [
         (run_child(sys.executable, *ours)[0], run_child(args.tensorflow, *theirs)[0])
         for _ in range(args.rounds + 1)
     ]
-    report(row, *map(min, zip(*rounds[1:], strict=True)), unit, scale)
+    report(row, *map(min, zip(*rounds[1:], strict=True)))
 
 
 def imports(args):
@@ -104,19 +184,44 @@ def imports(args):
         compare_processes(args, row, ["-c", code.format("everflow")], ["-c", code.format("tensorflow")])
 
 
-def mnist(args):
-    script = [HERE.parent / "examples" / "mnist.py", *filter(None, [args.idx_folder])]
-    compare_processes(args, "mnist", ["-m", "everflow", "run", *script], script, "s", 1)
+def example(args, name):
+    script = [HERE.parent / "examples" / f"{name}.py"]
+    if name == "mnist" and args.idx_folder:
+        script.append(args.idx_folder)
+    compare_processes(args, f"examples/{name}.py", ["-m", "everflow", "run", *script], script)
 
 
 def memory(args):
     """Ours alone: what should not grow."""
     early, late = call_in_child(sys.executable, "everflow", "memory.training_steps")[1]
-    print(f"{'training memory':32} after 1,000 steps {early:.0f} MB   after 11,000 {late:.0f} MB")
+    print_row("memory after 1,000 and 11,000 steps", f"{early:.0f}, {megabytes(late)}")
     small, large = (
         call_in_child(sys.executable, "everflow", "memory.streaming", count)[1] for count in (1, 10)
     )
-    print(f"{'streaming peak memory':32} 100 MB of records {small:.0f} MB   1 GB {large:.0f} MB")
+    print_row("peak memory over 100 MB and 1 GB of records", f"{small:.0f}, {megabytes(large)}")
+
+
+def varied_lengths(args):
+    ours, theirs = (
+        min(
+            call_in_child(*side, "scaling.varied_lengths", EVERFLOW_CACHE_MAX_BYTES="0")[1]
+            for _ in range(args.rounds)
+        )
+        for side in ((sys.executable, "everflow"), (args.tensorflow, "tensorflow"))
+    )
+    check_agreement("varied_lengths", ours[1], theirs[1])
+    report("varied_lengths", ours[0], theirs[0])
+
+
+def depth(args):
+    counts = (3, 30)
+    ours, theirs = (
+        call_in_child(*side, "scaling.depth", *counts, EVERFLOW_CACHE_MAX_BYTES="0")[1]
+        for side in ((sys.executable, "everflow"), (args.tensorflow, "tensorflow"))
+    )
+    for stage, verb in enumerate(("tracing", "compiling")):
+        for count, our_times, their_times in zip(counts, ours, theirs, strict=True):
+            report(f"{verb} {count} blocks", our_times[stage], their_times[stage])
 
 
 def saved_model(args, name):
@@ -129,22 +234,28 @@ def saved_model(args, name):
             for _ in range(args.rounds + 1)
         ]
         ours, theirs = map(min, zip(*rounds[1:], strict=True))
-        report(f"{name} first prediction", ours[0], theirs[0])
-        report(f"{name} peak memory", ours[1], theirs[1], "MB", 1)
-        compare_steps(args, f"{name} latency", "models.latency", folder)
+        report(f"{name} SavedModel, first prediction", ours[0], theirs[0])
+        report(f"{name} SavedModel, peak memory", ours[1], theirs[1], text=megabytes)
+        compare_steps(args, f"{name} SavedModel, latency", "models.latency", folder)
 
 
+STEPS = [name + mode for name in ("add", *steps.MODELS) for mode in ("", ":eager")]
 ROWS = {
-    "resnet50": lambda args: saved_model(args, "ResNet50"),
-    "mobilenet_v2": lambda args: saved_model(args, "MobileNetV2"),
-    "imports": imports,
-    "mnist": mnist,
-    "memory": memory,
+    **{row: functools.partial(training_step, row=row) for row in STEPS},
     **{
-        name: lambda args, name=name, module=module: compare_steps(args, name, f"{module}.{name}")
-        for name, module in PROGRAMS.items()
+        row: functools.partial(compare_steps, row=row, program=f"keras_models.{row}", with_memory=True)
+        for row in KERAS
     },
+    **{
+        row: functools.partial(compare_steps, row=row, program=f"{module}.{row}")
+        for row, module in PIPELINES.items()
+    },
+    "resnet50": functools.partial(saved_model, name="ResNet50"),
+    "mobilenet_v2": functools.partial(saved_model, name="MobileNetV2"),
+    **{function.__name__: function for function in (varied_lengths, depth, imports, memory)},
+    **{f"example:{name}": functools.partial(example, name=name) for name in EXAMPLES},
 }
+ROWS["mnist"] = ROWS.pop("example:mnist")
 
 
 def main():
@@ -156,14 +267,19 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--tensorflow", required=True, metavar="PYTHON", help="a Python that has TensorFlow")
+    parser.add_argument("--torch", metavar="PYTHON", help="a Python that has PyTorch")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--idx-folder", help="train the mnist row on this folder")
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
     args = parser.parse_args()
     if unknown := set(args.rows) - set(ROWS):
         parser.error(f"unknown rows: {', '.join(sorted(unknown))}")
+    print_row(*COLUMNS)
+    print_row(*["---"] * len(COLUMNS))
     for row in args.rows or ROWS:
         ROWS[row](args)
+    if peak_flops.cache_info().currsize:
+        print(f"\nThe matrix-product peak is {peak_flops() / 1e9:.0f} GFLOP/s.")
 
 
 if __name__ == "__main__":
