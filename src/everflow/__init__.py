@@ -38,6 +38,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.core.version import COMPILER_VERSION as __compiler_version__
     from everflow._src.core.version import GIT_VERSION as __git_version__
     from everflow import __internal__
+    from everflow import __operators__
     from everflow._src.core.version import VERSION as __version__
     from everflow._src.ops.arithmetic import absolute as abs
     from everflow._src.ops.transcendental import acos
@@ -93,6 +94,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.convolution_functions import conv2d_backprop_input_v2
     from everflow._src.core.conversion import convert_to_tensor
     from everflow import coordination
+    from everflow import core
     from everflow._src.ops.transcendental import cos
     from everflow._src.ops.transcendental import cosh
     from everflow._src.ops.cumulative import cumsum
@@ -204,6 +206,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.joining import parallel_stack
     from everflow._src.ops.arithmetic import power as pow
     from everflow._src.ops.printing import print_tensors as print
+    from everflow import profiler
     from everflow._src.tracing.callbacks import py_function
     from everflow import python
     from everflow._src.core.dtypes import qint8
@@ -290,6 +293,7 @@ if _typing.TYPE_CHECKING:
     from everflow import test
     from everflow._src.ops.repeating import tile
     from everflow._src.ops.coordination import timestamp
+    from everflow import tools
     from everflow import train
     from everflow._src.ops.transposing import transpose
     from everflow._src.ops.division import truediv
@@ -349,6 +353,7 @@ __all__ = [
     "__compiler_version__",
     "__git_version__",
     "__internal__",
+    "__operators__",
     "__version__",
     "abs",
     "acos",
@@ -404,6 +409,7 @@ __all__ = [
     "conv2d_backprop_input_v2",
     "convert_to_tensor",
     "coordination",
+    "core",
     "cos",
     "cosh",
     "cumsum",
@@ -515,6 +521,7 @@ __all__ = [
     "parallel_stack",
     "pow",
     "print",
+    "profiler",
     "py_function",
     "python",
     "qint8",
@@ -601,6 +608,7 @@ __all__ = [
     "test",
     "tile",
     "timestamp",
+    "tools",
     "train",
     "transpose",
     "truediv",

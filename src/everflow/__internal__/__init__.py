@@ -10,22 +10,58 @@ if _typing.TYPE_CHECKING:
     from everflow._src.compat.private_paths import CompositeTensor
     from everflow._src.compat.private_paths import EagerTensor
     from everflow._src.compat.private_paths import FuncGraph
+    from everflow._src.compat.private.framework import SymbolicTensor
+    from everflow.__internal__ import autograph
+    from everflow.__internal__ import decorator
+    from everflow.__internal__ import dispatch
     from everflow.__internal__ import distribute
+    from everflow.__internal__ import eager_context
     from everflow.__internal__ import feature_column
+    from everflow.__internal__ import function
+    from everflow._src.compat.internal.runtime import get_current_name_scope as get_name_scope
+    from everflow._src.compat.internal.tracking import load_context
+    from everflow.__internal__ import mixed_precision
+    from everflow.__internal__ import monitoring
+    from everflow.__internal__ import nest
+    from everflow.__internal__ import ops
+    from everflow._src.compat.internal.runtime import take_note as register_call_context_function
+    from everflow._src.compat.internal.runtime import take_note as register_clear_session_function
+    from everflow._src.compat.internal.runtime import take_note as register_get_session_function
+    from everflow._src.compat.internal.runtime import take_note as register_load_model_function
+    from everflow.__internal__ import saved_model
     from everflow.__internal__ import smart_cond
     from everflow.__internal__ import tf2
     from everflow.__internal__ import tracking
+    from everflow.__internal__ import train
     from everflow.__internal__ import types
 
 __all__ = [
     "CompositeTensor",
     "EagerTensor",
     "FuncGraph",
+    "SymbolicTensor",
+    "autograph",
+    "decorator",
+    "dispatch",
     "distribute",
+    "eager_context",
     "feature_column",
+    "function",
+    "get_name_scope",
+    "load_context",
+    "mixed_precision",
+    "monitoring",
+    "nest",
+    "ops",
+    "register_call_context_function",
+    "register_clear_session_function",
+    "register_get_session_function",
+    "register_load_model_function",
+    "saved_model",
     "smart_cond",
     "tf2",
     "tracking",
+    "train",
     "types",
 ]
 
@@ -33,6 +69,13 @@ _SOURCES = {
     "CompositeTensor": "compat.private_paths",
     "EagerTensor": "compat.private_paths",
     "FuncGraph": "compat.private_paths",
+    "SymbolicTensor": "compat.private.framework",
+    "get_name_scope": "compat.internal.runtime:get_current_name_scope",
+    "load_context": "compat.internal.tracking",
+    "register_call_context_function": "compat.internal.runtime:take_note",
+    "register_clear_session_function": "compat.internal.runtime:take_note",
+    "register_get_session_function": "compat.internal.runtime:take_note",
+    "register_load_model_function": "compat.internal.runtime:take_note",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

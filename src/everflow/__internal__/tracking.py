@@ -8,19 +8,46 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.compat.private_paths import AutoTrackable
+    from everflow._src.compat.internal.tracking import CheckpointInitialValueCallable
+    from everflow._src.compat.internal.tracking import DelegatingTrackableMixin
+    from everflow._src.compat.internal.tracking import ObjectGraphView
     from everflow._src.compat.private_paths import Trackable
+    from everflow._src.compat.internal.tracking import TrackableDataStructure
+    from everflow._src.compat.internal.tracking import TrackableReference
     from everflow._src.compat.private_paths import no_automatic_dependency_tracking
+    from everflow._src.compat.internal.runtime import take_note as register_session_provider
+    from everflow._src.compat.internal.tracking import saveable_objects_from_trackable
+    from everflow._src.compat.internal.tracking import sticky_attribute_assignment
+    from everflow._src.compat.internal.tracking import wrap_or_unwrap as wrap
 
 __all__ = [
     "AutoTrackable",
+    "CheckpointInitialValueCallable",
+    "DelegatingTrackableMixin",
+    "ObjectGraphView",
     "Trackable",
+    "TrackableDataStructure",
+    "TrackableReference",
     "no_automatic_dependency_tracking",
+    "register_session_provider",
+    "saveable_objects_from_trackable",
+    "sticky_attribute_assignment",
+    "wrap",
 ]
 
 _SOURCES = {
     "AutoTrackable": "compat.private_paths",
+    "CheckpointInitialValueCallable": "compat.internal.tracking",
+    "DelegatingTrackableMixin": "compat.internal.tracking",
+    "ObjectGraphView": "compat.internal.tracking",
     "Trackable": "compat.private_paths",
+    "TrackableDataStructure": "compat.internal.tracking",
+    "TrackableReference": "compat.internal.tracking",
     "no_automatic_dependency_tracking": "compat.private_paths",
+    "register_session_provider": "compat.internal.runtime:take_note",
+    "saveable_objects_from_trackable": "compat.internal.tracking",
+    "sticky_attribute_assignment": "compat.internal.tracking",
+    "wrap": "compat.internal.tracking:wrap_or_unwrap",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -19,6 +19,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.distribute.mirrored import MultiWorkerMirroredStrategy
     from everflow._src.distribute.cross_device import NcclAllReduce
     from everflow._src.distribute.mirrored import OneDeviceStrategy
+    from everflow._src.compat.internal.absent import ParameterServerStrategy
     from everflow._src.distribute.values import ReduceOp
     from everflow._src.distribute.cross_device import ReductionToOneDevice
     from everflow._src.distribute.replicas import ReplicaContext
@@ -47,6 +48,7 @@ __all__ = [
     "MultiWorkerMirroredStrategy",
     "NcclAllReduce",
     "OneDeviceStrategy",
+    "ParameterServerStrategy",
     "ReduceOp",
     "ReductionToOneDevice",
     "ReplicaContext",
@@ -76,6 +78,7 @@ _SOURCES = {
     "MultiWorkerMirroredStrategy": "distribute.mirrored",
     "NcclAllReduce": "distribute.cross_device",
     "OneDeviceStrategy": "distribute.mirrored",
+    "ParameterServerStrategy": "compat.internal.absent",
     "ReduceOp": "distribute.values",
     "ReductionToOneDevice": "distribute.cross_device",
     "ReplicaContext": "distribute.replicas",

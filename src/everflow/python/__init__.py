@@ -7,16 +7,36 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow.python import autograph
+    from everflow.python import data
+    from everflow.python import distribute
     from everflow.python import eager
     from everflow.python import framework
+    from everflow.python import lib
+    from everflow.python import module
     from everflow.python import ops
+    from everflow.python import platform
+    from everflow.python import pywrap_tfe
+    from everflow.python import saved_model
+    from everflow.python import tf2
     from everflow.python import trackable
+    from everflow.python import util
 
 __all__ = [
+    "autograph",
+    "data",
+    "distribute",
     "eager",
     "framework",
+    "lib",
+    "module",
     "ops",
+    "platform",
+    "pywrap_tfe",
+    "saved_model",
+    "tf2",
     "trackable",
+    "util",
 ]
 
 _SOURCES: dict[str, str] = {}

@@ -7,16 +7,22 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.compat.internal.absent import ShardedVariable
     from everflow.__internal__.distribute import interim
     from everflow._src.compat.private_paths import strategy_supports_no_merge_call
+    from everflow._src.compat.internal.runtime import variable_sync_on_read_context
 
 __all__ = [
+    "ShardedVariable",
     "interim",
     "strategy_supports_no_merge_call",
+    "variable_sync_on_read_context",
 ]
 
 _SOURCES = {
+    "ShardedVariable": "compat.internal.absent",
     "strategy_supports_no_merge_call": "compat.private_paths",
+    "variable_sync_on_read_context": "compat.internal.runtime",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -212,6 +212,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.default_graph import enable_eager_execution
     from everflow._src.v1.default_graph import enable_resource_variables
     from everflow._src.v1.default_graph import enable_v2_behavior
+    from everflow._src.v1.default_graph import enable_v2_tensorshape
     from everflow._src.ops.strings_conversion import encode_base64
     from everflow._src.ops.shapes import ensure_shape
     from everflow._src.ops.comparison import equal
@@ -224,6 +225,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.array_forms import expand_dims
     from everflow.compat.v1 import experimental
     from everflow._src.ops.transcendental import expm1
+    from everflow._src.v1.dropped_functions import extract_image_patches
     from everflow._src.ops.image.regions import extract_volume_patches
     from everflow._src.ops.diagonals import eye
     from everflow._src.ops.fake_quantization import fake_quant_with_min_max_args
@@ -825,6 +827,7 @@ __all__ = [
     "enable_eager_execution",
     "enable_resource_variables",
     "enable_v2_behavior",
+    "enable_v2_tensorshape",
     "encode_base64",
     "ensure_shape",
     "equal",
@@ -837,6 +840,7 @@ __all__ = [
     "expand_dims",
     "experimental",
     "expm1",
+    "extract_image_patches",
     "extract_volume_patches",
     "eye",
     "fake_quant_with_min_max_args",
@@ -1426,6 +1430,7 @@ _SOURCES = {
     "enable_eager_execution": "v1.default_graph",
     "enable_resource_variables": "v1.default_graph",
     "enable_v2_behavior": "v1.default_graph",
+    "enable_v2_tensorshape": "v1.default_graph",
     "encode_base64": "ops.strings_conversion",
     "ensure_shape": "ops.shapes",
     "equal": "ops.comparison",
@@ -1436,6 +1441,7 @@ _SOURCES = {
     "exp": "ops.transcendental",
     "expand_dims": "v1.array_forms",
     "expm1": "ops.transcendental",
+    "extract_image_patches": "v1.dropped_functions",
     "extract_volume_patches": "ops.image.regions",
     "eye": "ops.diagonals",
     "fake_quant_with_min_max_args": "ops.fake_quantization",

@@ -10,17 +10,20 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.freezing import convert_variables_to_constants
     from everflow._src.v1.graph_defs import extract_sub_graph
     from everflow._src.v1.importing import import_graph_def
+    from everflow._src.v1.graph_tools import remove_training_nodes
 
 __all__ = [
     "convert_variables_to_constants",
     "extract_sub_graph",
     "import_graph_def",
+    "remove_training_nodes",
 ]
 
 _SOURCES = {
     "convert_variables_to_constants": "v1.freezing",
     "extract_sub_graph": "v1.graph_defs",
     "import_graph_def": "v1.importing",
+    "remove_training_nodes": "v1.graph_tools",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -29,6 +29,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.image_forms import draw_bounding_boxes
     from everflow._src.ops.image.codecs import encode_jpeg
     from everflow._src.ops.image.codecs import encode_png
+    from everflow._src.v1.dropped_functions import extract_image_patches
     from everflow._src.ops.image.codecs import extract_jpeg_shape
     from everflow._src.v1.image_forms import extract_patches
     from everflow._src.ops.image.geometry import flip_left_right
@@ -98,6 +99,7 @@ __all__ = [
     "draw_bounding_boxes",
     "encode_jpeg",
     "encode_png",
+    "extract_image_patches",
     "extract_jpeg_shape",
     "extract_patches",
     "flip_left_right",
@@ -168,6 +170,7 @@ _SOURCES = {
     "draw_bounding_boxes": "v1.image_forms",
     "encode_jpeg": "ops.image.codecs",
     "encode_png": "ops.image.codecs",
+    "extract_image_patches": "v1.dropped_functions",
     "extract_jpeg_shape": "ops.image.codecs",
     "extract_patches": "v1.image_forms",
     "flip_left_right": "ops.image.geometry",

@@ -12,12 +12,16 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.utilities import FATAL
     from everflow._src.v1.utilities import INFO
     from everflow._src.v1.utilities import WARN
+    from everflow._src.v1.utilities import task_level_status_message as TaskLevelStatusMessage
     from everflow._src.v1.utilities import debug
     from everflow._src.v1.utilities import error
     from everflow._src.v1.utilities import fatal
+    from everflow._src.v1.utilities import flush
     from everflow._src.v1.utilities import get_verbosity
     from everflow._src.v1.utilities import info
     from everflow._src.v1.utilities import log
+    from everflow._src.v1.utilities import log_every_n
+    from everflow._src.v1.utilities import log_first_n
     from everflow._src.v1.utilities import log_if
     from everflow._src.v1.utilities import set_verbosity
     from everflow._src.v1.utilities import log as vlog
@@ -30,12 +34,16 @@ __all__ = [
     "FATAL",
     "INFO",
     "WARN",
+    "TaskLevelStatusMessage",
     "debug",
     "error",
     "fatal",
+    "flush",
     "get_verbosity",
     "info",
     "log",
+    "log_every_n",
+    "log_first_n",
     "log_if",
     "set_verbosity",
     "vlog",
@@ -49,12 +57,16 @@ _SOURCES = {
     "FATAL": "v1.utilities",
     "INFO": "v1.utilities",
     "WARN": "v1.utilities",
+    "TaskLevelStatusMessage": "v1.utilities:task_level_status_message",
     "debug": "v1.utilities",
     "error": "v1.utilities",
     "fatal": "v1.utilities",
+    "flush": "v1.utilities",
     "get_verbosity": "v1.utilities",
     "info": "v1.utilities",
     "log": "v1.utilities",
+    "log_every_n": "v1.utilities",
+    "log_first_n": "v1.utilities",
     "log_if": "v1.utilities",
     "set_verbosity": "v1.utilities",
     "vlog": "v1.utilities:log",

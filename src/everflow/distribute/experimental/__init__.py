@@ -15,7 +15,10 @@ if _typing.TYPE_CHECKING:
     from everflow._src.distribute.mirrored import (
         ExperimentalMultiWorkerMirroredStrategy as MultiWorkerMirroredStrategy,
     )
+    from everflow._src.compat.internal.absent import ParameterServerStrategy
+    from everflow._src.compat.internal.absent import TPUStrategy
     from everflow._src.distribute.options import ValueContext
+    from everflow.distribute.experimental import coordinator
     from everflow.distribute.experimental import partitioners
 
 __all__ = [
@@ -25,7 +28,10 @@ __all__ = [
     "CommunicationImplementation",
     "CommunicationOptions",
     "MultiWorkerMirroredStrategy",
+    "ParameterServerStrategy",
+    "TPUStrategy",
     "ValueContext",
+    "coordinator",
     "partitioners",
 ]
 
@@ -36,6 +42,8 @@ _SOURCES = {
     "CommunicationImplementation": "distribute.options",
     "CommunicationOptions": "distribute.options",
     "MultiWorkerMirroredStrategy": "distribute.mirrored:ExperimentalMultiWorkerMirroredStrategy",
+    "ParameterServerStrategy": "compat.internal.absent",
+    "TPUStrategy": "compat.internal.absent",
     "ValueContext": "distribute.options",
 }
 

@@ -7,10 +7,18 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow.python.eager import backprop
     from everflow.python.eager import context
+    from everflow.python.eager import def_function
+    from everflow.python.eager import function
+    from everflow.python.eager import monitoring
 
 __all__ = [
+    "backprop",
     "context",
+    "def_function",
+    "function",
+    "monitoring",
 ]
 
 _SOURCES: dict[str, str] = {}

@@ -7,17 +7,47 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_paths import async_wait
-    from everflow._src.compat.private_paths import context
+    from everflow._src.runtime.inventory import LogicalDevice
+    from everflow._src.runtime.inventory import LogicalDeviceConfiguration
+    from everflow._src.runtime.inventory import PhysicalDevice
+    from everflow._src.compat.private.eager import async_wait
+    from everflow._src.compat.private.eager import context
+    from everflow._src.compat.private.eager import eager_mode
+    from everflow._src.core.state import executing_eagerly
+    from everflow._src.v1.array_forms import executing_eagerly as executing_eagerly_v1
+    from everflow._src.compat.internal.runtime import get_device_name
+    from everflow._src.runtime.context import get_log_device_placement
+    from everflow._src.compat.private.eager import graph_mode
+    from everflow._src.runtime.context import set_log_device_placement
 
 __all__ = [
+    "LogicalDevice",
+    "LogicalDeviceConfiguration",
+    "PhysicalDevice",
     "async_wait",
     "context",
+    "eager_mode",
+    "executing_eagerly",
+    "executing_eagerly_v1",
+    "get_device_name",
+    "get_log_device_placement",
+    "graph_mode",
+    "set_log_device_placement",
 ]
 
 _SOURCES = {
-    "async_wait": "compat.private_paths",
-    "context": "compat.private_paths",
+    "LogicalDevice": "runtime.inventory",
+    "LogicalDeviceConfiguration": "runtime.inventory",
+    "PhysicalDevice": "runtime.inventory",
+    "async_wait": "compat.private.eager",
+    "context": "compat.private.eager",
+    "eager_mode": "compat.private.eager",
+    "executing_eagerly": "core.state",
+    "executing_eagerly_v1": "v1.array_forms:executing_eagerly",
+    "get_device_name": "compat.internal.runtime",
+    "get_log_device_placement": "runtime.context",
+    "graph_mode": "compat.private.eager",
+    "set_log_device_placement": "runtime.context",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -10,8 +10,20 @@ if _typing.TYPE_CHECKING:
     from everflow.python.framework import composite_tensor
     from everflow.python.framework import composite_tensor_gradient
     from everflow.python.framework import config
+    from everflow.python.framework import constant_op
+    from everflow.python.framework import dtypes
+    from everflow.python.framework import errors
+    from everflow.python.framework import errors_impl
     from everflow.python.framework import extension_type
+    from everflow.python.framework import indexed_slices
+    from everflow.python.framework import ops
+    from everflow.python.framework import random_seed
+    from everflow.python.framework import sparse_tensor
+    from everflow.python.framework import tensor
+    from everflow.python.framework import tensor_shape
+    from everflow.python.framework import tensor_spec
     from everflow.python.framework import tensor_util
+    from everflow.python.framework import test_util
     from everflow.python.framework import type_spec
     from everflow.python.framework import type_spec_registry
 
@@ -19,8 +31,20 @@ __all__ = [
     "composite_tensor",
     "composite_tensor_gradient",
     "config",
+    "constant_op",
+    "dtypes",
+    "errors",
+    "errors_impl",
     "extension_type",
+    "indexed_slices",
+    "ops",
+    "random_seed",
+    "sparse_tensor",
+    "tensor",
+    "tensor_shape",
+    "tensor_spec",
     "tensor_util",
+    "test_util",
     "type_spec",
     "type_spec_registry",
 ]

@@ -7,8 +7,8 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_composites import CompositeTensor
-    from everflow._src.compat.private_composites import without_variables as convert_variables_to_tensors
+    from everflow._src.compat.private.framework import CompositeTensor
+    from everflow._src.compat.private.framework import without_variables as convert_variables_to_tensors
 
 __all__ = [
     "CompositeTensor",
@@ -16,8 +16,8 @@ __all__ = [
 ]
 
 _SOURCES = {
-    "CompositeTensor": "compat.private_composites",
-    "convert_variables_to_tensors": "compat.private_composites:without_variables",
+    "CompositeTensor": "compat.private.framework",
+    "convert_variables_to_tensors": "compat.private.framework:without_variables",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

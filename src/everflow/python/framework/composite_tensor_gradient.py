@@ -7,8 +7,8 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_composites import CompositeTensorGradient
-    from everflow._src.compat.private_composites import ValuesGradient as WithValuesCompositeTensorGradient
+    from everflow._src.compat.private.framework import CompositeTensorGradient
+    from everflow._src.compat.private.framework import ValuesGradient as WithValuesCompositeTensorGradient
 
 __all__ = [
     "CompositeTensorGradient",
@@ -16,8 +16,8 @@ __all__ = [
 ]
 
 _SOURCES = {
-    "CompositeTensorGradient": "compat.private_composites",
-    "WithValuesCompositeTensorGradient": "compat.private_composites:ValuesGradient",
+    "CompositeTensorGradient": "compat.private.framework",
+    "WithValuesCompositeTensorGradient": "compat.private.framework:ValuesGradient",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -7,14 +7,107 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_paths import is_op_determinism_enabled
+    from everflow._src.runtime.options import choose_bridge as disable_mlir_bridge
+    from everflow._src.runtime.options import choose_bridge as enable_mlir_bridge
+    from everflow._src.runtime.settings import enable_op_determinism
+    from everflow._src.runtime.options import enable_tensor_float_32_execution
+    from everflow._src.runtime.inventory import get_device_details
+    from everflow._src.runtime.options import get_device_policy
+    from everflow._src.runtime.settings import get_inter_op_parallelism_threads
+    from everflow._src.runtime.settings import get_intra_op_parallelism_threads
+    from everflow._src.runtime.inventory import get_logical_device_configuration
+    from everflow._src.runtime.inventory import get_memory_growth
+    from everflow._src.runtime.options import get_memory_info
+    from everflow._src.runtime.options import get_memory_usage
+    from everflow._src.runtime.options import get_experimental_options as get_optimizer_experimental_options
+    from everflow._src.runtime.options import get_jit as get_optimizer_jit
+    from everflow._src.runtime.settings import get_soft_device_placement
+    from everflow._src.runtime.context import get_synchronous_execution
+    from everflow._src.runtime.inventory import get_visible_devices
+    from everflow._src.compat.private.framework import is_op_determinism_enabled
+    from everflow._src.runtime.inventory import list_logical_devices
+    from everflow._src.runtime.inventory import list_physical_devices
+    from everflow._src.runtime.options import reset_memory_stats
+    from everflow._src.runtime.options import set_device_policy
+    from everflow._src.runtime.settings import set_inter_op_parallelism_threads
+    from everflow._src.runtime.settings import set_intra_op_parallelism_threads
+    from everflow._src.runtime.inventory import set_logical_device_configuration
+    from everflow._src.runtime.inventory import set_memory_growth
+    from everflow._src.runtime.options import set_experimental_options as set_optimizer_experimental_options
+    from everflow._src.runtime.options import set_jit as set_optimizer_jit
+    from everflow._src.runtime.settings import set_soft_device_placement
+    from everflow._src.runtime.context import set_synchronous_execution
+    from everflow._src.runtime.inventory import set_visible_devices
+    from everflow._src.runtime.options import tensor_float_32_execution_enabled
 
 __all__ = [
+    "disable_mlir_bridge",
+    "enable_mlir_bridge",
+    "enable_op_determinism",
+    "enable_tensor_float_32_execution",
+    "get_device_details",
+    "get_device_policy",
+    "get_inter_op_parallelism_threads",
+    "get_intra_op_parallelism_threads",
+    "get_logical_device_configuration",
+    "get_memory_growth",
+    "get_memory_info",
+    "get_memory_usage",
+    "get_optimizer_experimental_options",
+    "get_optimizer_jit",
+    "get_soft_device_placement",
+    "get_synchronous_execution",
+    "get_visible_devices",
     "is_op_determinism_enabled",
+    "list_logical_devices",
+    "list_physical_devices",
+    "reset_memory_stats",
+    "set_device_policy",
+    "set_inter_op_parallelism_threads",
+    "set_intra_op_parallelism_threads",
+    "set_logical_device_configuration",
+    "set_memory_growth",
+    "set_optimizer_experimental_options",
+    "set_optimizer_jit",
+    "set_soft_device_placement",
+    "set_synchronous_execution",
+    "set_visible_devices",
+    "tensor_float_32_execution_enabled",
 ]
 
 _SOURCES = {
-    "is_op_determinism_enabled": "compat.private_paths",
+    "disable_mlir_bridge": "runtime.options:choose_bridge",
+    "enable_mlir_bridge": "runtime.options:choose_bridge",
+    "enable_op_determinism": "runtime.settings",
+    "enable_tensor_float_32_execution": "runtime.options",
+    "get_device_details": "runtime.inventory",
+    "get_device_policy": "runtime.options",
+    "get_inter_op_parallelism_threads": "runtime.settings",
+    "get_intra_op_parallelism_threads": "runtime.settings",
+    "get_logical_device_configuration": "runtime.inventory",
+    "get_memory_growth": "runtime.inventory",
+    "get_memory_info": "runtime.options",
+    "get_memory_usage": "runtime.options",
+    "get_optimizer_experimental_options": "runtime.options:get_experimental_options",
+    "get_optimizer_jit": "runtime.options:get_jit",
+    "get_soft_device_placement": "runtime.settings",
+    "get_synchronous_execution": "runtime.context",
+    "get_visible_devices": "runtime.inventory",
+    "is_op_determinism_enabled": "compat.private.framework",
+    "list_logical_devices": "runtime.inventory",
+    "list_physical_devices": "runtime.inventory",
+    "reset_memory_stats": "runtime.options",
+    "set_device_policy": "runtime.options",
+    "set_inter_op_parallelism_threads": "runtime.settings",
+    "set_intra_op_parallelism_threads": "runtime.settings",
+    "set_logical_device_configuration": "runtime.inventory",
+    "set_memory_growth": "runtime.inventory",
+    "set_optimizer_experimental_options": "runtime.options:set_experimental_options",
+    "set_optimizer_jit": "runtime.options:set_jit",
+    "set_soft_device_placement": "runtime.settings",
+    "set_synchronous_execution": "runtime.context",
+    "set_visible_devices": "runtime.inventory",
+    "tensor_float_32_execution_enabled": "runtime.options",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

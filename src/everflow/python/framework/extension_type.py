@@ -7,12 +7,12 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_composites import AnonymousExtensionType
-    from everflow._src.compat.private_composites import BatchableExtensionType
-    from everflow._src.compat.private_composites import BatchableExtensionTypeSpec
-    from everflow._src.compat.private_composites import ExtensionType
-    from everflow._src.compat.private_composites import ExtensionTypeSpec
-    from everflow._src.compat.private_composites import reinterpret
+    from everflow._src.compat.private.framework import AnonymousExtensionType
+    from everflow._src.compat.private.framework import BatchableExtensionType
+    from everflow._src.compat.private.framework import BatchableExtensionTypeSpec
+    from everflow._src.compat.private.framework import ExtensionType
+    from everflow._src.compat.private.framework import ExtensionTypeSpec
+    from everflow._src.compat.private.framework import reinterpret
 
 __all__ = [
     "AnonymousExtensionType",
@@ -24,12 +24,12 @@ __all__ = [
 ]
 
 _SOURCES = {
-    "AnonymousExtensionType": "compat.private_composites",
-    "BatchableExtensionType": "compat.private_composites",
-    "BatchableExtensionTypeSpec": "compat.private_composites",
-    "ExtensionType": "compat.private_composites",
-    "ExtensionTypeSpec": "compat.private_composites",
-    "reinterpret": "compat.private_composites",
+    "AnonymousExtensionType": "compat.private.framework",
+    "BatchableExtensionType": "compat.private.framework",
+    "BatchableExtensionTypeSpec": "compat.private.framework",
+    "ExtensionType": "compat.private.framework",
+    "ExtensionTypeSpec": "compat.private.framework",
+    "reinterpret": "compat.private.framework",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

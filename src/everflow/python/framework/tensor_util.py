@@ -7,14 +7,32 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_paths import is_tf_type
+    from everflow._src.v1.graph_defs import make_ndarray as MakeNdarray
+    from everflow._src.core.static import get_static_value as constant_value
+    from everflow._src.compat.private.framework import constant_value_as_shape
+    from everflow._src.core.specs import is_tensor
+    from everflow._src.core.specs import is_tensor as is_tf_type
+    from everflow._src.v1.graph_defs import make_tensor_proto
+    from everflow._src.compat.private.framework import try_evaluate_constant
 
 __all__ = [
+    "MakeNdarray",
+    "constant_value",
+    "constant_value_as_shape",
+    "is_tensor",
     "is_tf_type",
+    "make_tensor_proto",
+    "try_evaluate_constant",
 ]
 
 _SOURCES = {
-    "is_tf_type": "compat.private_paths",
+    "MakeNdarray": "v1.graph_defs:make_ndarray",
+    "constant_value": "core.static:get_static_value",
+    "constant_value_as_shape": "compat.private.framework",
+    "is_tensor": "core.specs",
+    "is_tf_type": "core.specs:is_tensor",
+    "make_tensor_proto": "v1.graph_defs",
+    "try_evaluate_constant": "compat.private.framework",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

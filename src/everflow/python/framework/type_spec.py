@@ -7,11 +7,11 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_composites import BatchableTypeSpec
-    from everflow._src.compat.private_composites import TypeSpec
-    from everflow._src.compat.private_composites import BatchEncoder as TypeSpecBatchEncoder
-    from everflow._src.compat.private_composites import register_type_spec_from_value_converter
-    from everflow._src.compat.private_composites import type_spec_from_value
+    from everflow._src.compat.private.framework import BatchableTypeSpec
+    from everflow._src.compat.private.framework import TypeSpec
+    from everflow._src.compat.private.framework import BatchEncoder as TypeSpecBatchEncoder
+    from everflow._src.compat.private.framework import register_type_spec_from_value_converter
+    from everflow._src.compat.private.framework import type_spec_from_value
 
 __all__ = [
     "BatchableTypeSpec",
@@ -22,11 +22,11 @@ __all__ = [
 ]
 
 _SOURCES = {
-    "BatchableTypeSpec": "compat.private_composites",
-    "TypeSpec": "compat.private_composites",
-    "TypeSpecBatchEncoder": "compat.private_composites:BatchEncoder",
-    "register_type_spec_from_value_converter": "compat.private_composites",
-    "type_spec_from_value": "compat.private_composites",
+    "BatchableTypeSpec": "compat.private.framework",
+    "TypeSpec": "compat.private.framework",
+    "TypeSpecBatchEncoder": "compat.private.framework:BatchEncoder",
+    "register_type_spec_from_value_converter": "compat.private.framework",
+    "type_spec_from_value": "compat.private.framework",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -7,20 +7,26 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_composites import get_name
-    from everflow._src.compat.private_composites import lookup
-    from everflow._src.compat.private_composites import register
+    from everflow._src.compat.private.framework import classes_by_name as _NAME_TO_TYPE_SPEC
+    from everflow._src.compat.private.framework import names_by_class as _TYPE_SPEC_TO_NAME
+    from everflow._src.compat.private.framework import get_name
+    from everflow._src.compat.private.framework import lookup
+    from everflow._src.compat.private.framework import register
 
 __all__ = [
+    "_NAME_TO_TYPE_SPEC",
+    "_TYPE_SPEC_TO_NAME",
     "get_name",
     "lookup",
     "register",
 ]
 
 _SOURCES = {
-    "get_name": "compat.private_composites",
-    "lookup": "compat.private_composites",
-    "register": "compat.private_composites",
+    "_NAME_TO_TYPE_SPEC": "compat.private.framework:classes_by_name",
+    "_TYPE_SPEC_TO_NAME": "compat.private.framework:names_by_class",
+    "get_name": "compat.private.framework",
+    "lookup": "compat.private.framework",
+    "register": "compat.private.framework",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -7,18 +7,68 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow.python.ops import array_ops
+    from everflow.python.ops import array_ops_stack
+    from everflow.python.ops import check_ops
+    from everflow.python.ops import clip_ops
+    from everflow.python.ops import cond
+    from everflow.python.ops import control_flow_case
+    from everflow.python.ops import control_flow_ops
+    from everflow.python.ops import control_flow_util
+    from everflow.python.ops import custom_gradient
+    from everflow.python.ops import distributions
+    from everflow.python.ops import gen_resource_variable_ops
+    from everflow.python.ops import gradients_impl
+    from everflow.python.ops import init_ops
     from everflow.python.ops import linalg
+    from everflow.python.ops import linalg_ops
+    from everflow.python.ops import lookup_ops
     from everflow.python.ops import math_ops
+    from everflow.python.ops import nn_ops
     from everflow.python.ops import numpy_ops
+    from everflow.python.ops import parallel_for
     from everflow.python.ops import ragged
+    from everflow.python.ops import random_ops
     from everflow.python.ops import resource_variable_ops
+    from everflow.python.ops import sparse_ops
+    from everflow.python.ops import state_ops
+    from everflow.python.ops import string_ops
+    from everflow.python.ops import tensor_array_ops
+    from everflow.python.ops import variable_scope
+    from everflow.python.ops import variables
+    from everflow.python.ops import while_loop
 
 __all__ = [
+    "array_ops",
+    "array_ops_stack",
+    "check_ops",
+    "clip_ops",
+    "cond",
+    "control_flow_case",
+    "control_flow_ops",
+    "control_flow_util",
+    "custom_gradient",
+    "distributions",
+    "gen_resource_variable_ops",
+    "gradients_impl",
+    "init_ops",
     "linalg",
+    "linalg_ops",
+    "lookup_ops",
     "math_ops",
+    "nn_ops",
     "numpy_ops",
+    "parallel_for",
     "ragged",
+    "random_ops",
     "resource_variable_ops",
+    "sparse_ops",
+    "state_ops",
+    "string_ops",
+    "tensor_array_ops",
+    "variable_scope",
+    "variables",
+    "while_loop",
 ]
 
 _SOURCES: dict[str, str] = {}

@@ -7,14 +7,494 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_paths import is_nan
+    from everflow._src.ops.arithmetic import absolute as abs
+    from everflow._src.ops.sequences import accumulate_n
+    from everflow._src.ops.transcendental import acos
+    from everflow._src.ops.transcendental import acosh
+    from everflow._src.ops.arithmetic import add
+    from everflow._src.ops.arithmetic import add_n
+    from everflow._src.ops.casts import angle
+    from everflow._src.v1.array_forms import arg_max
+    from everflow._src.v1.array_forms import arg_min
+    from everflow._src.v1.array_forms import argmax
+    from everflow._src.ops.statistics import argmax as argmax_v2
+    from everflow._src.v1.array_forms import argmin
+    from everflow._src.ops.statistics import argmin as argmin_v2
+    from everflow._src.ops.transcendental import asin
+    from everflow._src.ops.transcendental import asinh
+    from everflow._src.ops.transcendental import atan
+    from everflow._src.ops.transcendental import atan2
+    from everflow._src.ops.transcendental import atanh
+    from everflow._src.ops.special import betainc
+    from everflow._src.ops.casts import cast
+    from everflow._src.ops.division import ceil
+    from everflow._src.ops.casts import complex_ as complex
+    from everflow._src.ops.casts import conj
+    from everflow._src.ops.transcendental import cos
+    from everflow._src.ops.transcendental import cosh
+    from everflow._src.v1.array_forms import count_nonzero
+    from everflow._src.ops.statistics import count_nonzero as count_nonzero_v2
+    from everflow._src.ops.matrix_properties import cross
+    from everflow._src.ops.cumulative import cumprod
+    from everflow._src.ops.cumulative import cumsum
+    from everflow._src.ops.cumulative import cumulative_logsumexp
+    from everflow._src.ops.special import digamma
+    from everflow._src.v1.array_forms import div
+    from everflow._src.ops.division import divide_no_nan as div_no_nan
+    from everflow._src.ops.division import truediv as divide
+    from everflow._src.ops.comparison import equal
+    from everflow._src.ops.special import erf
+    from everflow._src.ops.special import erfc
+    from everflow._src.ops.special import erfcinv
+    from everflow._src.ops.special import erfinv
+    from everflow._src.ops.transcendental import exp
+    from everflow._src.ops.transcendental import expm1
+    from everflow._src.ops.division import floor
+    from everflow._src.v1.dropped_functions import floor_div
+    from everflow._src.ops.division import floormod as floor_mod
+    from everflow._src.ops.division import floordiv
+    from everflow._src.ops.division import floormod
+    from everflow._src.ops.comparison import greater
+    from everflow._src.ops.comparison import greater_equal
+    from everflow._src.ops.special import igamma
+    from everflow._src.ops.special import igammac
+    from everflow._src.ops.casts import imag
+    from everflow._src.ops.comparison import is_finite
+    from everflow._src.ops.comparison import is_inf
+    from everflow._src.ops.comparison import is_nan
+    from everflow._src.ops.comparison import less
+    from everflow._src.ops.comparison import less_equal
+    from everflow._src.ops.special import lgamma
+    from everflow._src.ops.creation import linspace
+    from everflow._src.ops.creation import linspace as linspace_nd
+    from everflow._src.ops.transcendental import log
+    from everflow._src.ops.transcendental import log1p
+    from everflow._src.ops.activations import log_sigmoid
+    from everflow._src.ops.comparison import logical_and
+    from everflow._src.ops.comparison import logical_not
+    from everflow._src.ops.comparison import logical_or
+    from everflow._src.ops.comparison import logical_xor
+    from everflow._src.ops.matmul import matmul
+    from everflow._src.ops.matmul import matvec
+    from everflow._src.ops.arithmetic import maximum
+    from everflow._src.ops.arithmetic import minimum
+    from everflow._src.ops.arithmetic import multiply
+    from everflow._src.ops.arithmetic import multiply_no_nan
+    from everflow._src.ops.special import ndtri
+    from everflow._src.ops.arithmetic import negative as neg
+    from everflow._src.ops.arithmetic import negative
+    from everflow._src.ops.special import nextafter as next_after
+    from everflow._src.ops.special import nextafter
+    from everflow._src.ops.comparison import not_equal
+    from everflow._src.ops.special import polygamma
+    from everflow._src.ops.arithmetic import polyval
+    from everflow._src.ops.arithmetic import power as pow
+    from everflow._src.ops.creation import range_ as range
+    from everflow._src.ops.casts import real
+    from everflow._src.ops.division import realdiv as real_div
+    from everflow._src.ops.division import realdiv
+    from everflow._src.ops.division import reciprocal
+    from everflow._src.ops.division import reciprocal_no_nan
+    from everflow._src.ops.reductions import reduce_all
+    from everflow._src.v1.array_forms import reduce_all as reduce_all_v1
+    from everflow._src.ops.reductions import reduce_any
+    from everflow._src.v1.array_forms import reduce_any as reduce_any_v1
+    from everflow._src.ops.reductions import reduce_euclidean_norm
+    from everflow._src.ops.statistics import reduce_logsumexp
+    from everflow._src.v1.array_forms import reduce_logsumexp as reduce_logsumexp_v1
+    from everflow._src.ops.reductions import reduce_max
+    from everflow._src.v1.array_forms import reduce_max as reduce_max_v1
+    from everflow._src.ops.reductions import reduce_mean
+    from everflow._src.v1.array_forms import reduce_mean as reduce_mean_v1
+    from everflow._src.ops.reductions import reduce_min
+    from everflow._src.v1.array_forms import reduce_min as reduce_min_v1
+    from everflow._src.ops.reductions import reduce_prod
+    from everflow._src.v1.array_forms import reduce_prod as reduce_prod_v1
+    from everflow._src.ops.statistics import reduce_std
+    from everflow._src.ops.reductions import reduce_sum
+    from everflow._src.v1.array_forms import reduce_sum as reduce_sum_v1
+    from everflow._src.ops.statistics import reduce_variance
+    from everflow._src.ops.division import rint
+    from everflow._src.ops.division import round_ as round
+    from everflow._src.ops.transcendental import rsqrt
+    from everflow._src.ops.sparse.sampling import sampled_addmm
+    from everflow._src.ops.casts import saturate_cast
+    from everflow._src.v1.array_forms import scalar_mul
+    from everflow._src.ops.arithmetic import scalar_mul as scalar_mul_v2
+    from everflow._src.ops.segments import segment_max
+    from everflow._src.ops.segments import segment_mean
+    from everflow._src.ops.segments import segment_min
+    from everflow._src.ops.segments import segment_prod
+    from everflow._src.ops.segments import segment_sum
+    from everflow._src.ops.transcendental import sigmoid
+    from everflow._src.ops.arithmetic import sign
+    from everflow._src.ops.transcendental import sin
+    from everflow._src.ops.transcendental import sinh
+    from everflow._src.ops.sequences import sobol_sample
+    from everflow._src.ops.activations import softplus
+    from everflow._src.v1.io_forms import segment_mean as sparse_segment_mean
+    from everflow._src.ops.sparse.embedding import segment_mean as sparse_segment_mean_v2
+    from everflow._src.v1.io_forms import segment_sqrt_n as sparse_segment_sqrt_n
+    from everflow._src.ops.sparse.embedding import segment_sqrt_n as sparse_segment_sqrt_n_v2
+    from everflow._src.v1.io_forms import segment_sum as sparse_segment_sum
+    from everflow._src.ops.sparse.embedding import segment_sum as sparse_segment_sum_v2
+    from everflow._src.ops.transcendental import sqrt
+    from everflow._src.ops.arithmetic import square
+    from everflow._src.ops.arithmetic import squared_difference
+    from everflow._src.ops.arithmetic import subtract
+    from everflow._src.ops.transcendental import tan
+    from everflow._src.ops.transcendental import tanh
+    from everflow._src.ops.einsum import tensordot
+    from everflow._src.v1.array_forms import to_bfloat16
+    from everflow._src.v1.array_forms import to_complex64
+    from everflow._src.v1.array_forms import to_complex128
+    from everflow._src.v1.array_forms import to_double
+    from everflow._src.v1.array_forms import to_float
+    from everflow._src.v1.array_forms import to_int32
+    from everflow._src.v1.array_forms import to_int64
+    from everflow._src.ops.solvers import trace
+    from everflow._src.ops.division import truediv
+    from everflow._src.ops.division import truncatediv as truncate_div
+    from everflow._src.ops.division import truncatemod as truncate_mod
+    from everflow._src.ops.division import truncatediv
+    from everflow._src.ops.division import truncatemod
+    from everflow._src.ops.segments import unsorted_segment_max
+    from everflow._src.ops.segments import unsorted_segment_mean
+    from everflow._src.ops.segments import unsorted_segment_min
+    from everflow._src.ops.segments import unsorted_segment_prod
+    from everflow._src.ops.segments import unsorted_segment_sqrt_n
+    from everflow._src.ops.segments import unsorted_segment_sum
+    from everflow._src.ops.transcendental import xdivy
+    from everflow._src.ops.transcendental import xlog1py
+    from everflow._src.ops.transcendental import xlogy
+    from everflow._src.ops.special import zeta
 
 __all__ = [
+    "abs",
+    "accumulate_n",
+    "acos",
+    "acosh",
+    "add",
+    "add_n",
+    "angle",
+    "arg_max",
+    "arg_min",
+    "argmax",
+    "argmax_v2",
+    "argmin",
+    "argmin_v2",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "betainc",
+    "cast",
+    "ceil",
+    "complex",
+    "conj",
+    "cos",
+    "cosh",
+    "count_nonzero",
+    "count_nonzero_v2",
+    "cross",
+    "cumprod",
+    "cumsum",
+    "cumulative_logsumexp",
+    "digamma",
+    "div",
+    "div_no_nan",
+    "divide",
+    "equal",
+    "erf",
+    "erfc",
+    "erfcinv",
+    "erfinv",
+    "exp",
+    "expm1",
+    "floor",
+    "floor_div",
+    "floor_mod",
+    "floordiv",
+    "floormod",
+    "greater",
+    "greater_equal",
+    "igamma",
+    "igammac",
+    "imag",
+    "is_finite",
+    "is_inf",
     "is_nan",
+    "less",
+    "less_equal",
+    "lgamma",
+    "linspace",
+    "linspace_nd",
+    "log",
+    "log1p",
+    "log_sigmoid",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "matmul",
+    "matvec",
+    "maximum",
+    "minimum",
+    "multiply",
+    "multiply_no_nan",
+    "ndtri",
+    "neg",
+    "negative",
+    "next_after",
+    "nextafter",
+    "not_equal",
+    "polygamma",
+    "polyval",
+    "pow",
+    "range",
+    "real",
+    "real_div",
+    "realdiv",
+    "reciprocal",
+    "reciprocal_no_nan",
+    "reduce_all",
+    "reduce_all_v1",
+    "reduce_any",
+    "reduce_any_v1",
+    "reduce_euclidean_norm",
+    "reduce_logsumexp",
+    "reduce_logsumexp_v1",
+    "reduce_max",
+    "reduce_max_v1",
+    "reduce_mean",
+    "reduce_mean_v1",
+    "reduce_min",
+    "reduce_min_v1",
+    "reduce_prod",
+    "reduce_prod_v1",
+    "reduce_std",
+    "reduce_sum",
+    "reduce_sum_v1",
+    "reduce_variance",
+    "rint",
+    "round",
+    "rsqrt",
+    "sampled_addmm",
+    "saturate_cast",
+    "scalar_mul",
+    "scalar_mul_v2",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_prod",
+    "segment_sum",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "sobol_sample",
+    "softplus",
+    "sparse_segment_mean",
+    "sparse_segment_mean_v2",
+    "sparse_segment_sqrt_n",
+    "sparse_segment_sqrt_n_v2",
+    "sparse_segment_sum",
+    "sparse_segment_sum_v2",
+    "sqrt",
+    "square",
+    "squared_difference",
+    "subtract",
+    "tan",
+    "tanh",
+    "tensordot",
+    "to_bfloat16",
+    "to_complex64",
+    "to_complex128",
+    "to_double",
+    "to_float",
+    "to_int32",
+    "to_int64",
+    "trace",
+    "truediv",
+    "truncate_div",
+    "truncate_mod",
+    "truncatediv",
+    "truncatemod",
+    "unsorted_segment_max",
+    "unsorted_segment_mean",
+    "unsorted_segment_min",
+    "unsorted_segment_prod",
+    "unsorted_segment_sqrt_n",
+    "unsorted_segment_sum",
+    "xdivy",
+    "xlog1py",
+    "xlogy",
+    "zeta",
 ]
 
 _SOURCES = {
-    "is_nan": "compat.private_paths",
+    "abs": "ops.arithmetic:absolute",
+    "accumulate_n": "ops.sequences",
+    "acos": "ops.transcendental",
+    "acosh": "ops.transcendental",
+    "add": "ops.arithmetic",
+    "add_n": "ops.arithmetic",
+    "angle": "ops.casts",
+    "arg_max": "v1.array_forms",
+    "arg_min": "v1.array_forms",
+    "argmax": "v1.array_forms",
+    "argmax_v2": "ops.statistics:argmax",
+    "argmin": "v1.array_forms",
+    "argmin_v2": "ops.statistics:argmin",
+    "asin": "ops.transcendental",
+    "asinh": "ops.transcendental",
+    "atan": "ops.transcendental",
+    "atan2": "ops.transcendental",
+    "atanh": "ops.transcendental",
+    "betainc": "ops.special",
+    "cast": "ops.casts",
+    "ceil": "ops.division",
+    "complex": "ops.casts:complex_",
+    "conj": "ops.casts",
+    "cos": "ops.transcendental",
+    "cosh": "ops.transcendental",
+    "count_nonzero": "v1.array_forms",
+    "count_nonzero_v2": "ops.statistics:count_nonzero",
+    "cross": "ops.matrix_properties",
+    "cumprod": "ops.cumulative",
+    "cumsum": "ops.cumulative",
+    "cumulative_logsumexp": "ops.cumulative",
+    "digamma": "ops.special",
+    "div": "v1.array_forms",
+    "div_no_nan": "ops.division:divide_no_nan",
+    "divide": "ops.division:truediv",
+    "equal": "ops.comparison",
+    "erf": "ops.special",
+    "erfc": "ops.special",
+    "erfcinv": "ops.special",
+    "erfinv": "ops.special",
+    "exp": "ops.transcendental",
+    "expm1": "ops.transcendental",
+    "floor": "ops.division",
+    "floor_div": "v1.dropped_functions",
+    "floor_mod": "ops.division:floormod",
+    "floordiv": "ops.division",
+    "floormod": "ops.division",
+    "greater": "ops.comparison",
+    "greater_equal": "ops.comparison",
+    "igamma": "ops.special",
+    "igammac": "ops.special",
+    "imag": "ops.casts",
+    "is_finite": "ops.comparison",
+    "is_inf": "ops.comparison",
+    "is_nan": "ops.comparison",
+    "less": "ops.comparison",
+    "less_equal": "ops.comparison",
+    "lgamma": "ops.special",
+    "linspace": "ops.creation",
+    "linspace_nd": "ops.creation:linspace",
+    "log": "ops.transcendental",
+    "log1p": "ops.transcendental",
+    "log_sigmoid": "ops.activations",
+    "logical_and": "ops.comparison",
+    "logical_not": "ops.comparison",
+    "logical_or": "ops.comparison",
+    "logical_xor": "ops.comparison",
+    "matmul": "ops.matmul",
+    "matvec": "ops.matmul",
+    "maximum": "ops.arithmetic",
+    "minimum": "ops.arithmetic",
+    "multiply": "ops.arithmetic",
+    "multiply_no_nan": "ops.arithmetic",
+    "ndtri": "ops.special",
+    "neg": "ops.arithmetic:negative",
+    "negative": "ops.arithmetic",
+    "next_after": "ops.special:nextafter",
+    "nextafter": "ops.special",
+    "not_equal": "ops.comparison",
+    "polygamma": "ops.special",
+    "polyval": "ops.arithmetic",
+    "pow": "ops.arithmetic:power",
+    "range": "ops.creation:range_",
+    "real": "ops.casts",
+    "real_div": "ops.division:realdiv",
+    "realdiv": "ops.division",
+    "reciprocal": "ops.division",
+    "reciprocal_no_nan": "ops.division",
+    "reduce_all": "ops.reductions",
+    "reduce_all_v1": "v1.array_forms:reduce_all",
+    "reduce_any": "ops.reductions",
+    "reduce_any_v1": "v1.array_forms:reduce_any",
+    "reduce_euclidean_norm": "ops.reductions",
+    "reduce_logsumexp": "ops.statistics",
+    "reduce_logsumexp_v1": "v1.array_forms:reduce_logsumexp",
+    "reduce_max": "ops.reductions",
+    "reduce_max_v1": "v1.array_forms:reduce_max",
+    "reduce_mean": "ops.reductions",
+    "reduce_mean_v1": "v1.array_forms:reduce_mean",
+    "reduce_min": "ops.reductions",
+    "reduce_min_v1": "v1.array_forms:reduce_min",
+    "reduce_prod": "ops.reductions",
+    "reduce_prod_v1": "v1.array_forms:reduce_prod",
+    "reduce_std": "ops.statistics",
+    "reduce_sum": "ops.reductions",
+    "reduce_sum_v1": "v1.array_forms:reduce_sum",
+    "reduce_variance": "ops.statistics",
+    "rint": "ops.division",
+    "round": "ops.division:round_",
+    "rsqrt": "ops.transcendental",
+    "sampled_addmm": "ops.sparse.sampling",
+    "saturate_cast": "ops.casts",
+    "scalar_mul": "v1.array_forms",
+    "scalar_mul_v2": "ops.arithmetic:scalar_mul",
+    "segment_max": "ops.segments",
+    "segment_mean": "ops.segments",
+    "segment_min": "ops.segments",
+    "segment_prod": "ops.segments",
+    "segment_sum": "ops.segments",
+    "sigmoid": "ops.transcendental",
+    "sign": "ops.arithmetic",
+    "sin": "ops.transcendental",
+    "sinh": "ops.transcendental",
+    "sobol_sample": "ops.sequences",
+    "softplus": "ops.activations",
+    "sparse_segment_mean": "v1.io_forms:segment_mean",
+    "sparse_segment_mean_v2": "ops.sparse.embedding:segment_mean",
+    "sparse_segment_sqrt_n": "v1.io_forms:segment_sqrt_n",
+    "sparse_segment_sqrt_n_v2": "ops.sparse.embedding:segment_sqrt_n",
+    "sparse_segment_sum": "v1.io_forms:segment_sum",
+    "sparse_segment_sum_v2": "ops.sparse.embedding:segment_sum",
+    "sqrt": "ops.transcendental",
+    "square": "ops.arithmetic",
+    "squared_difference": "ops.arithmetic",
+    "subtract": "ops.arithmetic",
+    "tan": "ops.transcendental",
+    "tanh": "ops.transcendental",
+    "tensordot": "ops.einsum",
+    "to_bfloat16": "v1.array_forms",
+    "to_complex64": "v1.array_forms",
+    "to_complex128": "v1.array_forms",
+    "to_double": "v1.array_forms",
+    "to_float": "v1.array_forms",
+    "to_int32": "v1.array_forms",
+    "to_int64": "v1.array_forms",
+    "trace": "ops.solvers",
+    "truediv": "ops.division",
+    "truncate_div": "ops.division:truncatediv",
+    "truncate_mod": "ops.division:truncatemod",
+    "truncatediv": "ops.division",
+    "truncatemod": "ops.division",
+    "unsorted_segment_max": "ops.segments",
+    "unsorted_segment_mean": "ops.segments",
+    "unsorted_segment_min": "ops.segments",
+    "unsorted_segment_prod": "ops.segments",
+    "unsorted_segment_sqrt_n": "ops.segments",
+    "unsorted_segment_sum": "ops.segments",
+    "xdivy": "ops.transcendental",
+    "xlog1py": "ops.transcendental",
+    "xlogy": "ops.transcendental",
+    "zeta": "ops.special",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -7,14 +7,23 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_composites import VariableSpec
+    from everflow._src.compat.private.ops import Variable as BaseResourceVariable
+    from everflow._src.compat.private.ops import Variable as ResourceVariable
+    from everflow._src.compat.private.ops import VariableSpec
+    from everflow._src.compat.private.ops import is_resource_variable
 
 __all__ = [
+    "BaseResourceVariable",
+    "ResourceVariable",
     "VariableSpec",
+    "is_resource_variable",
 ]
 
 _SOURCES = {
-    "VariableSpec": "compat.private_composites",
+    "BaseResourceVariable": "compat.private.ops:Variable",
+    "ResourceVariable": "compat.private.ops:Variable",
+    "VariableSpec": "compat.private.ops",
+    "is_resource_variable": "compat.private.ops",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

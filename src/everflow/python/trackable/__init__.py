@@ -7,10 +7,16 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow.python.trackable import autotrackable
+    from everflow.python.trackable import base
     from everflow.python.trackable import data_structures
+    from everflow.python.trackable import resource
 
 __all__ = [
+    "autotrackable",
+    "base",
     "data_structures",
+    "resource",
 ]
 
 _SOURCES: dict[str, str] = {}

@@ -7,17 +7,26 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_paths import ListWrapper
-    from everflow._src.compat.private_paths import _DictWrapper
+    from everflow._src.compat.private.trackable import ListWrapper
+    from everflow._src.compat.private.trackable import NoDependency
+    from everflow._src.compat.private.trackable import _DictWrapper
+    from everflow._src.compat.private.trackable import sticky_attribute_assignment
+    from everflow._src.compat.private.trackable import wrap_or_unwrap
 
 __all__ = [
     "ListWrapper",
+    "NoDependency",
     "_DictWrapper",
+    "sticky_attribute_assignment",
+    "wrap_or_unwrap",
 ]
 
 _SOURCES = {
-    "ListWrapper": "compat.private_paths",
-    "_DictWrapper": "compat.private_paths",
+    "ListWrapper": "compat.private.trackable",
+    "NoDependency": "compat.private.trackable",
+    "_DictWrapper": "compat.private.trackable",
+    "sticky_attribute_assignment": "compat.private.trackable",
+    "wrap_or_unwrap": "compat.private.trackable",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

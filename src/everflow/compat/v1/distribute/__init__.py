@@ -11,7 +11,9 @@ if _typing.TYPE_CHECKING:
     from everflow._src.distribute.cross_device import HierarchicalCopyAllReduce
     from everflow._src.distribute.options import InputContext
     from everflow._src.distribute.options import InputReplicationMode
+    from everflow._src.compat.internal.absent import StrategyV1 as MirroredStrategy
     from everflow._src.distribute.cross_device import NcclAllReduce
+    from everflow._src.compat.internal.absent import StrategyV1 as OneDeviceStrategy
     from everflow._src.distribute.values import ReduceOp
     from everflow._src.distribute.cross_device import ReductionToOneDevice
     from everflow._src.distribute.options import RunOptions
@@ -28,7 +30,9 @@ __all__ = [
     "HierarchicalCopyAllReduce",
     "InputContext",
     "InputReplicationMode",
+    "MirroredStrategy",
     "NcclAllReduce",
+    "OneDeviceStrategy",
     "ReduceOp",
     "ReductionToOneDevice",
     "RunOptions",
@@ -46,7 +50,9 @@ _SOURCES = {
     "HierarchicalCopyAllReduce": "distribute.cross_device",
     "InputContext": "distribute.options",
     "InputReplicationMode": "distribute.options",
+    "MirroredStrategy": "compat.internal.absent:StrategyV1",
     "NcclAllReduce": "distribute.cross_device",
+    "OneDeviceStrategy": "compat.internal.absent:StrategyV1",
     "ReduceOp": "distribute.values",
     "ReductionToOneDevice": "distribute.cross_device",
     "RunOptions": "distribute.options",

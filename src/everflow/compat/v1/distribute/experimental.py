@@ -7,23 +7,35 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.compat.internal.absent import StrategyV1 as CentralStorageStrategy
     from everflow._src.distribute.options import CommunicationImplementation as CollectiveCommunication
     from everflow._src.distribute.options import CollectiveHints
     from everflow._src.distribute.options import CommunicationImplementation
     from everflow._src.distribute.options import CommunicationOptions
+    from everflow._src.compat.internal.absent import StrategyV1 as MultiWorkerMirroredStrategy
+    from everflow._src.compat.internal.absent import StrategyV1 as ParameterServerStrategy
+    from everflow._src.compat.internal.absent import StrategyV1 as TPUStrategy
 
 __all__ = [
+    "CentralStorageStrategy",
     "CollectiveCommunication",
     "CollectiveHints",
     "CommunicationImplementation",
     "CommunicationOptions",
+    "MultiWorkerMirroredStrategy",
+    "ParameterServerStrategy",
+    "TPUStrategy",
 ]
 
 _SOURCES = {
+    "CentralStorageStrategy": "compat.internal.absent:StrategyV1",
     "CollectiveCommunication": "distribute.options:CommunicationImplementation",
     "CollectiveHints": "distribute.options",
     "CommunicationImplementation": "distribute.options",
     "CommunicationOptions": "distribute.options",
+    "MultiWorkerMirroredStrategy": "compat.internal.absent:StrategyV1",
+    "ParameterServerStrategy": "compat.internal.absent:StrategyV1",
+    "TPUStrategy": "compat.internal.absent:StrategyV1",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -65,6 +65,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.saver import checkpoint_exists
     from everflow._src.saving.checkpoint.state_file import checkpoints_iterator
     from everflow._src.v1.training import cosine_decay
+    from everflow._src.v1.training import cosine_decay_restarts
     from everflow._src.v1.training import create_global_step
     from everflow.compat.v1.train import experimental
     from everflow._src.v1.training import exponential_decay
@@ -158,6 +159,7 @@ __all__ = [
     "checkpoint_exists",
     "checkpoints_iterator",
     "cosine_decay",
+    "cosine_decay_restarts",
     "create_global_step",
     "experimental",
     "exponential_decay",
@@ -252,6 +254,7 @@ _SOURCES = {
     "checkpoint_exists": "v1.saver",
     "checkpoints_iterator": "saving.checkpoint.state_file",
     "cosine_decay": "v1.training",
+    "cosine_decay_restarts": "v1.training",
     "create_global_step": "v1.training",
     "exponential_decay": "v1.training",
     "export_meta_graph": "v1.meta_graphs",

@@ -7,14 +7,20 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_ops import dynamic_update_slice
+    from everflow._src.compat.private.compiler import dynamic_slice
+    from everflow._src.compat.private.compiler import dynamic_update_slice
+    from everflow._src.compat.private.compiler import variadic_reduce
 
 __all__ = [
+    "dynamic_slice",
     "dynamic_update_slice",
+    "variadic_reduce",
 ]
 
 _SOURCES = {
-    "dynamic_update_slice": "compat.private_ops",
+    "dynamic_slice": "compat.private.compiler",
+    "dynamic_update_slice": "compat.private.compiler",
+    "variadic_reduce": "compat.private.compiler",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

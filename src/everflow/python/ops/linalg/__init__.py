@@ -7,9 +7,13 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow.python.ops.linalg import linear_operator
+    from everflow.python.ops.linalg import linear_operator_addition
     from everflow.python.ops.linalg import sparse
 
 __all__ = [
+    "linear_operator",
+    "linear_operator_addition",
     "sparse",
 ]
 

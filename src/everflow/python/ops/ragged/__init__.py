@@ -7,9 +7,15 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow.python.ops.ragged import ragged_map_ops
+    from everflow.python.ops.ragged import ragged_tensor
+    from everflow.python.ops.ragged import ragged_util
     from everflow.python.ops.ragged import row_partition
 
 __all__ = [
+    "ragged_map_ops",
+    "ragged_tensor",
+    "ragged_util",
     "row_partition",
 ]
 

@@ -7,9 +7,9 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private_ops import csr_sparse_matrix_to_sparse_tensor
-    from everflow._src.compat.private_ops import sparse_matrix_sparse_mat_mul
-    from everflow._src.compat.private_ops import sparse_tensor_to_csr_sparse_matrix
+    from everflow._src.compat.private.ops_sparse import csr_sparse_matrix_to_sparse_tensor
+    from everflow._src.compat.private.ops_sparse import sparse_matrix_sparse_mat_mul
+    from everflow._src.compat.private.ops_sparse import sparse_tensor_to_csr_sparse_matrix
 
 __all__ = [
     "csr_sparse_matrix_to_sparse_tensor",
@@ -18,9 +18,9 @@ __all__ = [
 ]
 
 _SOURCES = {
-    "csr_sparse_matrix_to_sparse_tensor": "compat.private_ops",
-    "sparse_matrix_sparse_mat_mul": "compat.private_ops",
-    "sparse_tensor_to_csr_sparse_matrix": "compat.private_ops",
+    "csr_sparse_matrix_to_sparse_tensor": "compat.private.ops_sparse",
+    "sparse_matrix_sparse_mat_mul": "compat.private.ops_sparse",
+    "sparse_tensor_to_csr_sparse_matrix": "compat.private.ops_sparse",
 }
 
 _exports.load_lazily(__name__, _SOURCES)
