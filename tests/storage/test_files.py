@@ -125,3 +125,25 @@ def test_escaped_path_matches_only_itself(tmp_path):
         (tmp_path / name).touch()
     for name in names:
         assert files.glob(patterns.escape(str(tmp_path / name))) == [str(tmp_path / name)]
+
+
+def test_a_whole_file_is_read_in_four_system_calls(tmp_path):
+    (tmp_path / "file").write_bytes(b"data")
+    path, calls = str(tmp_path / "file"), []
+    sys.setprofile(lambda _, event, function: event == "c_call" and calls.append(function))
+    try:
+        data = files.read_bytes(path)
+    finally:
+        sys.setprofile(None)
+    names = [call.__name__ for call in calls if call.__module__ == "posix" and call is not os.fspath]
+    assert (data, names) == (b"data", ["open", "fstat", "pread", "close"])
+
+
+def test_a_whole_file_is_read_to_its_end_and_within_its_limit(tmp_path, monkeypatch):
+    path = tmp_path / "file"
+    path.write_bytes(b"data")
+    assert files.read_limited(str(path), 4) == b"data"
+    with pytest.raises(tf.errors.ResourceExhaustedError, match="4 bytes, over the limit of 3"):
+        files.read_limited(str(path), 3)
+    monkeypatch.setattr(os, "fstat", lambda _: os.stat_result([0] * 10))  # as the files of /proc say
+    assert files.read_bytes(path) == b"data"

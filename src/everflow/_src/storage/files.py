@@ -2,9 +2,8 @@
 
 import functools
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 from everflow._src.core import errors
 from everflow._src.storage import filesystem, limits, patterns
@@ -17,13 +16,10 @@ from everflow._src.storage.filesystem import (
     Reader,
     Writer,
     as_path,
+    rereading,
     resolve,
 )
 from everflow._src.storage.local import LocalFileSystem
-
-T = TypeVar("T")
-
-_MAX_REREADS = 100
 
 
 def _object_filesystem(scheme: str) -> FileSystem:
@@ -75,27 +71,14 @@ def open_atomic(path: PathLike) -> Writer:
     return system.open_atomic(path)
 
 
-def rereading(read: Callable[[], T]) -> T:
-    """Calls `read`, and again whenever a file was replaced under it."""
-    for _ in range(_MAX_REREADS):
-        with suppress(FileChangedError):
-            return read()
-    return read()
-
-
 def read_bytes(path: PathLike) -> bytes:
-    return read_limited(as_path(path), 2**63)
+    system, path = resolve(path)
+    return system.read_whole(path, 2**63)
 
 
 def read_limited(path: str, limit: int = limits.MAX_METADATA_BYTES) -> bytes:
-    def read() -> bytes:
-        with open_read(path) as file:
-            if file.size() > limit:
-                message = f"{path} has {file.size()} bytes, over the limit of {limit} for such a file."
-                raise errors.fail(errors.ResourceExhaustedError, message)
-            return file.read(limit)
-
-    return rereading(read)
+    system, path = resolve(path)
+    return system.read_whole(path, limit)
 
 
 def read_with_etag(path: str) -> tuple[bytes, str]:

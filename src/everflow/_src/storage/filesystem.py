@@ -7,12 +7,13 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 from everflow._src.core import errors
 from everflow._src.core.exports import export
 from everflow._src.storage import limits
 
+T = TypeVar("T")
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9.+-]*)://")
@@ -21,9 +22,19 @@ SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9.+-]*)://")
 FOLDER_MARKER = ".everflow-folder"
 LOCKS = ".everflow-locks"
 
+_MAX_REREADS = 100
+
 
 class FileChangedError(errors.AbortedError):
     """The version of a file that was being read is no longer there."""
+
+
+def rereading(read: Callable[[], T]) -> T:
+    """Calls `read`, and again whenever a file was replaced under it."""
+    for _ in range(_MAX_REREADS):
+        with suppress(FileChangedError):
+            return read()
+    return read()
 
 
 @export("storage.FileStatistics")
@@ -194,6 +205,18 @@ class FileSystem(abc.ABC):
             return self.stat(path)
         return None
 
+    def read_whole(self, path: str, limit: int) -> bytes:
+        """All of one version of a file, which may have no more than `limit` bytes."""
+
+        def read() -> bytes:
+            with self.open_read(path) as file:
+                if file.size() > limit:
+                    message = f"{path} has {file.size()} bytes, over the limit of {limit} for such a file."
+                    raise errors.fail(errors.ResourceExhaustedError, message)
+                return file.read(limit)
+
+        return rereading(read)
+
     def entries(self, path: str) -> dict[str, bool]:
         """For each of the sorted names in a folder, whether it is a folder that can be reached."""
         kinds = dict.fromkeys(self.listdir(path), False)
@@ -238,7 +261,7 @@ def as_path(path: PathLike) -> str:
 
 
 def scheme_of(path: str) -> str:
-    match = SCHEME.match(path)
+    match = "://" in path and SCHEME.match(path)
     return match[1] if match else ""
 
 

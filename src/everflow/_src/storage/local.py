@@ -16,6 +16,7 @@ from everflow._src.storage.filesystem import FileStatistics, FileSystem, Lock, R
 from everflow._src.storage.os_errors import os_errors, translated
 
 _BUFFER_BYTES = 1 << 16
+_MAX_READ_BYTES = 1 << 30  # One call reads less than 2 GiB.
 # Leaves room for the staging suffix within the usual 255 bytes of a name.
 _MAX_STAGED_NAME_BYTES = 200
 
@@ -228,6 +229,24 @@ class _AtomicWriter(Writer):
 class LocalFileSystem(FileSystem):
     def open_read(self, path: str) -> Reader:
         return _LocalReader(path)
+
+    def read_whole(self, path: str, limit: int) -> bytes:
+        """In four system calls, since each gives up the GIL and a pipeline may read a file per element."""
+        try:
+            descriptor = os.open(_native(path), os.O_RDONLY)
+            try:
+                size = os.fstat(descriptor).st_size
+                # Asking for one byte more shows that the file ends where it says.
+                if (
+                    size <= min(limit, _MAX_READ_BYTES)
+                    and len(data := os.pread(descriptor, size + 1, 0)) == size
+                ):
+                    return data
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise translated(error, path) from None
+        return super().read_whole(path, limit)
 
     def open_write(self, path: str, append: bool = False) -> Writer:
         with os_errors(path):
