@@ -36,6 +36,7 @@ class Cluster:
     def __init__(self, graph: Graph, account: Account) -> None:
         self._graph = graph
         self._account = account
+        self.function = account.function
         self._interface = Interface(graph)
         self._resource_positions = self._interface.resource_positions
         self._programs: dict[Any, _Program | None] = {}
