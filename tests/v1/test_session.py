@@ -201,3 +201,19 @@ def test_a_gradient_override_does_not_silently_miss_a_branch():
             tf.cond(x > 0, lambda: tf.sign(x), lambda: x)
     with pytest.raises(KeyError, match="two gradients"):
         tf.no_gradient("Sin")
+
+
+def test_imported_nodes_keep_their_names():
+    def node(name, op, *inputs, **attrs):
+        return {"name": name, "op": op, "input": inputs, "attr": attrs}
+
+    def constant(name, value):
+        return node(name, "Const", dtype={"type": 3}, value={"tensor": tf.make_tensor_proto(value)})
+
+    # Reading the variable adds an op, and old graphs have names that differ only in case.
+    nodes = [node("v", "VariableV2", dtype={"type": 3}, shape={"shape": {}}), node("negated", "Neg", "v")]
+    names = ["ReadVariableOp", "ReadVariableOp_1", "Sum", "sum"]
+    nodes += [constant(name, value) for value, name in enumerate(names)]
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(tf.compat.v1.GraphDef(node=nodes), name="")
+        assert session.run([f"{name}:0" for name in names]) == [0, 1, 2, 3]

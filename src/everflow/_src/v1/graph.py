@@ -73,6 +73,7 @@ class Graph(core.Graph, metaclass=_GraphType):
         self.sessions: weakref.WeakSet[Any] = weakref.WeakSet()
         self.annotations: dict[Node, dict[str, Any]] = {}  # `AttrValue`s that no kernel takes
         self.imported_variables: dict[str, Any] = {}  # by the name of their tensor
+        self.released_names: set[str] = set()
         self._scopes = _Scopes()
         self._finalized = False
         self._unfeedable: set[Any] = set()
@@ -132,6 +133,9 @@ class Graph(core.Graph, metaclass=_GraphType):
         name = unique = state.name_scope + name
         if not _VALID_NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not a valid node name. Use letters, digits and `_.-/>`.")
+        if name in self.released_names:
+            self.released_names -= {name} if mark_as_used else set()
+            return name
         counts = self._name_counts
         count = counts.get(name.lower(), 0)
         while unique.lower() in counts:
@@ -141,6 +145,12 @@ class Graph(core.Graph, metaclass=_GraphType):
             counts[name.lower()] = max(count, 1)
             counts.setdefault(unique.lower(), 1)
         return unique
+
+    def reserve_names(self, names: Iterable[str]) -> set[str]:
+        """Keeps the free ones of these full names from being given out until they are in `released_names`."""
+        free = {name for name in names if name.lower() not in self._name_counts}
+        self._name_counts.update(dict.fromkeys(map(str.lower, free), 1))
+        return free
 
     def constant(self, tensor: EagerTensor, name: str | None = None) -> SymbolicTensor:
         # Operands that were plain values must not use up the names that `tf.constant` gives out.

@@ -69,6 +69,14 @@ class _NamingFrame(Frame):
         super().__init__(*args)
         self.graph: Any = state.graph
         self.operations: dict[str, Node] = {}
+        # The operations that we add on the way must not take the names of later nodes.
+        names = (state.name_scope + name for name in self.body.steps)
+        self._reserved: set[str] = self.graph.reserve_names(names) if self.graph.is_dataflow else set()
+
+    def _release(self, name: str) -> None:
+        if (name := state.name_scope + name) in self._reserved:
+            self._reserved.remove(name)
+            self.graph.released_names.add(name)
 
     def apply(self, step: Step) -> None:
         # An op that takes a reference variable from an update has to run after that update.
@@ -83,6 +91,7 @@ class _NamingFrame(Frame):
             with tf.control_dependencies([self.operations[n] for n in before if n in self.operations]):
                 return super().apply(step)
         if self.graph.is_dataflow:
+            self._release(step.name)
             name = self.graph.unique_name(step.name, mark_as_used=False)
         with tf.control_dependencies(list(map(self.operation, before))):
             super().apply(step)
@@ -109,6 +118,7 @@ class _NamingFrame(Frame):
             # The handle of an array that became a list is only a description.
             values = [x if isinstance(x, Tensor) else 0 for x in map(read, self.outputs[name])]
             op = NoOp if not values else Identity if len(values) == 1 else IdentityN
+            self._release(name)
             op(*values, name=name)
             self.operations[name] = node = self.graph.nodes[-1]
             if all(isinstance(value, Tensor) for value in self.outputs[name]):
