@@ -67,11 +67,12 @@ class _NamingFrame(Frame):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.graph: Any = state.graph
+        graph: Any = state.graph
+        self.graph = graph
         self.operations: dict[str, Node] = {}
         # The operations that we add on the way must not take the names of later nodes.
         names = (state.name_scope + name for name in self.body.steps)
-        self._reserved: set[str] = self.graph.reserve_names(names) if self.graph.is_dataflow else set()
+        self._reserved: set[str] = graph.reserve_names(names) if graph.is_dataflow else set()
 
     def _release(self, name: str) -> None:
         if (name := state.name_scope + name) in self._reserved:
