@@ -22,13 +22,15 @@ from everflow._src.kernels.host import VectorUnit
 from everflow._src.kernels.stages import BlockedProduct, Kernel, Tile, Walk
 
 _TABULATE = "everflow_tabulate"
+_PACK_COLUMNS = "everflow_pack_columns"
 
 
 def emit(module: ir.Module, unit: VectorUnit) -> None:
     _emit_tabulate(module)
+    _emit_pack_columns(module, unit.lanes)
     for index, tile in enumerate(stages.tiles(unit)):
         _emit_panel_product(module, tile, unit.lanes)
-        _emit_task(module, Kernel.PRODUCT + index, tile)
+        _emit_task(module, Kernel.PRODUCT + index, tile, unit.lanes)
 
 
 def _emit_tabulate(module: ir.Module) -> None:
@@ -58,7 +60,7 @@ def _tabulate(code: Function, walk: Walk, start: Value, count: Value, capacity: 
     return table
 
 
-def _emit_task(module: ir.Module, number: int, tile: Tile) -> None:
+def _emit_task(module: ir.Module, number: int, tile: Tile, lanes: int) -> None:
     """One task: a block of the result, summed over one part of the depth."""
     width = tile.columns
     with KernelFunction(module, number) as code:
@@ -96,11 +98,22 @@ def _emit_task(module: ir.Module, number: int, tile: Tile) -> None:
             right_depth = _tabulate(code, product.right_depth, k, depth, stages.MAX_BLOCK_DEPTH)
             with code.loop(first_column, end_column, width) as column:
                 columns = (end_column - column).at_most(width)
-                _pack(code, panel, width, right + column, right_depth, depth, columns)
+                step = product.right_column_step
+                if width == 1 or tile.channelwise:
+                    _pack(code, panel, width, right + column * step, right_depth, depth, columns)
+                else:
+                    with code.branches(step.equals(1)) as (by_rows, by_columns):
+                        with by_rows:
+                            _pack(code, panel, width, right + column, right_depth, depth, columns)
+                        with by_columns:
+                            pointers = panel.pointer, (right + column * step + k).pointer
+                            code.call(
+                                _PACK_COLUMNS, VOID, *pointers, code.constant(width), step, depth, columns
+                            )
                 left_columns = left + column if tile.channelwise else left
                 arrays = (left_columns, left_rows, left_depth, panel, result + column, result_rows)
-                pointers = (array.pointer for array in arrays)
-                code.call(_panel_product_name(tile), VOID, *pointers, rows, columns, depth, k - first_k)
+                addresses = (array.pointer for array in arrays)
+                code.call(_panel_product_name(tile), VOID, *addresses, rows, columns, depth, k - first_k)
 
 
 def _pack(
@@ -115,6 +128,21 @@ def _pack(
                 mask = code.first_lanes(columns, width)
                 with code.loop(0, depth) as k:
                     panel[k * width] = right.load_some(offsets[k], mask)
+
+
+def _emit_pack_columns(module: ir.Module, lanes: int) -> None:
+    """Fills a panel from a transposed operand. Its spare columns repeat the last one."""
+    with Function(module, _PACK_COLUMNS, VOID, [POINTER] * 2 + [INT] * 4) as code:
+        panel, right = (pointer.array_of(FLOAT) for pointer in code.parameters[:2])
+        width, step, depth, columns = code.parameters[2:]
+        with code.loop(0, width, lanes) as first:
+            sources = [right + (first + lane).at_most(columns - 1) * step for lane in range(lanes)]
+            with code.loop(0, depth, lanes) as k:
+                mask = code.first_lanes(depth - k, lanes)
+                for row, values in enumerate(
+                    code.transposed([source.load_some(k, mask) for source in sources])
+                ):
+                    panel[(k + row) * width + first] = values
 
 
 def _panel_product_name(tile: Tile) -> str:

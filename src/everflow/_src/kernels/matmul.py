@@ -2,28 +2,31 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
-from everflow._src.kernels import host, native
+from everflow._src.kernels import ffi, host, native
 from everflow._src.kernels.plan import Plan, PlanBuilder, Shape
-from everflow._src.kernels.product import Operand, add_product, transposed
+from everflow._src.kernels.product import add_product
 from everflow._src.kernels.stages import Product, Walk
 
 _CACHED_PLANS = 1024
-# In multiply-adds. Below it the call costs more than it saves.
-_LEAST_WORK = 2**20
+# In multiply-adds. Below these the call, from Python or from XLA, costs more than it saves.
+_LEAST_EAGER_WORK = 2**20
+_LEAST_COMPILED_WORK = 2**18
 # A narrower product is bound by memory, and copying panels would double its time.
 _LEAST_SIDE = 4
 
 
-def suits(a: np.ndarray, b: np.ndarray) -> bool:
-    """Whether `multiply` takes these, and is quicker than BLAS for them."""
+def suits(a: Any, b: Any, compiled: bool = False) -> bool:
+    """Whether our kernel takes `a @ b`, and is the quicker for it."""
     rows, depth = a.shape[-2:]
     columns = b.shape[-1]
-    if a.size * columns < _LEAST_WORK or min(rows, columns) < _LEAST_SIDE:
+    if a.size * columns < (_LEAST_COMPILED_WORK if compiled else _LEAST_EAGER_WORK):
         return False
-    return a.dtype == np.float32 and b.shape == (*a.shape[:-2], depth, columns) and host.supported()
+    fits = a.dtype == np.float32 and b.shape == (*a.shape[:-2], depth, columns)
+    return fits and min(rows, columns) >= _LEAST_SIDE and (ffi.available() if compiled else host.supported())
 
 
 def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -39,9 +42,6 @@ def product(a: Shape, b: Shape, transpose_a: bool, transpose_b: bool) -> Plan:
     rows, depth = a[:-3:-1] if transpose_a else a[-2:]
     columns = b[-2] if transpose_b else b[-1]
     builder = PlanBuilder([a, b], (*a[:-2], rows, columns))
-    right = Operand(builder.inputs[1], b)
-    if transpose_b:
-        right = transposed(builder, right)
     left_steps = (1, rows) if transpose_a else (depth, 1)
     add_product(
         builder,
@@ -54,9 +54,10 @@ def product(a: Shape, b: Shape, transpose_a: bool, transpose_b: bool) -> Plan:
             left_group_step=rows * depth,
             left_rows=Walk.over([(rows, left_steps[0])]),
             left_depth=Walk.over([(depth, left_steps[1])]),
-            right=right.place,
+            right=builder.inputs[1],
             right_group_step=depth * columns,
-            right_depth=Walk.over([(depth, columns)]),
+            right_depth=Walk.over([(depth, 1 if transpose_b else columns)]),
+            right_column_step=depth if transpose_b else 1,
             result=builder.output,
             result_group_step=rows * columns,
             result_rows=Walk.over([(rows, columns)]),

@@ -23,8 +23,8 @@ MAX_BUFFERS = 8
 MAX_SPATIAL_RANK = 3
 # Work is counted in multiply-adds. Moving one value through memory costs about this many.
 MOVE_COST = 16
-_WORK_PER_THREAD = 3_000_000
-_WORK_PER_TASK = 1_000_000
+_WORK_PER_THREAD = 1_000_000
+_WORK_PER_TASK = 500_000
 _MAX_TASKS = 256
 _CACHE_LINE_FLOATS = 16
 # More than any machine has, and little enough that no offset overflows a word.

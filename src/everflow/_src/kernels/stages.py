@@ -82,7 +82,8 @@ class Product(NamedTuple):
     """For each group, `result[m, n] = sum(left[m, k] * right[k, n] for k in range(depth))`.
 
     The walks say where each `m` and `k` lies, so `left` can be the patches of an image without
-    their being copied out. The columns of `right` and of the result are adjacent.
+    their being copied out. The columns of the result are adjacent. So are those of `right`, or else its
+    values along the depth.
     """
 
     groups: Word
@@ -99,6 +100,7 @@ class Product(NamedTuple):
     result: Place
     result_group_step: Word
     result_rows: Walk
+    right_column_step: Word = 1
 
 
 class BlockedProduct(NamedTuple):

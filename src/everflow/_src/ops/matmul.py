@@ -17,6 +17,7 @@ from everflow._src.core.op import Op
 from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.tensor import Tensor
+from everflow._src.kernels import ffi
 from everflow._src.kernels import matmul as tuned
 from everflow._src.ops.axes import aligned_batches, as_rows, summed_to_shape
 from everflow._src.ops.families import INDEX, INEXACT, UNSIGNED, conj
@@ -87,13 +88,13 @@ def _product_in_pieces(a: Any, b: Any) -> Any:
 
 @MatMul.rule("xla")
 def _matmul_xla(cx: Lowering, a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
-    contracted = ((0 if transpose_a else 1,), (1 if transpose_b else 0,))
-    return _dot_general(cx, a, b, contracted, ())
-
-
-def _dot_general(cx: Lowering, a: Any, b: Any, contracted: Any, shared: tuple[int, ...]) -> Any:
+    """Also for stacks of matrices with the same leading axes."""
+    if cx.platform == "cpu" and tuned.suits(a.mT if transpose_a else a, b.mT if transpose_b else b, True):
+        return ffi.call(tuned.product(a.shape, b.shape, transpose_a, transpose_b), a, b)
+    leading = tuple(range(a.ndim - 2))
+    contracted = (len(leading) + (not transpose_a),), (len(leading) + transpose_b,)
     accumulator = np.float32 if a.dtype in HALVES else a.dtype
-    product = cx.lax.dot_general(a, b, (contracted, (shared, shared)), preferred_element_type=accumulator)
+    product = cx.lax.dot_general(a, b, (contracted, (leading, leading)), preferred_element_type=accumulator)
     return product.astype(a.dtype)
 
 
@@ -175,8 +176,7 @@ def _batch_matmul_xla(cx: Lowering, x: Any, y: Any, adj_x: bool, adj_y: bool) ->
         return product.reshape(*x.shape[:-1], product.shape[1])
     leading = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     x, y = (cx.jnp.broadcast_to(value, (*leading, *value.shape[-2:])) for value in (x, y))
-    count = len(leading)
-    return _dot_general(cx, x, y, ((count + (not adj_x),), (count + adj_y,)), tuple(range(count)))
+    return _matmul_xla(cx, x, y, adj_x, adj_y)
 
 
 @BatchMatMulV2.rule("shape")
