@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 import everflow as tf
-from support.strategy_programs import EXPECTED, local, mirrored, replica_id
+from support.strategy_programs import EXPECTED, gradients_through_collectives, local, mirrored, replica_id
 
 SUM, ON_READ = tf.VariableAggregation.SUM, tf.VariableSynchronization.ON_READ
-each_program = pytest.mark.parametrize("program", EXPECTED, ids=lambda program: program.__name__)
 
 
 @pytest.fixture
@@ -19,12 +18,13 @@ def strategy():
     return mirrored(tf)
 
 
-@each_program
+@pytest.mark.parametrize("program", EXPECTED)
 def test_a_program_gives_its_values(program):
     assert program(tf) == EXPECTED[program]
 
 
-@each_program
+# TensorFlow's `all_gather` hangs on devices that it does not have.
+@pytest.mark.parametrize("program", [each for each in EXPECTED if each is not gradients_through_collectives])
 def test_tensorflow_gives_the_same(program, oracle):
     assert oracle.run(program) == EXPECTED[program]
 

@@ -108,7 +108,7 @@ def test_collectives_meet_whatever_engine_each_worker_is_on(tmp_path):
         "constant": [2, 2],
         "loop": 127,
         "retried": 4,
-        "dtypes": [[name, 3] for name in names],
+        "dtypes": [[name, 6] for name in names],
         "text": "worker 0",
         "gathered": [1, 2, 2],
         "mean": pytest.approx(5 / 3),
@@ -122,7 +122,7 @@ def test_collectives_meet_whatever_engine_each_worker_is_on(tmp_path):
         "timeout": "DeadlineExceededError",
     }
     assert second == both | {
-        "clusters": 2,
+        "clusters": 1,
         "refusals": ["InvalidArgumentError"] * 2,
         "gradient": [4, 6],
         "by_file": [[2, 3], [4, 5], [6], []],

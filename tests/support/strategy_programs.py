@@ -47,7 +47,7 @@ def reductions(tf):
         strategy.reduce("MEAN", even, None),
         strategy.reduce("SUM", uneven, 0),
         strategy.reduce("MEAN", uneven, 0),
-        strategy.reduce("MEAN", uneven, [0, 1]),
+        strategy.reduce("MEAN", uneven, (0, 1)),
         strategy.gather(uneven, 0),
     ]
     return [result.numpy().tolist() for result in results]

@@ -94,6 +94,7 @@ def collectives(folder):
 
     kinds = [tf.float16, tf.bfloat16, tf.float64, tf.int64, tf.uint8, tf.complex64]
     sums = total([tf.cast(me + 1, kind) for kind in kinds])
+    sums = tf.function(total, jit_compile=True)(sums)
     with strategy.scope():
         text = tf.Variable(f"worker {me}")
     x = tf.fill([me + 1], me + 1.0)

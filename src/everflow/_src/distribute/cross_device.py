@@ -151,7 +151,7 @@ class WorkerAllReduce(CrossDeviceOps):
             self._check_alike([(tensor.dtype, tensor.shape) for tensor in tensors], timeout)
         return AllReduce(*tensors, timeout=timeout)
 
-    def _check_alike(self, kinds: Any, timeout: int) -> None:
+    def _check_alike(self, kinds: Any, timeout: float) -> None:
         """Gloo hangs on vectors of different sizes."""
         digests = np.zeros(self._group.size, np.int64)
         digests[self._group.rank] = zlib.crc32(repr(kinds).encode())

@@ -210,19 +210,19 @@ class Lifelines:
         return [rank for rank in range(len(self._names)) if rank not in gone]
 
     @contextlib.contextmanager
-    def collective(self) -> Iterator[int]:
-        """Surrounds a collective, gives its number, and turns gloo's errors into ones that name the cause."""
+    def collective(self) -> Iterator[None]:
+        """Surrounds a collective, and turns gloo's errors into ones that name the cause."""
         with self._changed:
             number = self._collectives + 1
             self._raise_obstacle(number)
             self._collectives, self._in_collective = number, True
         try:
-            yield number
+            yield
         except (RuntimeError, ValueError) as fault:
             if "Gloo" not in str(fault):
                 raise
             if "Timed out" in str(fault):
-                message = "A collective timed out: some worker did not take part within `timeout_seconds`."
+                message = "A collective timed out: some worker did not take part within XLA's limit."
                 raise errors.fail(errors.DeadlineExceededError, message) from None
             with self._changed:
                 self._in_collective = False

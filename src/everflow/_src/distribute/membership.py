@@ -110,6 +110,7 @@ class Member:
         has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
         if os.getpid() == self.process and not has_crashed:
             self.lifelines.leave()
+            self.group.settle()
 
 
 _member: Member | None = None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import math
 from typing import Any, NamedTuple
 
 from everflow._src.core.exports import export
@@ -107,6 +106,6 @@ class CollectiveHints(CommunicationOptions):
         super().__init__(bytes_per_pack, timeout_seconds)
 
 
-def timeout_of(*choices: CommunicationOptions | None) -> int:
-    """The first timeout that is set, in whole seconds, or 0 for none."""
-    return math.ceil(next((each.timeout_seconds for each in choices if each and each.timeout_seconds), 0))
+def timeout_of(*choices: CommunicationOptions | None) -> float:
+    """The first timeout that is set, or 0 for none."""
+    return next((each.timeout_seconds for each in choices if each and each.timeout_seconds), 0)

@@ -130,14 +130,16 @@ class Run:
         fn, args, kwargs = self._call
         replica = ReplicaContext(self._strategy, self._strategy.extended._first_replica + index)
         replica._run, replica._index = self, index
-        # A tape around the run would follow only one copy of each variable.
-        recorders = () if self._others else state.recorders
         with (
             context.entered(self._strategy, replica, index),
             tf.device(self._devices[index]),
-            overridden(recorders=recorders),
+            self._without_tapes(),
         ):
             return fn(*part_of(args, index), **part_of(kwargs, index))
+
+    def _without_tapes(self) -> contextlib.AbstractContextManager[None]:
+        """Among several replicas, a tape from outside would follow the first alone."""
+        return overridden(recorders=()) if self._others else contextlib.nullcontext()
 
     def merge(self, index: int, merge_fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if self._others and state.graph is not self._graph:
@@ -158,7 +160,7 @@ class Run:
             context.entered(self._strategy, None),
             tf.device(None),
             tf.device(self._device),
-            overridden(recorders=()),
+            self._without_tapes(),
         ):
             result = merge_fn(self._strategy, *args, **kwargs)
         for other_index, other in self._others.items():
@@ -220,13 +222,15 @@ class ReplicaContext:
             pairs = [(extended._on_each_replica(each), each) for each in values]
             return extended.batch_reduce_to(reduce_op, pairs, options)
 
-        totals = self._own(self.merge_call(merged, leaves))
+        totals = list(self.merge_call(merged, leaves))
         dense = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
-        _record(
+        followed = self._followed(
             [leaves[i] for i in dense],
             [totals[i] for i in dense],
             lambda upstream: self.all_reduce(reduce_op, upstream, options),
         )
+        for i, total in zip(dense, followed, strict=True):
+            totals[i] = total
         return nest.pack_sequence_as(value, totals)
 
     def all_gather(self, value: Any, axis: int, options: Any = None) -> Any:
@@ -236,27 +240,27 @@ class ReplicaContext:
             tensor = tf.convert_to_tensor(leaf)
             if self.num_replicas_in_sync == 1:
                 return tf.identity(tensor)
-            parts = self._own(
-                self.merge_call(lambda strategy, x: strategy.extended._all_parts(x, axis, options), [tensor])
+            parts = self.merge_call(
+                lambda strategy, x: strategy.extended._all_parts(x, axis, options), [tensor]
             )
-            _record([tensor], parts, lambda g: [self.all_reduce(ReduceOp.SUM, g, options)[self._replica_id]])
+            parts = self._followed(
+                [tensor], parts, lambda g: [self.all_reduce(ReduceOp.SUM, g, options)[self._replica_id]]
+            )
             return tf.concat(parts, axis)
 
         return nest.map_structure(gathered, value)
 
-    @staticmethod
-    def _own(shared: Sequence[Any]) -> list[Any]:
-        """New tensors for this replica, so that its tape tells them from those of the others."""
+    def _followed(self, inputs: list[Any], merged: list[Any], backward: Callable[..., Any]) -> list[Any]:
+        """The results of a `merge_call` as this replica's own tensors, whose origin its tapes know."""
+        if self.strategy.extended._local_count == 1:  # its tapes have seen the ops themselves
+            return merged
         with overridden(recorders=()):
-            return [scaled(value, tf.identity) for value in shared]
+            outputs = list(map(tf.identity, merged))
 
+        def with_zeros(upstream: list[Any], needs: Sequence[bool]) -> list[Any]:
+            pairs = zip(upstream, outputs, strict=True)
+            return backward([tf.zeros_like(y) if g is None else tf.convert_to_tensor(g) for g, y in pairs])
 
-def _record(inputs: Sequence[Any], outputs: Sequence[Any], backward: Callable[[list[Any]], Any]) -> None:
-    """Shows the replica's tapes what happened inside a `merge_call`, which they did not see."""
-
-    def with_zeros(upstream: list[Any], needs: Sequence[bool]) -> list[Any]:
-        pairs = zip(upstream, outputs, strict=True)
-        return backward([tf.zeros_like(y) if g is None else tf.convert_to_tensor(g) for g, y in pairs])
-
-    if any(watched_inputs(inputs)):
-        record_composite(inputs, outputs, with_zeros)
+        if any(watched_inputs(inputs)):
+            record_composite(inputs, outputs, with_zeros)
+        return outputs

@@ -110,7 +110,7 @@ def readiness(node: Node) -> Readiness:
 
 
 def is_collective(node: Node) -> bool:
-    """Whether it meets other workers. A cluster has at most one such node, outside any branch or loop."""
+    """Whether it meets other workers. A cluster keeps what such nodes receive, so none may be in a loop."""
     return node.type == "_AllReduce"
 
 

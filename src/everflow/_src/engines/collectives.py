@@ -1,16 +1,17 @@
-"""The ops that span worker processes, on XLA's all-reduce.
+"""The ops that span worker processes, on XLA's all-reduce over gloo.
 
-Workers need not run the same program: one may have a compiled step while another, with a short last
-batch, is on NumPy. So both forms of `_AllReduce` send the same thing, a single vector that holds the
-values and then one more element. That element counts the compiled steps in which a check has already
-failed. If it comes back other than zero the sum is void, and every worker makes the call again.
+XLA lets only identical programs meet, and workers' steps differ: one may have a short last batch, or be
+on NumPy while another is compiled. So the all-reduce is a program of its own, which sums one vector. A
+compiled step calls it from within, on the step's own buffer, and NumPy calls the same one.
 """
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import itertools
+import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -22,11 +23,11 @@ from everflow._src.core.op import Op
 from everflow._src.engines import devices, runtime
 
 _AXIS = "workers"
-_NO_TIMEOUT = 365 * 24 * 3600  # a dead worker is noticed by other means
+_SETTLING_SECONDS = 10
 _SMALLEST_EXCHANGE = 1 << 10  # words. Sizes are rounded to powers of two, so that few programs serve all.
 
-Guard = Callable[[], contextlib.AbstractContextManager[int]]
-"""Surrounds one collective. It gives that collective's number, and explains its failure."""
+Guard = Callable[[], contextlib.AbstractContextManager[None]]
+"""Surrounds one collective, and explains its failure."""
 
 
 class Group:
@@ -35,65 +36,103 @@ class Group:
     def __init__(self, client: Any, guard: Guard) -> None:
         import jax
 
-        self.devices = client.devices()
-        (self.device,) = client.local_devices()
-        self.size, self.rank = len(self.devices), client.process_index()
+        self.size, self.rank = len(client.devices()), client.process_index()
+        (self._device,) = client.local_devices()
+        self._mesh = jax.sharding.Mesh(np.array(client.devices()), (_AXIS,))
         self._guard = guard
-        self._mesh = jax.sharding.Mesh(np.array(self.devices), (_AXIS,))
+        self._timed_out: threading.Thread | None = None
         self._taking_turns = threading.RLock()
-        self._received: np.ndarray | None = None
+        self._received: collections.deque[np.ndarray | BaseException] = collections.deque()
         self._summer = functools.lru_cache(maxsize=256)(self._new_summer)
 
-    def lower(self, function: Callable[..., Any], types: Sequence[Any]) -> Any:
-        """A function of this worker's own arrays, which jax takes for copies of those of the others."""
+    def _new_summer(self, size: int, dtype: np.dtype) -> Callable[..., np.ndarray]:
         import jax
 
+        # To jax each worker's vector is a copy of the others, which it does not check.
         whole = jax.sharding.PartitionSpec()
         sharding = jax.sharding.NamedSharding(self._mesh, whole)
-        mapped = jax.shard_map(function, mesh=self._mesh, in_specs=whole, out_specs=whole, check_vma=False)
-        arguments = [jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape, dtype in types]
-        return jax.jit(mapped, out_shardings=sharding, keep_unused=True).lower(*arguments)
+        add = functools.partial(jax.lax.psum, axis_name=_AXIS)
+        with runtime.tracing_on(self._device):
+            mapped = jax.shard_map(add, mesh=self._mesh, in_specs=whole, out_specs=whole, check_vma=False)
+            lowered = jax.jit(mapped).lower(jax.ShapeDtypeStruct((size,), dtype, sharding=sharding))
+            compiled = lowered.compile()
+        transfer = runtime.transfer_to(self._device, (size,), dtype, sharding)
 
-    def runner(self, compiled: Any, types: Sequence[Any]) -> Callable[[Sequence[Any]], list[np.ndarray]]:
-        """Runs what `lower` gave, once compiled, from NumPy values to NumPy values."""
-        execute = runtime.numbered_execution(compiled)
-        transfers = [runtime.transfer_to(self.device, *kind) for kind in types]
+        def summed(vector: np.ndarray, timeout: float) -> np.ndarray:
+            if self._timed_out:
+                raise errors.fail(errors.DeadlineExceededError, "An earlier collective has timed out.")
+            with self._guard():
+                if timeout:
+                    array = transfer(vector.copy())  # the call may outlive a step's buffer
+                    return self._within(timeout, lambda: np.asarray(compiled(array)))
+                return np.asarray(compiled(transfer(vector)))
 
-        def run(values: Sequence[Any]) -> list[np.ndarray]:
-            arrays = [transfer(value) for transfer, value in zip(transfers, values, strict=True)]
-            with self._taking_turns, self._guard() as number:
-                return execute(arrays, number)
+        return summed if size else lambda vector, timeout: vector.copy()
 
-        return run
+    def _within(self, timeout: float, collective: Callable[[], np.ndarray]) -> np.ndarray:
+        """A collective cannot be called off, so it runs on a thread that can be left behind."""
+        outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
-    def _new_summer(self, size: int, dtype: np.dtype, timeout: int) -> Any:
-        import jax
+        def run() -> None:
+            try:
+                outcome.put(collective())
+            except Exception as error:
+                outcome.put(error)
 
-        types = [((size,), dtype)]
-        with runtime.tracing_on(self.device):
-            lowered = self.lower(lambda vector: jax.lax.psum(vector, _AXIS), types)
-            return self.runner(lowered.compile(compiler_options(timeout)), types)
+        thread = threading.Thread(target=run, name="everflow-collective", daemon=True)
+        thread.start()
+        try:
+            result = outcome.get(timeout=timeout)
+        except queue.Empty:
+            self._timed_out = thread
+            message = f"A collective timed out: some worker did not take part within {timeout} s."
+            raise errors.fail(errors.DeadlineExceededError, message) from None
+        if isinstance(result, Exception):
+            raise result
+        return result
 
-    def sum(self, values: Sequence[Any], timeout: int = 0) -> list[np.ndarray]:
+    def settle(self) -> None:
+        """Lets a collective that has timed out fail now. Doing so while Python shuts down would abort."""
+        if self._timed_out:
+            self._timed_out.join(_SETTLING_SECONDS)
+
+    def sum(self, values: Sequence[Any], timeout: float = 0) -> list[np.ndarray]:
         """The sums over the workers of arrays that have one dtype."""
-        vector = np.concatenate([*map(np.ravel, values), np.zeros(1, values[0].dtype)])
         with self._taking_turns:
-            total, self._received = self._received, None
-            while total is None or total[-1]:
-                (total,) = self._summer(vector.size, vector.dtype, timeout)([vector])
-        return _unpacked(total, values)
+            if not self._received:
+                vector = np.concatenate(list(map(np.ravel, values)))
+                return _unpacked(self._summer(vector.size, vector.dtype)(vector, timeout), values)
+            if isinstance(total := self._received.popleft(), BaseException):
+                raise total
+            return _unpacked(total, values)
 
     @contextlib.contextmanager
-    def repeating(self, total: np.ndarray) -> Iterator[None]:
-        """For a compiled step that runs again on NumPy: its `sum` takes what the step has received."""
+    def compiled_step(self) -> Iterator[None]:
+        """Keeps what the step receives. If it fails a check and runs again on NumPy, `sum` gives that."""
         with self._taking_turns:
-            self._received = total
             try:
                 yield
             finally:
-                self._received = None
+                self._received.clear()
 
-    def exchange(self, data: bytes, timeout: int = 0) -> list[bytes]:
+    def callback(self, size: int, dtype: np.dtype, timeout: float) -> Callable[..., None]:
+        """What compiled code calls, perhaps on a thread of XLA's, with its vector and its checks' flag."""
+        summed = self._summer(size, dtype)
+
+        def call(context: Any, outputs: Any, vector: Any, is_sound: Any) -> None:
+            total, goes_on = map(np.asarray, outputs)
+            goes_on[...] = False
+            if np.asarray(is_sound):  # or else the vector is garbage, and NumPy will take over
+                try:
+                    self._received.append(summed(np.asarray(vector), timeout))
+                except BaseException as error:
+                    self._received.append(error)
+                else:
+                    total[...], goes_on[...] = self._received[-1], True
+
+        return call
+
+    def exchange(self, data: bytes, timeout: float = 0) -> list[bytes]:
         """What each worker gave. It is a sum, in which each fills its own span and leaves the rest zero."""
         own = np.zeros(self.size, np.int64)
         own[self.rank] = len(data)
@@ -119,22 +158,22 @@ def group() -> Group:
     return _group
 
 
-def compiler_options(timeout: int) -> dict[str, Any]:
-    return {"xla_cpu_collective_timeout_seconds": timeout or _NO_TIMEOUT}
-
-
 def _unpacked(total: Any, values: Sequence[Any]) -> list[Any]:
     bounds = itertools.pairwise(itertools.accumulate((value.size for value in values), initial=0))
     return [total[a:b].reshape(value.shape) for (a, b), value in zip(bounds, values, strict=True)]
 
 
-def _lowered_sum(cx: Any, *values: Any, timeout: int) -> list[Any]:
-    # XLA drops an all-reduce of what it can prove equal everywhere, such as the zeros of an empty batch.
-    has_failed = cx.jnp.logical_not(cx.ok.value) | (cx.lax.axis_index(_AXIS) < 0)
-    vector = cx.jnp.concatenate([*map(cx.jnp.ravel, values), has_failed.astype(values[0].dtype)[None]])
-    cx.received = cx.lax.psum(cx.lax.optimization_barrier(vector), _AXIS)
-    cx.require(cx.received[-1] == 0)
-    return _unpacked(cx.received, values)
+def _lowered_sum(cx: Any, *values: Any, timeout: float) -> list[Any]:
+    from jax.experimental.buffer_callback import buffer_callback
+
+    # Passing the flag of the checks through each call also keeps the calls in their order.
+    inputs = cx.jnp.concatenate(list(map(cx.jnp.ravel, values))), cx.jnp.asarray(cx.ok.value)
+    callback = group().callback(inputs[0].size, inputs[0].dtype, timeout)
+    total, goes_on = buffer_callback(callback, [cx.jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs])(
+        *inputs
+    )
+    cx.require(goes_on)
+    return _unpacked(total, values)
 
 
 AllReduce: Op = Op(
@@ -150,7 +189,7 @@ AllReduce: Op = Op(
 )
 
 
-def _gather(value: Any, *, N: int, dtype: dtypes.DType, timeout: int) -> list[np.ndarray]:
+def _gather(value: Any, *, N: int, dtype: dtypes.DType, timeout: float) -> list[np.ndarray]:
     from everflow._src.protos import tensors
 
     return list(map(tensors.parse, group().exchange(tensors.serialize(np.asarray(value), dtype), timeout)))

@@ -90,7 +90,6 @@ class XlaLowering:
         self.platform = platform
         self.layout = Layout()
         self.ok = Cell(np.True_)
-        self.received: Any = None  # the result of the cluster's collective, as it came
         self._graph = graph
         self._interface = interface
         self._aliases = aliases  # for each resource, the first slot that has the same cell

@@ -14,7 +14,6 @@ from everflow._src.engines import devices
 from everflow._src.engines.analysis import (
     Readiness,
     can_lower,
-    is_collective,
     is_known,
     node_work,
     nodes_to_run,
@@ -155,19 +154,13 @@ def _may_write(node: Node) -> bool:
 def _earliest_stages(nodes: list[Node], kinds: dict[Node, Readiness]) -> dict[Node, int]:
     numbers: dict[Node, int] = {}
     last_effect = last_write = 0
-    last_collective = -1
     for node in nodes:
         if any(kinds.get(source, Readiness.HOST) is Readiness.HOST for source in _variant_sources(node)):
             kinds[node] = Readiness.HOST
         earliest = max((numbers.get(tensor.op, 0) for tensor in node.inputs), default=0)
         if node.stateful:
             earliest = max(earliest, last_write if node.definition.reads_only else last_effect)
-        shares_no_stage = is_collective(node) and kinds[node] is Readiness.READY
-        if shares_no_stage:
-            earliest = max(earliest, last_collective + 1)
         numbers[node] = earliest + (_ROUND.index(kinds[node]) - earliest) % len(_ROUND)
-        if shares_no_stage:
-            last_collective = numbers[node]
         if node.stateful:
             last_effect = max(last_effect, numbers[node])
         if _may_write(node):

@@ -119,12 +119,14 @@ def sharding_on(device: Any) -> Any:
     return jax.sharding.SingleDeviceSharding(device)
 
 
-def transfer_to(device: Any, shape: tuple[int, ...], dtype: Any) -> Callable[[Any], Any]:
+def transfer_to(
+    device: Any, shape: tuple[int, ...], dtype: Any, sharding: Any = None
+) -> Callable[[Any], Any]:
     """A function that puts a NumPy value on the device, in a twentieth of `jax.device_put`'s time."""
     import jax
     from jax._src.lib import xla_client
 
-    kind, sharding, targets = jax.core.ShapedArray(shape, dtype), sharding_on(device), [device]
+    kind, sharding, targets = jax.core.ShapedArray(shape, dtype), sharding or sharding_on(device), [device]
 
     def transfer(value: Any) -> Any:
         array = np.asarray(value)
@@ -133,18 +135,3 @@ def transfer_to(device: Any, shape: tuple[int, ...], dtype: Any) -> Callable[[An
         return xla_client.batched_device_put(kind, sharding, [array], targets, True, enable_x64=True)
 
     return transfer
-
-
-def numbered_execution(compiled: Any) -> Callable[[list[Any], int], list[np.ndarray]]:
-    """Runs a program that spans processes on this one's arrays. Runs of equal number meet each other.
-
-    Left alone, newer versions of XLA number the runs of each program apart, and no two programs meet.
-    """
-    execute = compiled.runtime_executable().execute_sharded
-    takes_number = "launch_id" in execute.__doc__
-
-    def run(arrays: list[Any], number: int) -> list[np.ndarray]:
-        results = execute(arrays, launch_id=number % (1 << 30) + 1) if takes_number else execute(arrays)
-        return [np.asarray(array) for (array,) in results.disassemble_into_single_device_arrays()]
-
-    return run
