@@ -140,6 +140,11 @@ def _serial_of(argument: Any) -> int | None:
     return getattr(argument, "_serial", None)
 
 
+def _is_cast_weight(argument: Any) -> bool:
+    """Under mixed precision a Keras weight stands for a cast of its variable, and has no handle."""
+    return hasattr(argument, "_should_act_as_resource_variable") and not hasattr(argument, "handle")
+
+
 def _as_gradient(gradient: Any, source: Tensor) -> Any:
     if gradient is None or isinstance(gradient, IndexedSlices):
         return gradient
@@ -147,6 +152,8 @@ def _as_gradient(gradient: Any, source: Tensor) -> Any:
 
 
 def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if any(map(_is_cast_weight, nest.flatten(args))):
+        args = nest.map_structure(lambda x: convert_to_tensor(x) if _is_cast_weight(x) else x, args)
     finder = _VariableFinder()
     with overridden(recorders=(finder, *state.recorders)):
         result, grad_fn = function(*args, **kwargs)

@@ -13,6 +13,9 @@ from everflow._src.core.module_alias import install_alias
 
 T = TypeVar("T")
 
+_loaded: list[Any] = []
+_observers: list[Callable[[Any], None]] = []
+
 
 def export(*names: str) -> Callable[[T], T]:
     """Publishes a definition, or an assigned value, under dotted names such as `"math.add"`."""
@@ -31,6 +34,9 @@ def load_lazily(module_name: str, sources: dict[str, str]) -> None:
     def __getattr__(name: str) -> Any:
         if name in sources:
             value = _load_symbol(name, sources[name])
+            _loaded.append(value)
+            for observer in _observers:
+                observer(value)
         elif name in namespace["__all__"]:
             value = importlib.import_module(f"{module_name}.{name}")
         elif name.startswith("__") or "_find" not in sources or (value := __getattr__("_find")(name)) is None:
@@ -43,6 +49,13 @@ def load_lazily(module_name: str, sources: dict[str, str]) -> None:
         return sorted({*namespace["__all__"], *made, *(name for name in namespace if name.startswith("__"))})
 
     namespace.update(__getattr__=__getattr__, __dir__=__dir__)
+
+
+def observe(observer: Callable[[Any], None]) -> None:
+    """Shows `observer` each public symbol that has been used so far, and the others as they are loaded."""
+    _observers.append(observer)
+    for value in list(_loaded):
+        observer(value)
 
 
 def _absent(module_name: str, name: str) -> AttributeError:

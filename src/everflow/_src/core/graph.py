@@ -143,15 +143,16 @@ class Graph(GraphAccess):
         eager_context = (state.handler, state.recorders) if state.graph is None else state.eager_context
         return overridden(graph=self, handler=self, recorders=(), name_scope="", eager_context=eager_context)
 
-    def unique_name(self, name: str) -> str:
+    def unique_name(self, name: str, mark_as_used: bool = True) -> str:
         name = state.name_scope + name
         count = self._name_counts.get(name, 0)
         unique = name
         while unique in self._name_counts:
             unique = f"{name}_{count}"
             count += 1
-        self._name_counts[name] = max(count, 1)
-        self._name_counts.setdefault(unique, 1)
+        if mark_as_used:
+            self._name_counts[name] = max(count, 1)
+            self._name_counts.setdefault(unique, 1)
         return unique
 
     def add_argument(

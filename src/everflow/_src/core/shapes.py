@@ -245,7 +245,7 @@ def broadcast_shapes(a: Any, b: Any) -> TensorShape:
             sizes.append(x)
         else:
             raise ValueError(
-                f"Dimensions must be equal, but are {x} and {y}: "
-                f"shapes {left} and {right} cannot be broadcast together."
+                f"Dimensions must be equal, but are {x} and {y}. "
+                f"Incompatible shapes for broadcasting: {left} and {right}."
             )
     return TensorShape.of(tuple(reversed(sizes)))

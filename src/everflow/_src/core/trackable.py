@@ -82,6 +82,15 @@ class Trackable:
         children[name] = trackable
         return trackable
 
+    def _add_variable_with_custom_getter(
+        self, name: str, getter: Callable[..., Any], overwrite: bool = False, **options: Any
+    ) -> Any:
+        """Tracks what `getter(name=name, **options)` makes. A waiting restore then gives it its value."""
+        variable = getter(name=name, **options)
+        if overwrite and not isinstance(variable, Trackable):
+            return variable
+        return self._track_trackable(variable, name, overwrite)
+
     def _handle_deferred_dependencies(self, name: str, trackable: Trackable) -> None:
         waiting = vars(self).get("_self_unconditional_deferred_dependencies")
         if waiting:

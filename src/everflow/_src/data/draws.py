@@ -83,7 +83,7 @@ def _in_bulk(kind: str, stream: OpStream, count: int, shape: list[int], bounds: 
     if kind == "RandomUniform":
         values = distributions.to_unit_interval(words, np.dtype(np.float32))
     elif kind == "RandomStandardNormal":
-        values = distributions._to_normal(np, words, np.dtype(np.float32))
+        values = distributions.to_normal(np, words, np.dtype(np.float32))
     else:
         low, high = map(int, bounds)
         values = (words.astype(np.int64) % (high - low) + low).astype(np.int32)

@@ -90,6 +90,11 @@ def _equality(op: Op, if_different: bool, reflection: str) -> Method:
     return lambda x, y: if_different if y is None else method(x, y)
 
 
+def _python2_division(x: Any, y: Any, name: str | None) -> Any:
+    """`__div__`, which libraries copy along with the other operators."""
+    return (division.FloorDiv if x.dtype.is_integer else division.truediv)(x, y, name=name)
+
+
 def _methods() -> dict[str, Callable[..., Any]]:
     invert = _by_dtype(comparison.LogicalNot, bitwise.Invert)
     methods: dict[str, Callable[..., Any]] = {
@@ -110,6 +115,7 @@ def _methods() -> dict[str, Callable[..., Any]]:
         "mul": arithmetic.Mul,
         "pow": arithmetic.Pow,
         "truediv": division.truediv,
+        "div": _python2_division,
         "floordiv": division.FloorDiv,
         "mod": division.FloorMod,
         "matmul": matmul,

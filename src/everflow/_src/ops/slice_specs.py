@@ -74,7 +74,9 @@ def spelled_out(index: Sequence[Any], rank: int) -> list[Any]:
     """The index with no ellipsis, and one item other than None for each axis."""
     missing = rank - sum(item is not None and item is not ... for item in index)
     if missing < 0:
-        raise ValueError(f"Index out of range: {rank - missing} axes are indexed, but the tensor has {rank}.")
+        raise ValueError(
+            f"Index out of range: {rank - missing} axes are indexed; input has only {rank} dims."
+        )
     place = next((i for i, item in enumerate(index) if item is ...), len(index))
     return [*index[:place], *[WHOLE] * missing, *index[place + 1 :]]
 

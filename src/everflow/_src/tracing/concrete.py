@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from everflow._src.core.specs import CompositeTensor
 from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import EagerTensor, SymbolicTensor, Tensor, handle_of
 from everflow._src.core.trackable import TrackableFunction
-from everflow._src.tracing import results
+from everflow._src.tracing import implementations, results
 from everflow._src.tracing.autograph.api import converted
 from everflow._src.tracing.autograph.conversion import explain_unconverted
 from everflow._src.tracing.call import GraphCall
@@ -53,6 +54,7 @@ class ConcreteFunction(TrackableFunction):
     """A graph traced for one signature. Call it as the Python function, or with just its flat tensors."""
 
     trace_scope: tuple[Any, ...] = ()
+    _attributes: Any = types.MappingProxyType({})
 
     def __init__(
         self,
@@ -62,6 +64,7 @@ class ConcreteFunction(TrackableFunction):
         signature: ContainerType,
         tensors: list[Any],
         jit_compile: bool | None = None,
+        attributes: Any = None,
     ) -> None:
         """Traces `function` for `signature`, of which `call`, holding `tensors`, is an example."""
         self.graph = Graph(parameters.function_name, state.graph)
@@ -79,7 +82,9 @@ class ConcreteFunction(TrackableFunction):
         self.output_specs = results.specs_of(self.structured_outputs)
         self.pack = results.packer(self.output_specs)
         self.captured = tuple(self.graph.captured)
-        self.run = GraphCall(self.graph, jit_compile).__call__  # a bound method is quicker to call
+        self._attributes = attributes or {}
+        run = GraphCall(self.graph, jit_compile).__call__  # a bound method is quicker to call
+        self.run = implementations.replaceable(run, self.graph, self._attributes)
 
     def _trace(self, function: Callable[..., Any], named: list[Any], tensors: list[Any]) -> Any:
         graph = self.graph
@@ -99,6 +104,14 @@ class ConcreteFunction(TrackableFunction):
         graph.argument_values, graph.outer = (), None
         return outputs
 
+    def add_to_graph(self, g: Any = None, overwrite: bool = False) -> None:
+        """Offers this trace in place of the call just traced, where both implement the same thing."""
+        if g is None or g is state.graph:
+            implementations.offer(self.graph, self._attributes)
+
+    def add_gradient_functions_to_graph(self, g: Any = None) -> None:
+        """Does nothing: a graph has no library of functions, and gradients are traced when asked for."""
+
     def is_in_scope(self) -> bool:
         """False if the graph uses tensors of a trace that is not the present one."""
         graphs = [] if state.graph is None else list(state.graph.lineage())
@@ -108,7 +121,9 @@ class ConcreteFunction(TrackableFunction):
         """Runs the graph on tensors that are known to fit, and gives the structured result."""
         captured = self.captured
         if state.trace_scope and not self.trace_scope:
-            captured = tuple(map(_current_handle, captured))
+            current = tuple(map(_current_handle, captured))
+            if len(set(map(id, current))) == len(current):  # unless it is meant for all copies at once
+                captured = current
         return self.pack(self.run((*tensors, *captured)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -48,6 +48,7 @@ class Options:
     autograph_features: Any = None
     jit_compile: bool | None = None
     reduce_retracing: bool = False
+    attributes: Any = None
 
 
 @export("types.experimental.PolymorphicFunction", "types.experimental.GenericFunction")
@@ -175,7 +176,9 @@ class Function(TrackableFunction):
         cache.tracing_count += 1
         in_progress.append(signature)
         try:
-            return ConcreteFunction(function, cache.parameters, call, signature, tensors, options.jit_compile)
+            return ConcreteFunction(
+                function, cache.parameters, call, signature, tensors, options.jit_compile, options.attributes
+            )
         finally:
             in_progress.pop()
 
@@ -279,8 +282,8 @@ def function(
     arguments' values, or just once for an `input_signature`. With `reduce_retracing`, sizes that have
     varied are traced as unknown. With `jit_compile`, the graph is compiled at its first call.
     """
-    # `experimental_implements` and `experimental_attributes` label the graph for TensorFlow's own tools,
-    # and `experimental_follow_type_hints` has no effect there either. None of them changes a result.
+    # `experimental_implements` labels the graph for TensorFlow's own tools, and
+    # `experimental_follow_type_hints` has no effect there either. Neither changes a result.
     runtime_for(True, experimental_autograph_options)  # refuses unsupported features now
     options = Options(
         input_signature,
@@ -288,5 +291,6 @@ def function(
         experimental_autograph_options,
         experimental_compile if jit_compile is None else jit_compile,
         bool(reduce_retracing or experimental_relax_shapes),
+        experimental_attributes,
     )
     return functools.partial(Function, options=options) if func is None else Function(func, options)

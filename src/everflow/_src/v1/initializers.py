@@ -219,3 +219,19 @@ class Orthogonal(_Random):
         q, r = tf.linalg.qr(noise)
         q *= tf.sign(tf.linalg.diag_part(r))
         return self.gain * tf.reshape(tf.transpose(q) if rows < columns else q, shape)
+
+
+@export("compat.v1.initializers.identity")
+class Identity(Initializer):
+    """Makes the identity matrix, times `gain`."""
+
+    def __init__(self, gain: Any = 1.0, dtype: Any = float32) -> None:
+        super().__init__(dtype)
+        self.gain = gain
+
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Any:
+        full_shape = shape if partition_info is None else partition_info.full_shape
+        if len(full_shape) != 2:
+            raise ValueError(f"An identity matrix has two dimensions, got shape {full_shape}.")
+        matrix = self.gain * tf.eye(*full_shape, dtype=dtype or self.dtype)
+        return matrix if partition_info is None else tf.slice(matrix, partition_info.var_offset, shape)

@@ -76,6 +76,12 @@ class VariableScope:
     def set_dtype(self, dtype: Any) -> None:
         self.dtype = dtype
 
+    def set_caching_device(self, caching_device: Any) -> None:
+        self.caching_device = caching_device
+
+    def set_use_resource(self, use_resource: bool | None) -> None:
+        self.use_resource = use_resource
+
     def set_partitioner(self, partitioner: Any) -> None:
         self.partitioner = partitioner
 

@@ -45,6 +45,7 @@ class Variable(metaclass=_AnyVariable):
         synchronization: Any = VariableSynchronization.AUTO,
         aggregation: Any = VariableAggregation.NONE,
         shape: Any = None,
+        experimental_enable_variable_lifting: bool = True,
     ) -> Any:
         is_collected = state.graph is not None and state.graph.root.make_variable is not None
         extra: dict[str, Any] = {"collections": collections} if is_collected else {}
@@ -61,6 +62,7 @@ class Variable(metaclass=_AnyVariable):
             synchronization,
             aggregation,
             shape if validate_shape or shape is not None else tf.TensorShape(None),
+            experimental_enable_variable_lifting,
             **extra,
         )
 

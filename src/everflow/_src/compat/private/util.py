@@ -57,13 +57,18 @@ ArgSpec = export("python.util.tf_inspect.ArgSpec")(
 )
 
 
-def _innermost(function: Any) -> Any:
-    """What the decorators around a function or a bound method wrap."""
-    return inspect.unwrap(function.__func__ if ismethod(function) else function)
-
-
 def _is_ours(function: Any) -> bool:
-    return str(getattr(function, "__module__", "")).startswith("everflow.")
+    """Whether everflow defines a function, or the class of another callable."""
+    module = function.__globals__.get("__name__") if isfunction(function) else type(function).__module__
+    return str(module).startswith("everflow.")
+
+
+def _innermost(function: Any) -> Any:
+    """What our own decorators and those of `make_decorator` wrap. Other wrappers are not looked through."""
+    return inspect.unwrap(
+        function.__func__ if ismethod(function) else function,
+        stop=lambda wrapper: not (_is_ours(wrapper) or _record_of(wrapper)),
+    )
 
 
 @export("python.util.tf_inspect.getfullargspec")
@@ -128,11 +133,16 @@ _Decorator = collections.namedtuple(
 )
 
 
+def _record_of(wrapper: Any) -> _Decorator | None:
+    record = getattr(wrapper, "_tf_decorator", None)
+    return record if isinstance(record, _Decorator) else None
+
+
 @export("python.util.tf_decorator.unwrap", "__internal__.decorator.unwrap")
 def unwrap(maybe_tf_decorator: Any) -> tuple[list[Any], Any]:
     """What `make_decorator` noted of each wrapper, outermost first, and the function inside them all."""
     records, target = [], maybe_tf_decorator
-    while isinstance(record := getattr(target, "_tf_decorator", None), _Decorator):
+    while record := _record_of(target):
         records.append(record)
         target = record.decorated_target
     return records, target

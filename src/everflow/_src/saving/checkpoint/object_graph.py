@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from everflow._src.core import dtypes
 from everflow._src.core.tensor import Tensor
-from everflow._src.core.trackable import SaveType, Trackable
+from everflow._src.core.trackable import SaveType, Trackable, TrackableReference
 from everflow._src.core.tracking import wrap_or_unwrap
 
 Children = Callable[[Any], dict[str, Any]]
@@ -44,6 +44,22 @@ def children_of(trackable: Any, save_type: str = SaveType.CHECKPOINT, **kwargs: 
                 "is not trackable."
             )
     return children
+
+
+class _ByIdentity(Mapping[Any, Any]):
+    """A mapping whose keys need not be hashable."""
+
+    def __init__(self, items: Iterable[tuple[Any, Any]]) -> None:
+        self._items = {id(key): (key, value) for key, value in items}
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._items[id(key)][1]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (key for key, _ in self._items.values())
+
+    def __len__(self) -> int:
+        return len(self._items)
 
 
 class ObjectGraph:
@@ -82,6 +98,14 @@ class ObjectGraph:
             node_id, segment = self._steps[node_id]
             segments.append(segment)
         return "/".join(reversed(segments))
+
+    def references(self) -> Mapping[Any, tuple[TrackableReference, ...]]:
+        """For each object that has a parent, and the root, the references on the first path to it."""
+        paths: dict[int, tuple[TrackableReference, ...]] = {0: ()}
+        for parent, children in enumerate(self.children):
+            for name, child in children.items() if parent in paths else ():
+                paths.setdefault(child, (*paths[parent], TrackableReference(name, self.objects[child])))
+        return _ByIdentity((self.objects[node_id], path) for node_id, path in paths.items())
 
     def _add_slots(self) -> None:
         originals = list(self.objects)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from everflow._src.core.exports import export
@@ -45,6 +45,35 @@ def load(
             return _load(folder, wanted, options or LoadOptions())
 
     return files.rereading(read)
+
+
+def load_partial(
+    export_dir: PathLike, filters: Mapping[str, Any], tags: Any = None, options: LoadOptions | None = None
+) -> dict[str, Any]:
+    """Loads a model into the objects that a library has made for its parts, and gives those by their paths.
+
+    `filters` maps a path such as `root.layer-1` to an object and the function that gives it a child, or
+    to None where the usual stand-in is wanted.
+    """
+    options = options or LoadOptions()
+    with load_files.one_version(export_dir) as folder, init_scope():
+        meta_graph = load_files.read_meta_graph(folder, tags)
+        ids = {path: _node_at(path, meta_graph.object_graph_def.nodes) for path in filters}
+        given = {ids[path]: pair for path, pair in filters.items() if pair is not None}
+        importer = Importer(meta_graph.graph_def, options.allow_file_writes)
+        loader = ObjectGraphLoader(folder, meta_graph, importer, given)
+        loader.load(options)
+    return {path: loader.object(node_id) for path, node_id in ids.items()}
+
+
+def _node_at(path: str, nodes: Any) -> int:
+    node_id = 0
+    for name in path.split(".")[1:]:
+        children = {child.local_name: child.node_id for child in nodes[node_id].children}
+        if name not in children:
+            raise ValueError(f"Unable to find the node {path!r} in the SavedModel: there is no {name!r}.")
+        node_id = children[name]
+    return node_id
 
 
 def _load(folder: str, tags: str | Iterable[str] | None, options: LoadOptions) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from everflow._src.core import errors, nest
@@ -11,7 +11,7 @@ from everflow._src.core.state import state
 from everflow._src.core.tensor import Tensor
 from everflow._src.core.trackable import Trackable
 from everflow._src.core.tracking import ListWrapper, _DictWrapper
-from everflow._src.ops.tracked_resources import Asset
+from everflow._src.ops.tracked_resources import Asset, TrackableResource
 from everflow._src.ops.variables import Variable
 from everflow._src.saving import structures
 from everflow._src.saving.checkpoint.restoring import restore
@@ -27,11 +27,17 @@ from everflow._src.saving.saved_model.load_functions import LoadedFunction, Rest
 MAX_LIST_GAPS = 1 << 20  # items that were not saved come back as None
 
 _LISTS = ("trackable_list_wrapper", "trackable_tuple_wrapper")
+CONTAINERS = (*_LISTS, "trackable_dict_wrapper")
 _RESOURCE_STEPS = ("_create_resource", "_initialize", "_destroy_resource")
 
 
 class ObjectGraphLoader:
-    def __init__(self, folder: str, meta_graph: Any, importer: Importer) -> None:
+    """`given` has, by node id, objects that exist already, each with the function that gives it a child."""
+
+    def __init__(
+        self, folder: str, meta_graph: Any, importer: Importer, given: Mapping[int, Any] | None = None
+    ) -> None:
+        self._given = given or {}
         self._folder = folder
         self._meta_graph = meta_graph
         self._importer = importer
@@ -46,8 +52,13 @@ class ObjectGraphLoader:
         self._objects = [self._created(node_id, node) for node_id, node in enumerate(self._proto.nodes)]
 
     def load(self, options: Any) -> Any:
-        for owner, node in zip(self._objects, self._proto.nodes, strict=True):
-            self._link(owner, node)
+        for node_id, (owner, node) in enumerate(zip(self._objects, self._proto.nodes, strict=True)):
+            if node_id in self._given:
+                for child in node.children:
+                    if not _is_slot(child.local_name):
+                        self._given[node_id][1](owner, child.local_name, self.object(child.node_id))
+            else:
+                self._link(owner, node)
         for name in self._importer.library.gradients.values():
             if name in self._proto.concrete_functions:
                 self._importer.saved_gradients[name] = functools.partial(self._gradient, name)
@@ -74,12 +85,14 @@ class ObjectGraphLoader:
         }
         return {alias: functions.get(frozenset(map(id, traces)), traces) for alias, traces in found.items()}
 
-    def _object(self, node_id: int) -> Any:
+    def object(self, node_id: int) -> Any:
         if not 0 <= node_id < len(self._objects):
             raise ValueError(f"it refers to the object {node_id}, but has {len(self._objects)}")
         return self._objects[node_id]
 
     def _created(self, node_id: int, node: Any) -> Any:
+        if node_id in self._given:
+            return self._given[node_id][0]
         match node.WhichOneof("kind"):
             case "user_object":
                 return _user_object(node)
@@ -131,13 +144,13 @@ class ObjectGraphLoader:
         return function
 
     def _captured(self, node_id: int) -> Any:
-        value = self._object(node_id)
+        value = self.object(node_id)
         if isinstance(value, Variable):
             return value.handle
         if isinstance(value, Asset):
             return value.asset_path
-        if isinstance(value, objects.RestoredResource):
-            if value.failure is not None:
+        if isinstance(value, TrackableResource):
+            if isinstance(value, objects.RestoredResource) and value.failure is not None:
                 raise value.failure
             return value.resource_handle
         if not isinstance(value, Tensor):
@@ -147,17 +160,17 @@ class ObjectGraphLoader:
     def _gradient(self, name: str) -> SavedGradient:
         stored = self._proto.concrete_functions[name]
         captures = [
-            value if isinstance(value := self._object(node_id), Captured) else self._captured(node_id)
+            value if isinstance(value := self.object(node_id), Captured) else self._captured(node_id)
             for node_id in stored.bound_inputs
         ]
         results = nest.flatten(structures.decode(stored.output_signature))
         return SavedGradient(captures, [result is not None for result in results])
 
     def _link(self, owner: Any, node: Any) -> None:
-        children = {child.local_name: self._object(child.node_id) for child in node.children}
+        children = {child.local_name: self.object(child.node_id) for child in node.children}
         for name in filter(_is_slot, list(children)) if type(owner) is objects.RestoredOptimizer else ():
             original_id, _, slot_name = name.removeprefix(objects.SLOT_CHILD).partition("_")
-            owner.add_restored_slot(self._object(int(original_id)), slot_name, children.pop(name))
+            owner.add_restored_slot(self.object(int(original_id)), slot_name, children.pop(name))
         if type(owner) is ListWrapper:
             self._fill_list(owner, children)
         elif type(owner) is _DictWrapper:
@@ -168,10 +181,10 @@ class ObjectGraphLoader:
             for name, child in children.items():
                 _attach(owner, name, child)
         for slot in node.slot_variables:
-            variable = self._object(slot.original_variable_node_id)
-            owner.add_restored_slot(variable, slot.slot_name, self._object(slot.slot_variable_node_id))
+            variable = self.object(slot.original_variable_node_id)
+            owner.add_restored_slot(variable, slot.slot_name, self.object(slot.slot_variable_node_id))
         functions = {
-            name: (self._object(pair.save_function), self._object(pair.restore_function))
+            name: (self.object(pair.save_function), self.object(pair.restore_function))
             for name, pair in node.saveable_objects.items()
         }
         if functions and not isinstance(owner, Variable):
@@ -190,7 +203,11 @@ class ObjectGraphLoader:
 
     def _restore(self, allow_partial: bool) -> None:
         prefix = load_files.variables_prefix(self._folder)
-        restore(self._objects[0], prefix).expect_partial()
+        # A given object need not track the children that were saved, so each is matched by its id.
+        known = {
+            i: each for i, each in enumerate(self._objects) if self._given and isinstance(each, Trackable)
+        }
+        restore(self._objects[0], prefix, known=known).expect_partial()
         variables = [value for value in self._objects if isinstance(value, Variable)]
         missing = [variable.name for variable in variables if not is_set(variable.handle._value)]
         if missing and not allow_partial:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import everflow as tf
@@ -29,6 +30,18 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
     `signatures` are what a server offers: a concrete function, a `tf.function` with an input signature,
     or a dict of those by name. A model that is already in the folder is replaced in one step.
     """
+    _save(obj, export_dir, signatures, options)
+
+
+def save_and_return_nodes(
+    obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOptions | None = None
+) -> tuple[list[Any], Mapping[Any, Any]]:
+    """`save`, which also gives the objects in the order of their ids, and the path to each."""
+    graph = _save(obj, export_dir, signatures, options).graph
+    return graph.objects, graph.references()
+
+
+def _save(obj: Any, export_dir: PathLike, signatures: Any, options: SaveOptions | None) -> ObjectView:
     if state.graph is not None:
         raise AssertionError(
             "`tf.saved_model.save` is not supported inside a traced @tf.function or a tf.Graph. Call it "
@@ -59,6 +72,7 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
         files.write_atomic(files.join(folder, constants.SAVED_MODEL_FILENAME_PB), serialized)
 
     replace_model(as_path(export_dir), write)
+    return objects
 
 
 def _saved_model(objects: ObjectView, library: Library, options: SaveOptions) -> Any:

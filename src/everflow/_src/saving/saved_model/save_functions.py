@@ -53,13 +53,13 @@ def traces_of(function: Function) -> list[ConcreteFunction]:
                 "A trace of `%s` is left out of the SavedModel. %s", function.name, problem
             )
         elif trace.is_in_scope():
-            traces.append(_without_replicas(function, trace))
+            traces.append(without_replicas(function, trace))
     traces = list(dict.fromkeys(traces))
     # TensorFlow calls the first that fits, so the most specific come first.
     return sorted(traces, key=lambda trace: -_known_sizes(trace.graph.arguments))
 
 
-def _without_replicas(function: Function, trace: ConcreteFunction) -> ConcreteFunction:
+def without_replicas(function: Function, trace: ConcreteFunction) -> ConcreteFunction:
     """The trace, or one made anew if it is a replica's or may use several copies of a variable."""
     if not trace.trace_scope and not any(variable._is_distributed for variable in trace.variables):
         return trace

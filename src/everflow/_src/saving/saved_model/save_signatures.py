@@ -11,6 +11,7 @@ from everflow._src.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from everflow._src.core.tensor import Tensor
 from everflow._src.saving.saved_model import load_constants as constants
 from everflow._src.saving.saved_model.load_objects import _SignatureMap
+from everflow._src.saving.saved_model.save_functions import without_replicas
 from everflow._src.tracing.concrete import ConcreteFunction
 from everflow._src.tracing.function import Function, Options
 
@@ -20,7 +21,7 @@ _DEFAULT_ATTRIBUTE = "_default_save_signature"
 
 def _concrete(function: Any) -> ConcreteFunction | None:
     if isinstance(function, Function) and function.input_signature is not None:
-        return function.get_concrete_function()
+        return without_replicas(function, function.get_concrete_function())
     return function if isinstance(function, ConcreteFunction) else None
 
 
