@@ -13,6 +13,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.initializers import GlorotUniform as glorot_uniform
     from everflow._src.v1.initializers import he_normal
     from everflow._src.v1.initializers import he_uniform
+    from everflow._src.v1.initializers import Identity as identity
     from everflow._src.v1.initializers import lecun_normal
     from everflow._src.v1.initializers import lecun_uniform
     from everflow._src.v1.variables import local_variables_initializer as local_variables
@@ -34,6 +35,7 @@ __all__ = [
     "glorot_uniform",
     "he_normal",
     "he_uniform",
+    "identity",
     "lecun_normal",
     "lecun_uniform",
     "local_variables",
@@ -56,6 +58,7 @@ _SOURCES = {
     "glorot_uniform": "v1.initializers:GlorotUniform",
     "he_normal": "v1.initializers",
     "he_uniform": "v1.initializers",
+    "identity": "v1.initializers:Identity",
     "lecun_normal": "v1.initializers",
     "lecun_uniform": "v1.initializers",
     "local_variables": "v1.variables:local_variables_initializer",

@@ -8,9 +8,11 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow.python.data import ops
+    from everflow.python.data import util
 
 __all__ = [
     "ops",
+    "util",
 ]
 
 _SOURCES: dict[str, str] = {}

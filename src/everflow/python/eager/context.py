@@ -15,6 +15,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.compat.private.eager import eager_mode
     from everflow._src.core.state import executing_eagerly
     from everflow._src.v1.array_forms import executing_eagerly as executing_eagerly_v1
+    from everflow._src.compat.internal.runtime import get_config
     from everflow._src.compat.internal.runtime import get_device_name
     from everflow._src.runtime.context import get_log_device_placement
     from everflow._src.compat.private.eager import graph_mode
@@ -29,6 +30,7 @@ __all__ = [
     "eager_mode",
     "executing_eagerly",
     "executing_eagerly_v1",
+    "get_config",
     "get_device_name",
     "get_log_device_placement",
     "graph_mode",
@@ -44,6 +46,7 @@ _SOURCES = {
     "eager_mode": "compat.private.eager",
     "executing_eagerly": "core.state",
     "executing_eagerly_v1": "v1.array_forms:executing_eagerly",
+    "get_config": "compat.internal.runtime",
     "get_device_name": "compat.internal.runtime",
     "get_log_device_placement": "runtime.context",
     "graph_mode": "compat.private.eager",

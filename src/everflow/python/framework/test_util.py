@@ -14,6 +14,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.testing.graph_defs import assert_same_nodes as assert_equal_graph_def_v1
     from everflow._src.testing.graph_defs import assert_equal_graph_def as assert_equal_graph_def_v2
     from everflow._src.compat.private.framework_test_util import deprecated_graph_mode_only
+    from everflow._src.compat.internal.runtime import disable_cudnn_autotune
     from everflow._src.compat.private.framework_test_util import enable_control_flow_v2
     from everflow._src.compat.conventions import forward_compatibility_horizon
     from everflow._src.runtime.inventory import gpu_device_name
@@ -35,6 +36,7 @@ __all__ = [
     "assert_equal_graph_def_v1",
     "assert_equal_graph_def_v2",
     "deprecated_graph_mode_only",
+    "disable_cudnn_autotune",
     "enable_control_flow_v2",
     "forward_compatibility_horizon",
     "gpu_device_name",
@@ -53,6 +55,7 @@ _SOURCES = {
     "assert_equal_graph_def_v1": "testing.graph_defs:assert_same_nodes",
     "assert_equal_graph_def_v2": "testing.graph_defs:assert_equal_graph_def",
     "deprecated_graph_mode_only": "compat.private.framework_test_util",
+    "disable_cudnn_autotune": "compat.internal.runtime",
     "enable_control_flow_v2": "compat.private.framework_test_util",
     "forward_compatibility_horizon": "compat.conventions",
     "gpu_device_name": "runtime.inventory",

@@ -10,6 +10,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.initializers import Constant
     from everflow._src.v1.initializers import GlorotNormal
     from everflow._src.v1.initializers import GlorotUniform
+    from everflow._src.v1.initializers import Identity
     from everflow._src.v1.initializers import Ones
     from everflow._src.v1.initializers import Orthogonal
     from everflow._src.v1.initializers import RandomNormal
@@ -23,6 +24,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.initializers import GlorotUniform as glorot_uniform_initializer
     from everflow._src.v1.initializers import he_normal
     from everflow._src.v1.initializers import he_uniform
+    from everflow._src.v1.initializers import Identity as identity_initializer
     from everflow._src.v1.initializers import lecun_normal
     from everflow._src.v1.initializers import lecun_uniform
     from everflow._src.v1.initializers import Ones as ones_initializer
@@ -38,6 +40,7 @@ __all__ = [
     "Constant",
     "GlorotNormal",
     "GlorotUniform",
+    "Identity",
     "Ones",
     "Orthogonal",
     "RandomNormal",
@@ -51,6 +54,7 @@ __all__ = [
     "glorot_uniform_initializer",
     "he_normal",
     "he_uniform",
+    "identity_initializer",
     "lecun_normal",
     "lecun_uniform",
     "ones_initializer",
@@ -67,6 +71,7 @@ _SOURCES = {
     "Constant": "v1.initializers",
     "GlorotNormal": "v1.initializers",
     "GlorotUniform": "v1.initializers",
+    "Identity": "v1.initializers",
     "Ones": "v1.initializers",
     "Orthogonal": "v1.initializers",
     "RandomNormal": "v1.initializers",
@@ -80,6 +85,7 @@ _SOURCES = {
     "glorot_uniform_initializer": "v1.initializers:GlorotUniform",
     "he_normal": "v1.initializers",
     "he_uniform": "v1.initializers",
+    "identity_initializer": "v1.initializers:Identity",
     "lecun_normal": "v1.initializers",
     "lecun_uniform": "v1.initializers",
     "ones_initializer": "v1.initializers:Ones",

@@ -36,6 +36,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.experimental import copy_to_device
     from everflow._src.data.experimental import dense_to_ragged_batch
     from everflow._src.data.experimental import dense_to_sparse_batch
+    from everflow._src.distribute.service.snapshots import distributed_save
     from everflow._src.data.debugging import enable_debug_mode
     from everflow._src.data.experimental import enumerate_dataset
     from everflow._src.data.experimental import from_list
@@ -58,6 +59,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.experimental import rejection_resample
     from everflow._src.v1.datasets import sample as sample_from_datasets
     from everflow._src.data.experimental import scan
+    from everflow.compat.v1.data.experimental import service
     from everflow._src.data.experimental import shuffle_and_repeat
     from everflow._src.data.persistence.experimental import snapshot
     from everflow._src.data.tables import table_from_dataset
@@ -96,6 +98,7 @@ __all__ = [
     "copy_to_device",
     "dense_to_ragged_batch",
     "dense_to_sparse_batch",
+    "distributed_save",
     "enable_debug_mode",
     "enumerate_dataset",
     "from_list",
@@ -118,6 +121,7 @@ __all__ = [
     "rejection_resample",
     "sample_from_datasets",
     "scan",
+    "service",
     "shuffle_and_repeat",
     "snapshot",
     "table_from_dataset",
@@ -157,6 +161,7 @@ _SOURCES = {
     "copy_to_device": "data.experimental",
     "dense_to_ragged_batch": "data.experimental",
     "dense_to_sparse_batch": "data.experimental",
+    "distributed_save": "distribute.service.snapshots",
     "enable_debug_mode": "data.debugging",
     "enumerate_dataset": "data.experimental",
     "from_list": "data.experimental",

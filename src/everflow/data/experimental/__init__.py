@@ -35,6 +35,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.experimental import copy_to_device
     from everflow._src.data.experimental import dense_to_ragged_batch
     from everflow._src.data.experimental import dense_to_sparse_batch
+    from everflow._src.distribute.service.snapshots import distributed_save
     from everflow._src.data.debugging import enable_debug_mode
     from everflow._src.data.experimental import enumerate_dataset
     from everflow._src.data.experimental import from_list
@@ -59,6 +60,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.data.experimental import sample_from_datasets
     from everflow._src.data.persistence.experimental import save
     from everflow._src.data.experimental import scan
+    from everflow.data.experimental import service
     from everflow._src.data.experimental import shuffle_and_repeat
     from everflow._src.data.persistence.experimental import snapshot
     from everflow._src.data.tables import table_from_dataset
@@ -96,6 +98,7 @@ __all__ = [
     "copy_to_device",
     "dense_to_ragged_batch",
     "dense_to_sparse_batch",
+    "distributed_save",
     "enable_debug_mode",
     "enumerate_dataset",
     "from_list",
@@ -120,6 +123,7 @@ __all__ = [
     "sample_from_datasets",
     "save",
     "scan",
+    "service",
     "shuffle_and_repeat",
     "snapshot",
     "table_from_dataset",
@@ -158,6 +162,7 @@ _SOURCES = {
     "copy_to_device": "data.experimental",
     "dense_to_ragged_batch": "data.experimental",
     "dense_to_sparse_batch": "data.experimental",
+    "distributed_save": "distribute.service.snapshots",
     "enable_debug_mode": "data.debugging",
     "enumerate_dataset": "data.experimental",
     "from_list": "data.experimental",
