@@ -16,7 +16,7 @@ from everflow._src.engines import cache_key, runtime
 from everflow._src.engines.analysis import all_nodes, is_collective
 from everflow._src.engines.fingerprint import Unkeyable, graph_digest
 from everflow._src.engines.lowering import Interface, Layout, XlaLowering
-from everflow._src.kernels import ffi
+from everflow._src.kernels import allocator, ffi
 from everflow._src.storage import disk_cache
 
 _SMALL_TENSOR = 1 << 15
@@ -30,6 +30,14 @@ class Compiled:
 
 
 def compile_cluster(graph: Graph, interface: Interface, aliases: Sequence[int], device: Any) -> Compiled:
+    # The steps on NumPy, the compiler and the compiled step each need memory that the next cannot reuse.
+    allocator.release()
+    compiled = _compile_or_load(graph, interface, aliases, device)
+    allocator.release()
+    return compiled
+
+
+def _compile_or_load(graph: Graph, interface: Interface, aliases: Sequence[int], device: Any) -> Compiled:
     options: dict[str, Any] = dict(runtime.COMPILER_OPTIONS)
     if any(node.subgraphs for node in graph.nodes):
         # Without it, a loop that reads one row of a buffer and writes another copies the buffer each time.
