@@ -3,8 +3,9 @@
 python tools/run_keras_tests.py KERAS_CHECKOUT --tensorflow /path/to/venv/bin/python --results FOLDER
 
 The sample is drawn from the tests that TensorFlow collects. Those that do not pass on everflow are then run
-on TensorFlow, and are left out of the rate if they do not pass there either. Both environments need pytest
-and what the tests import. Outcomes are kept in FOLDER, so a run that was stopped goes on where it was.
+on TensorFlow, and are left out of the rate if they do not pass there either. Both environments need pytest 9,
+Keras's dependencies and what the tests import: grain, jax, pandas, scipy and torch. Outcomes are kept in
+FOLDER, so a run that was stopped goes on where it was, and a larger --count runs only the tests it adds.
 """
 
 import argparse
@@ -13,28 +14,47 @@ import os
 import random
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 FOLDERS = ("activations", "layers", "losses", "metrics", "optimizers", "ops", "trainers", "saving")
+NAMES_A_REMOTE_HOST = ("test_disk_io_store_remote_working_dir_is_preserved",)
+SECONDS_PER_TEST = 900
 
 # Pytest loads this file as a plugin, under either runtime, and finds its two files in these variables.
 WANTED, LOG = "KERAS_TESTS_WANTED", "KERAS_TESTS_LOG"
 
+_reports: list[pytest.TestReport] = []
+_collection_errors: dict[str, str] = {}
+
 
 def note(test: str, outcome: str, reason: str = "") -> None:
     with open(os.environ[LOG], "a", encoding="utf-8") as log:
-        print(json.dumps({"test": test, "outcome": outcome, "reason": reason}), file=log)
+        # The newline comes first, to end a line that a killed process left half written.
+        log.write("\n" + json.dumps({"test": test, "outcome": outcome, "reason": reason}))
+
+
+def pytest_collectreport(report: pytest.CollectReport) -> None:
+    if report.failed:
+        _collection_errors[report.nodeid] = report.longreprtext
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    if WANTED in os.environ:
-        wanted = set(json.loads(Path(os.environ[WANTED]).read_text(encoding="utf-8")))
-        items[:] = [item for item in items if item.nodeid in wanted]
-    else:
-        Path(os.environ[LOG]).write_text(json.dumps([item.nodeid for item in items]), encoding="utf-8")
+    if WANTED not in os.environ:
+        if not _collection_errors:
+            Path(os.environ[LOG]).write_text(json.dumps([item.nodeid for item in items]), encoding="utf-8")
+        return
+    wanted = set(json.loads(Path(os.environ[WANTED]).read_text(encoding="utf-8")))
+    items[:] = [item for item in items if item.nodeid in wanted]
+    for test in sorted(wanted - {item.nodeid for item in items}):
+        note(test, "failed", _collection_errors.get(test.partition("::")[0], "It was not collected."))
+
+
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    _reports.append(report)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -47,43 +67,59 @@ def pytest_runtest_protocol(item: pytest.Item) -> Any:
     return result
 
 
-_reports: list[pytest.TestReport] = []
-
-
-def pytest_runtest_logreport(report: pytest.TestReport) -> None:
-    _reports.append(report)
-
-
-def run_pytest(python: list[str], checkout: Path, arguments: list[str], **variables: str) -> None:
+def run_pytest(python: list[str], checkout: Path, arguments: list[str], **variables: str) -> int:
     here = Path(__file__).resolve()
     search_path = os.pathsep.join(filter(None, [str(here.parent), os.environ.get("PYTHONPATH")]))
     variables |= {"KERAS_BACKEND": "tensorflow", "PYTHONHASHSEED": "0", "PYTHONPATH": search_path}
-    options = ["-p", here.stem, "-o", "addopts=", "-qq", "--tb=short", "--continue-on-collection-errors"]
-    command = [*python, "-m", "pytest", *options, *arguments]
-    subprocess.run(command, cwd=checkout, env=os.environ | variables, stdout=sys.stderr, check=False)
+    variables |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    settings = ["addopts=", f"faulthandler_timeout={SECONDS_PER_TEST}", "faulthandler_exit_on_timeout=true"]
+    options = ["-p", here.stem, "-qq", "--tb=short", "--continue-on-collection-errors"]
+    command = [*python, "-m", "pytest", *options, *(f"--override-ini={s}" for s in settings), *arguments]
+    with tempfile.TemporaryDirectory() as home:  # keeps this user's Keras settings out
+        environment = os.environ | variables | {"KERAS_HOME": home}
+        return subprocess.run(
+            command, cwd=checkout, env=environment, stdout=sys.stderr, check=False
+        ).returncode
 
 
 def collect(python: list[str], checkout: Path, listing: Path) -> list[str]:
     if not listing.exists():
         folders = [f"keras/src/{folder}" for folder in FOLDERS]
-        run_pytest(python, checkout, ["--collect-only", *folders], **{LOG: str(listing)})
-    return sorted(json.loads(listing.read_text(encoding="utf-8")))
+        if run_pytest(python, checkout, ["--collect-only", *folders], **{LOG: str(listing)}):
+            listing.unlink(missing_ok=True)
+            sys.exit(f"TensorFlow could not collect all the tests in {checkout}: see the errors above.")
+    tests = json.loads(listing.read_text(encoding="utf-8"))
+    return sorted(test for test in tests if not test.endswith(NAMES_A_REMOTE_HOST))
 
 
-def outcomes_in(log: Path) -> dict[str, str]:
-    lines = log.read_text(encoding="utf-8").splitlines() if log.exists() else []
-    return {entry["test"]: entry["outcome"] for entry in map(json.loads, lines)}
+def entries_in(log: Path) -> list[dict[str, str]]:
+    entries = []
+    for line in log.read_text(encoding="utf-8").splitlines() if log.exists() else []:
+        try:
+            entries.append(json.loads(line))
+        except json.JSONDecodeError:
+            continue
+    return entries
+
+
+def passed_in(log: Path) -> set[str]:
+    latest = {entry["test"]: entry["outcome"] for entry in entries_in(log)}
+    return {test for test, outcome in latest.items() if outcome == "passed"}
 
 
 def passing(python: list[str], checkout: Path, tests: set[str], log: Path, again: bool = False) -> set[str]:
     """Those of `tests` that pass. Only the ones with no outcome yet are run; with `again`, failures too."""
-    done = {test for test, outcome in outcomes_in(log).items() if outcome == "passed" or not again}
-    if left := sorted(tests - done):
-        wanted = log.with_suffix(".wanted")
-        wanted.write_text(json.dumps(left), encoding="utf-8")
+    left = tests - (passed_in(log) if again else {entry["test"] for entry in entries_in(log)})
+    while left:  # a test that ends its process fails, and a new process takes the rest
+        wanted, start = log.with_suffix(".wanted"), len(entries_in(log))
+        wanted.write_text(json.dumps(sorted(left)), encoding="utf-8")
         files = sorted({test.partition("::")[0] for test in left})
-        run_pytest(python, checkout, files, **{WANTED: str(wanted), LOG: str(log)})
-    return {test for test, outcome in outcomes_in(log).items() if outcome == "passed"} & tests
+        run_pytest(python, checkout, ["--no-summary", *files], **{WANTED: str(wanted), LOG: str(log)})
+        tried = {entry["test"] for entry in entries_in(log)[start:]}
+        if not tried:
+            sys.exit(f"{python[0]} ran none of the {len(left)} tests that are left.")
+        left -= tried
+    return passed_in(log) & tests
 
 
 def main() -> None:
@@ -97,12 +133,11 @@ def main() -> None:
     options = parser.parse_args()
     checkout, results = options.checkout, options.results.resolve()
     results.mkdir(parents=True, exist_ok=True)
-    everflow, tensorflow = [sys.executable, "-m", "everflow", "run"], [options.tensorflow]
+    everflow, tensorflow = [sys.executable, "-m", "everflow", "run"], [os.path.abspath(options.tensorflow)]
 
     every = collect(tensorflow, checkout, results / "collected.json")
-    if not every:
-        sys.exit(f"TensorFlow collected no tests in {checkout}.")
-    sample = set(random.Random(options.seed).sample(every, min(options.count, len(every))))
+    random.Random(options.seed).shuffle(every)
+    sample = set(every[: options.count])
     passed = passing(everflow, checkout, sample, results / "everflow.jsonl", options.again)
     failed = passing(tensorflow, checkout, sample - passed, results / "tensorflow.jsonl")
     for test in sorted(failed):
