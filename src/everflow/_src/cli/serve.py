@@ -1,12 +1,13 @@
 """`everflow serve`: a dispatcher or a worker of the tf.data service, until it is told to stop."""
 
 import argparse
-import os
 import pathlib
 import signal
 import sys
 
+from everflow._src.compat.alias import install_as_tensorflow
 from everflow._src.core import errors
+from everflow._src.distribute.service.servers import start_dispatcher
 from everflow._src.distribute.tasks import nodes
 from everflow._src.distribute.tasks.security import INSECURE_VARIABLE, LOOPBACK, TLS_VARIABLES, Protection
 
@@ -50,7 +51,8 @@ def _start(options: argparse.Namespace) -> nodes.Node:
         options.tls_ca, options.tls_cert, options.tls_key, options.insecure
     )
     if options.role == "dispatcher":
-        return nodes.start_scheduler(options.host, options.port, protection)
+        return start_dispatcher(options.host, options.port, protection, options.work_dir)
+    install_as_tensorflow()  # for the modules that a pipeline's Python functions come from
     return nodes.start_worker(
         options.dispatcher, options.host, options.port, protection, options.timeout, nthreads=options.threads
     )
@@ -70,11 +72,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser = argparse.ArgumentParser(prog="everflow serve", description="Runs part of a tf.data service.")
     roles = parser.add_subparsers(dest="role", required=True)
-    roles.add_parser("dispatcher", parents=[shared], help="hands out the work; it is a Dask scheduler")
+    dispatcher = roles.add_parser(
+        "dispatcher", parents=[shared], help="hands out the work; it is a Dask scheduler"
+    )
+    dispatcher.add_argument(
+        "--work-dir", metavar="FOLDER", help="keeps datasets and unfinished snapshots over a restart"
+    )
     worker = roles.add_parser("worker", parents=[shared], help="runs pipelines; it is a Dask worker")
     worker.add_argument("--dispatcher", required=True, metavar="HOST:PORT")
     worker.add_argument(
-        "--threads", type=int, default=min(os.cpu_count() or 1, 4), help="how many tasks run at once"
+        "--threads", type=int, default=nodes.DEFAULT_THREADS, help="how many tasks run at once"
     )
     worker.add_argument(
         "--timeout", type=float, metavar="SECONDS", help="how long to wait for the dispatcher; no limit"

@@ -17,7 +17,7 @@ from everflow._src.data.building import Scalar, scalar
 from everflow._src.data.dataset import Dataset
 from everflow._src.data.dataset_base import DatasetSpec, staged
 from everflow._src.data.functions import Function
-from everflow._src.data.persistence import fingerprints, runs, saving
+from everflow._src.data.persistence import fingerprints, following, runs, saving
 from everflow._src.data.persistence.caches import FileCache
 from everflow._src.data.persistence.layout import Layout
 from everflow._src.data.persistence.reading import Load, check_compression
@@ -31,7 +31,7 @@ _POLL_SECONDS = 0.2
 UserFunction = Callable[..., Any] | None
 
 
-def _path(value: Any, name: str) -> Scalar:
+def path_of(value: Any, name: str) -> Scalar:
     if not isinstance(value, Tensor):
         value = os.fsencode(value)
         if not value:
@@ -39,7 +39,7 @@ def _path(value: Any, name: str) -> Scalar:
     return scalar(value, name, dtypes.string)
 
 
-def _compression(given: str | bytes | None, auto: str | None) -> str | None:
+def compression_of(given: str | bytes | None, auto: str | None) -> str | None:
     """One of `KINDS`, with `auto` for AUTO. As in TensorFlow, an unknown word stands for none."""
     word = os.fsdecode(given or "")
     if word == "AUTO":
@@ -65,6 +65,10 @@ def _interleaved(shards: Dataset) -> Dataset:
     return shards.interleave(lambda shard: shard, cycle_length=os.cpu_count() or 1)
 
 
+def _in_turn(shards: Dataset) -> Dataset:
+    return shards.flat_map(lambda shard: shard)
+
+
 def _reading(reader_func: UserFunction, structure: Structure) -> dict[str, Any]:
     shards = Structure(DatasetSpec(structure.spec))
     reader = Function(reader_func or _interleaved, Structure(DatasetSpec(shards.spec)), "reader_func")
@@ -74,7 +78,7 @@ def _reading(reader_func: UserFunction, structure: Structure) -> dict[str, Any]:
     return {"reader": reader, "has_own_reader": reader_func is not None, "shards_structure": shards}
 
 
-def _check_storable(structure: Structure) -> None:
+def check_storable(structure: Structure) -> None:
     Layout(structure)
     structures.encode(structure.spec)
 
@@ -100,13 +104,13 @@ DatasetFingerprint = Op(
 def while_saving(dataset: Dataset, path: Any, compression: Any, shard_func: UserFunction) -> Dataset:
     """The same elements. A pass that reaches their end has saved them."""
     structure = dataset._structure
-    _check_storable(structure)
+    check_storable(structure)
     return dataset._then(
         "_SaveDataset",
         saving.Save,
         None,
-        path=_path(path, "path"),
-        compression=_compression(compression, auto=""),
+        path=path_of(path, "path"),
+        compression=compression_of(compression, auto=""),
         shard_function=_shard_function(shard_func, structure),
     )
 
@@ -127,6 +131,9 @@ def _open(path: str, wait: bool) -> runs.Run:
         try:
             return runs.open_run(runs.locate(path))
         except (errors.NotFoundError, runs.UnfinishedError):
+            # Without a job of ours, a lost DONE cannot be told from one that is still to come.
+            if (wait or following.job_id(path)) and (run := runs.open_unfinished(path)):
+                return run
             if not wait:
                 raise
         time.sleep(_POLL_SECONDS)
@@ -134,7 +141,7 @@ def _open(path: str, wait: bool) -> runs.Run:
 
 def load(path: Any, element_spec: Any, compression: Any, reader_func: UserFunction, wait: bool) -> Dataset:
     """In a function the files are opened at each call, and while tracing only to learn their spec."""
-    path = _path(path, "path")
+    path = path_of(path, "path")
     run = None
     if state.graph is None or element_spec is None or wait:
         if path.known is None:
@@ -153,9 +160,11 @@ def load(path: Any, element_spec: Any, compression: Any, reader_func: UserFuncti
         raise ValueError(
             f"The snapshot at {run.folder} has the element spec {run.structure}, not {structure}."
         )
-    given = _compression(compression, auto=None) if compression else None
+    given = compression_of(compression, auto=None) if compression else None
     if run is not None:
         check_compression(run, given)
+    if run is not None and not run.is_finished:
+        return following.follow(run, structure, _reading(reader_func or _in_turn, structure))
     opened = run if state.graph is None else None
     reading = _reading(reader_func, structure)
     return staged(
@@ -172,15 +181,15 @@ def snapshot(
     name: Any,
 ) -> Dataset:
     structure = dataset._structure
-    _check_storable(structure)
+    check_storable(structure)
     # One shard keeps the order on any machine. A `reader_func` expects as many as TensorFlow makes.
     shard_count = os.cpu_count() or 1 if reader_func is not None and shard_func is None else 1
     return dataset._then(
         "_SnapshotDataset",
         Snapshot,
         name,
-        path=_path(path, "path"),
-        compression=_compression(compression, auto="SNAPPY"),
+        path=path_of(path, "path"),
+        compression=compression_of(compression, auto="SNAPPY"),
         shard_function=_shard_function(shard_func, structure),
         shard_count=shard_count,
         **_reading(reader_func, structure),
@@ -189,4 +198,4 @@ def snapshot(
 
 def cache(dataset: Dataset, filename: Any, name: Any) -> Dataset:
     Layout(dataset._structure)
-    return dataset._then("CacheDataset", FileCache, name, filename=_path(filename, "filename"))
+    return dataset._then("CacheDataset", FileCache, name, filename=path_of(filename, "filename"))

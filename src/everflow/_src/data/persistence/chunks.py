@@ -44,7 +44,7 @@ class Chunk(Stage):
     def open(self, context: Context) -> Cursor:
         file = os.fsdecode(self.file)
         folder = files.parent(files.parent(file))
-        run = runs.find_held(folder, "chunks")
+        run = runs.find_held(folder, runs.CHUNKS)
         if run is None or file not in run.paths:
             run = _open(folder)
         if file not in run.paths:

@@ -22,14 +22,25 @@ def _checksum(contents: Any) -> str:
     return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()
 
 
-def write(path: str, contents: dict[str, Any]) -> None:
+def dumps(contents: dict[str, Any]) -> bytes:
     document = {"format_version": FORMAT_VERSION, "sha256": _checksum(contents), "contents": contents}
-    files.write_atomic(path, json.dumps(document, indent=1).encode())
+    return json.dumps(document, indent=1).encode()
+
+
+def write(path: str, contents: dict[str, Any]) -> None:
+    files.write_atomic(path, dumps(contents))
 
 
 def read(path: str) -> dict[str, Any]:
     try:
-        document = json.loads(files.read_limited(path, MAX_MANIFEST_BYTES))
+        return parse(files.read_limited(path, MAX_MANIFEST_BYTES), path)
+    except errors.NotFoundError:
+        raise damaged(f"{path} is missing.") from None
+
+
+def parse(data: bytes, path: str) -> dict[str, Any]:
+    try:
+        document = json.loads(data)
         version = document["format_version"]
         if type(version) is int and version > FORMAT_VERSION:
             raise errors.fail(
@@ -39,8 +50,6 @@ def read(path: str) -> dict[str, Any]:
             )
         if version == FORMAT_VERSION and document["sha256"] == _checksum(document["contents"]):
             return dict(document["contents"])
-    except errors.NotFoundError:
-        raise damaged(f"{path} is missing.") from None
     except (ValueError, TypeError, KeyError, RecursionError):
         raise damaged(f"{path} is damaged: it is not a manifest.") from None
     raise damaged(f"{path} is damaged: it fails its checksum.")

@@ -21,6 +21,8 @@ from everflow._src.storage import compression as compressions
 from everflow._src.storage import files, records, snapshot_v1
 
 SAVED, SNAPSHOT, DISTRIBUTED = "saved dataset", "snapshot", "distributed snapshot"
+# In the folder of a distributed snapshot. The last is only in ours.
+CHUNKS, DONE, ERROR, JOB = "chunks", "DONE", "ERROR", "everflow-job.json"
 
 _CHUNK = re.compile(r"chunk_(\d+)_(\d+)_(-?\d+)")
 _DISTRIBUTED_START = re.compile(rb"\s*(element_spec|compression)\s*:")
@@ -54,6 +56,7 @@ class Run:
     structure: Structure | None
     version: int = 2
     manifest: dict[str, Any] | None = None
+    is_finished: bool = True
 
     @property
     def paths(self) -> list[str]:
@@ -212,6 +215,31 @@ def _foreign_run(folder: str, record: Any) -> Run:
 
 
 def _distributed_run(folder: str, data: bytes) -> Run:
+    run = _without_chunks(folder, data)
+    if not files.exists(done := files.join(folder, DONE)):
+        message = f"{done} is missing: the snapshot is not finished. Pass `wait=True` to follow it."
+        raise errors.fail(UnfinishedError, message)
+    run.shards = _chunks(files.join(folder, CHUNKS))
+    if files.exists(files.join(folder, JOB)):
+        run.shards = _recorded_chunks(folder, run.paths)
+    counts = [shard.count for shard in run.shards if shard.count is not None]
+    run.count = sum(counts) if len(counts) == len(run.shards) else None
+    _held.add(run)
+    return run
+
+
+def open_unfinished(folder: str) -> Run | None:
+    """What is known of a distributed snapshot from its start, or None if the folder holds none."""
+    try:
+        data = files.read_limited(files.join(folder, folders.METADATA))
+    except errors.NotFoundError:
+        return None
+    if not _DISTRIBUTED_START.match(data):
+        return None
+    return dataclasses.replace(_without_chunks(folder, data), is_finished=False)
+
+
+def _without_chunks(folder: str, data: bytes) -> Run:
     from google.protobuf import text_format
 
     path = files.join(folder, folders.METADATA)
@@ -220,30 +248,63 @@ def _distributed_run(folder: str, data: bytes) -> Run:
         compression = compressions.normalize(record.compression)
     except (text_format.ParseError, ValueError, errors.InvalidArgumentError) as error:
         raise damaged(f"{path} is damaged: {error}") from None
-    if files.exists(failure := files.join(folder, "ERROR")):
-        status = files.read_limited(failure).decode(errors="replace")
-        raise ValueError(f"The job that wrote the snapshot at {folder} failed. {failure} says: {status}")
-    if not files.exists(done := files.join(folder, "DONE")):
-        message = f"{done} is missing: the snapshot is not finished. Pass `wait=True` to wait for it."
-        raise errors.fail(UnfinishedError, message)
+    if failure := failure_of(folder):
+        raise ValueError(failure.message)
     structure = structure_from_bytes(record.element_spec, path)
-    shards = _chunks(files.join(folder, "chunks"))
-    counts = [shard.count for shard in shards if shard.count is not None]
-    count = sum(counts) if len(counts) == len(shards) else None
-    run = Run(folder, "chunks", DISTRIBUTED, Layout(structure).dtypes, shards, count, compression, structure)
-    _held.add(run)
-    return run
+    return Run(folder, CHUNKS, DISTRIBUTED, Layout(structure).dtypes, [], None, compression, structure)
+
+
+def failure_of(folder: str) -> errors.OpError | None:
+    """The error with which the job of a distributed snapshot has ended."""
+    from google.protobuf import text_format
+
+    try:
+        text = files.read_limited(path := files.join(folder, ERROR)).decode(errors="replace")
+    except errors.NotFoundError:
+        return None
+    try:
+        status = text_format.Parse(text, messages.StatusProto())
+    except text_format.ParseError:
+        status = messages.StatusProto(message=text)
+    # An OutOfRangeError would pass for the end of the data.
+    kinds = set(errors.CodedError.__subclasses__()) - {errors.OutOfRangeError}
+    kind = next((kind for kind in kinds if kind._code == status.code), errors.UnknownError)
+    message = f"The job that wrote the snapshot at {folder} failed. {path} says: {status.message or text}"
+    return errors.fail(kind, message)
+
+
+def listed_chunks(folder: str) -> list[tuple[int, int, str]]:
+    """The index in its stream, the stream and the name of each chunk, in the order of reading."""
+    matches = filter(None, map(_CHUNK.fullmatch, files.listdir(folder)))
+    return sorted((int(match[2]), int(match[1]), match[0]) for match in matches)
+
+
+def named_chunk(folder: str, name: str) -> ShardInfo:
+    count = int(name.rpartition("_")[2])
+    return ShardInfo((files.join(folder, name),), None if count < 0 else count)
 
 
 def _chunks(folder: str) -> list[ShardInfo]:
     if not files.isdir(folder):
         raise damaged(f"{folder} is missing.")
-    matches = filter(None, map(_CHUNK.fullmatch, files.listdir(folder)))
-    chunks = sorted((int(match[2]), int(match[1]), int(match[3]), match[0]) for match in matches)
+    chunks = listed_chunks(folder)
     expected: dict[int, Any] = {}
-    for index, stream, _, name in chunks:
+    for index, stream, name in chunks:
         wanted = next(expected.setdefault(stream, itertools.count()))
         if index != wanted:
             missing = files.join(folder, f"chunk_{stream}_{wanted}_*")
             raise damaged(f"{missing} is missing or out of place, since {name} comes next in its stream.")
-    return [ShardInfo((files.join(folder, name),), None if n < 0 else n) for _, _, n, name in chunks]
+    return [named_chunk(folder, name) for _, _, name in chunks]
+
+
+def _recorded_chunks(folder: str, found: list[str]) -> list[ShardInfo]:
+    """The chunks of a job of ours, which ends by recording them all."""
+    path = files.join(folder, manifests.NAME)
+    try:
+        chunks = manifests.read(path)["chunks"]
+        recorded = {files.join(folder, CHUNKS, name): (count, size, crc) for name, count, size, crc in chunks}
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged(f"{path} is damaged: {error!r}") from None
+    if odd := min(recorded.keys() ^ set(found), default=None):
+        raise damaged(f"{odd} is missing." if odd in recorded else f"{odd} is not part of the snapshot.")
+    return [ShardInfo((chunk,), *recorded[chunk]) for chunk in found]

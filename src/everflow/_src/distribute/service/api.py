@@ -24,7 +24,7 @@ from everflow._src.data.stage import AUTOTUNE, Stage
 from everflow._src.data.structure import Structure
 from everflow._src.distribute.service import dispatcher, transfer
 from everflow._src.distribute.service.consumers import FromService
-from everflow._src.distribute.tasks import calls
+from everflow._src.distribute.tasks import calls, nodes
 from everflow._src.distribute.tasks.security import Protection
 from everflow._src.saving import structures
 
@@ -65,6 +65,7 @@ def checked_address(service: Any, name: str = "service") -> str:
         raise ValueError(f"`{name}` must be a string, got {service!r}.")
     if not address:
         raise ValueError(f"`{name}` must not be empty.")
+    nodes.import_dask()
     Protection.from_environment().url(address)
     return address
 

@@ -18,7 +18,7 @@ from everflow._src.data.blocks import BLOCK_ROWS
 from everflow._src.data.stage import Context, Cursor, Effects, QueueCursor, Stage, invalid
 from everflow._src.data.structure import Structure
 from everflow._src.data.threads import Workers
-from everflow._src.distribute.service import dispatcher, producers, transfer
+from everflow._src.distribute.service import dispatcher, producers
 from everflow._src.distribute.tasks import calls, nodes
 from everflow._src.distribute.tasks.security import Protection
 from everflow._src.saving import structures
@@ -119,7 +119,7 @@ class _Consumer:
                     with contextlib.suppress(calls.Unreachable):
                         await scheduler.call(dispatcher.leave, job_id)
         except Exception as error:
-            self._end(transfer.as_op_error(error))
+            self._end(calls.as_op_error(error))
         else:
             self._end(None)
 

@@ -14,6 +14,8 @@ import time
 from typing import Any
 
 from everflow._src.core import errors
+from everflow._src.distribute.service.journal import DATASET, Journal
+from everflow._src.distribute.tasks import calls
 
 EXTENSION = "everflow-data"
 
@@ -48,6 +50,7 @@ class Dispatcher:
         self.jobs: dict[str, Job] = {}
         self.named: dict[tuple[bytes, int], Job] = {}
         self.snapshots: dict[str, asyncio.Task[None]] = {}
+        self.journal: Journal | None = None
 
     @staticmethod
     def of(scheduler: Any) -> Dispatcher:
@@ -76,7 +79,10 @@ class Dispatcher:
 
 
 async def register(scheduler: Any, dataset_id: bytes, dataset: Registered) -> None:
-    earlier = Dispatcher.of(scheduler).datasets.setdefault(dataset_id, dataset)
+    dispatcher = Dispatcher.of(scheduler)
+    earlier = dispatcher.datasets.setdefault(dataset_id, dataset)
+    if dispatcher.journal:
+        await calls.in_thread(dispatcher.journal.put, DATASET, dataset_id, (dataset_id, earlier))
     if earlier.spec != dataset.spec:
         message = f"The id {dataset_id.decode(errors='replace')!r} is taken by a dataset of another spec."
         raise errors.fail(errors.InvalidArgumentError, message)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import pickle
 import time
 from typing import Any
 
@@ -43,11 +42,11 @@ class _Producer:
                 return await calls.in_thread(self._read, self._feed, limit), self._is_compressed
             except Exception as error:
                 # Elements may be lost, so no consumer may go on as if the pass were whole.
-                self._failure = transfer.as_op_error(error)
+                self._failure = calls.as_op_error(error)
                 raise self._failure from error
 
     def _open(self, pipeline: bytes, is_dynamic: bool) -> Feed:
-        stage = pickle.loads(pipeline)
+        stage = transfer.unpickled(pipeline)
         context = context_for(stage)
         if is_dynamic:
             stage = dynamic.dealt(stage, dynamic.Dealer(self._take_split, int(self._job_id[:15], 16)))

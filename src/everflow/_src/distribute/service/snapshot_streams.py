@@ -29,6 +29,7 @@ from everflow._src.data.persistence.layout import Layout, gathered
 from everflow._src.data.running import streams_of
 from everflow._src.data.stage import Context, Feed, Stage
 from everflow._src.data.walking import walk
+from everflow._src.distribute.service.snapshot_folder import UNCOMMITTED, SnapshotFolder
 from everflow._src.storage import compression as compressions
 from everflow._src.storage import files, limits
 
@@ -41,40 +42,21 @@ _DRAWS_PER_STREAM = 1 << 48  # Philox blocks
 class Job:
     """A snapshot in the making. A chunk ends after `chunk_bytes` before compression, or `chunk_seconds`."""
 
-    folder: str
-    id: str
+    folder: SnapshotFolder
     compression: str
-    streams: int
     chunk_bytes: int
     chunk_seconds: float
-
-    def stream_file(self, stream: int, *names: str) -> str:
-        return files.join(self.folder, "streams", f"stream_{stream}", *names)
-
-    def record_of(self, stream: int) -> tuple[dict[str, Any], str | None]:
-        """What the stream has committed, and the etag to replace that by."""
-        path = self.stream_file(stream, manifests.NAME)
-        try:
-            data, etag = files.read_with_etag(path)
-        except errors.NotFoundError:
-            return {"chunks": [], "staged": None, "position": None, "is_done": False}, None
-        return manifests.parse(data, path), etag
-
-    def check_current(self) -> None:
-        path = files.join(self.folder, runs.JOB)
-        if not files.exists(path) or manifests.read(path)["id"] != self.id:
-            raise errors.fail(errors.AbortedError, f"{self.folder} was removed while it was being written.")
 
 
 def write_stream(job: Job, stream: int, part: Stage, check_wanted: Callable[[], None]) -> None:
     """Returns once the whole part is in published chunks. `check_wanted` raises to stop it early."""
     while True:
-        record, etag = job.record_of(stream)
+        job.folder.check_current()
+        record, etag = job.folder.record_of(stream)
         _publish(job, stream, record)
         if record["is_done"]:
             return
-        job.check_current()
-        files.makedirs(job.stream_file(stream, "uncommitted_chunks"))
+        files.makedirs(job.folder.stream_file(stream, UNCOMMITTED))
         with reading(part, functools.partial(_open, part, stream, record["position"])) as feed:
             if _Writer(job, stream, part, feed, check_wanted).write_rest(record, etag):
                 return
@@ -94,9 +76,9 @@ def _publish(job: Job, stream: int, record: dict[str, Any]) -> None:
     """Moves the last chunk into place, unless somebody has. The earlier ones were moved before it."""
     if record["staged"] is None:
         return
-    target = files.join(job.folder, runs.CHUNKS, record["chunks"][-1][0])
+    target = files.join(job.folder.path, runs.CHUNKS, record["chunks"][-1][0])
     try:
-        files.rename(job.stream_file(stream, "uncommitted_chunks", record["staged"]), target)
+        files.rename(job.folder.stream_file(stream, UNCOMMITTED, record["staged"]), target)
     except errors.OpError:
         if not files.exists(target):
             raise
@@ -104,7 +86,9 @@ def _publish(job: Job, stream: int, record: dict[str, Any]) -> None:
 
 
 class _Writer:
-    def __init__(self, job: Job, stream: int, part: Stage, feed: Feed, check_wanted: Callable[[], None]):
+    def __init__(
+        self, job: Job, stream: int, part: Stage, feed: Feed, check_wanted: Callable[[], None]
+    ) -> None:
         self._job = job
         self._stream = stream
         self._part = part
@@ -119,10 +103,10 @@ class _Writer:
         while not record["is_done"]:
             name = f"chunk_{stream}_{len(record['chunks'])}"
             staged = f"{name}.{secrets.token_hex(8)}"
-            path = job.stream_file(stream, "uncommitted_chunks", staged)
+            path = job.folder.stream_file(stream, UNCOMMITTED, staged)
             try:
                 count, checksum, position = self._write_chunk(path)
-                job.check_current()
+                job.folder.check_current()
             except BaseException:
                 _discard(path)
                 raise
@@ -133,7 +117,7 @@ class _Writer:
                 "position": position,
                 "is_done": position is None,
             }
-            etag = files.put_if(job.stream_file(stream, manifests.NAME), manifests.dumps(record), etag)
+            etag = files.put_if(job.folder.stream_file(stream, manifests.NAME), manifests.dumps(record), etag)
             if etag is None:
                 return False  # The staged file stays: a put that was sent twice loses to itself.
             _publish(job, stream, record)

@@ -121,6 +121,8 @@ def parts(stage: Any, most: int, is_shuffled: bool = False) -> list[Stage]:
     return [stage]
 
 
-def obstacle(stage: Any) -> Stage:
-    """The stage for which `parts` leaves a pipeline whole."""
-    return obstacle(stage.input) if isinstance(stage, (*_ELEMENTWISE, sequence.Repeat)) else stage
+def obstacle(stage: Any) -> Stage | None:
+    """The stage for which `parts` leaves a pipeline whole, unless there is only one element or file."""
+    if isinstance(stage, (*_ELEMENTWISE, sequence.Repeat)):
+        return obstacle(stage.input)
+    return None if stage.cardinality() in (0, 1) or isinstance(stage, FileSource) else stage

@@ -1,7 +1,6 @@
-"""What the parts of the service share: how pipelines and errors travel, and what is refused."""
+"""What the parts of the service share: how pipelines travel, and what is refused."""
 
 import pickle
-import traceback
 from typing import Any, NoReturn
 
 from everflow._src.core import errors
@@ -14,15 +13,17 @@ def pickled(value: Any, what: str) -> bytes:
 
     try:
         return pickling.dumps(value)
-    except (TypeError, AttributeError, RecursionError, pickle.PicklingError) as error:
+    except (TypeError, ValueError, AttributeError, RecursionError, pickle.PicklingError) as error:
         message = f"{what} holds something that cannot be sent to another process: {error}"
         raise errors.fail(errors.InvalidArgumentError, message) from error
 
 
-def as_op_error(error: BaseException) -> errors.OpError:
-    if isinstance(error, errors.OpError):
-        return error
-    return errors.fail(errors.UnknownError, "".join(traceback.format_exception_only(error)).strip())
+def unpickled(pipeline: bytes) -> Any:
+    try:
+        return pickle.loads(pipeline)
+    except (ImportError, AttributeError) as error:
+        message = f"A worker lacks code that the dataset uses. Install it on every worker. {error}"
+        raise errors.fail(errors.FailedPreconditionError, message) from error
 
 
 def is_stopping(worker: Any) -> bool:

@@ -7,18 +7,25 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import concurrent.futures
 import functools
 import logging
+import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from everflow._src.core import errors
 from everflow._src.distribute.tasks.security import LOOPBACK, Protection, join_address
 
+T = TypeVar("T")
+
 CONNECT_SECONDS = 30.0
+DEFAULT_THREADS = min(os.cpu_count() or 1, 4)
 _CLOSE_SECONDS = 5.0
+# Dask samples stacks and its event loop a hundred times a second, for a dashboard that is off.
+_NO_SAMPLING = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
 
 
 @functools.cache
@@ -55,16 +62,28 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
+os.register_at_fork(after_in_child=_loop.cache_clear)
+
+
+def launch(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+    """Runs it on the event loop that the nodes of this process share."""
+    return asyncio.run_coroutine_threadsafe(coroutine, _loop())
+
+
 def _run(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    return asyncio.run_coroutine_threadsafe(coroutine, _loop()).result()
+    return launch(coroutine).result()
 
 
 class Node:
     """A running scheduler or worker. `server` is Dask's object, whose methods belong to its event loop."""
 
     def __init__(self, make: Callable[[], Any], description: str, **closing: Any) -> None:
+        import dask
+
         async def start() -> Any:
-            return await make()
+            with dask.config.set(_NO_SAMPLING):
+                server = make()
+            return await server
 
         try:
             self.server = _run(start())
@@ -80,9 +99,14 @@ class Node:
         """Waits until it has stopped. A worker stops by itself when it loses its scheduler."""
         _run(self.server.finished())
 
+    def begin_to_stop(self) -> concurrent.futures.Future[Any]:
+        """Does not wait, so that any thread may call it, as a finalizer's must."""
+        closing = launch(self.server.close(**self._closing))
+        closing.add_done_callback(lambda _: atexit.unregister(self.stop))
+        return closing
+
     def stop(self) -> None:
-        atexit.unregister(self.stop)
-        _run(self.server.close(**self._closing))
+        self.begin_to_stop().result()
 
 
 def start_scheduler(
