@@ -140,6 +140,8 @@ class Graph(GraphAccess):
 
     def as_default(self) -> contextlib.AbstractContextManager[Any]:
         """Within this block ops are added to the graph, unseen by the tapes outside it."""
+        if state.graph is self:  # Libraries enter the current graph again, and their tapes go on.
+            return overridden(handler=self)
         eager_context = (state.handler, state.recorders) if state.graph is None else state.eager_context
         return overridden(graph=self, handler=self, recorders=(), name_scope="", eager_context=eager_context)
 
@@ -216,6 +218,8 @@ class Graph(GraphAccess):
 
 
 def _is_inert(tensor: Tensor) -> bool:
+    if static_value(tensor) is None:
+        return False
     if tensor.dtype is dtypes.string:
         return not hasattr(tensor, "_is_asset_path")  # a SavedModel gives that another value
     return tensor.dtype.is_integer or tensor.dtype.is_bool

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import everflow as tf
 from everflow._src.core.conversion import convert_to_tensor
-from everflow._src.core.state import overridden
+from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import SymbolicTensor
 
 if TYPE_CHECKING:
@@ -34,6 +34,10 @@ class NodeAccess:
     def control_inputs(self) -> list[Node]:
         """The operations that must have run before this one, besides those that give its inputs."""
         return list(self.waits_for)
+
+    @property
+    def _control_outputs(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.graph.nodes if self in node.waits_for)
 
     @property
     def node_def(self) -> Any:
@@ -224,6 +228,21 @@ class GraphAccess:
     ) -> Any:
         """The graph as a `GraphDef`."""
         return tf.Graph._graph_def(self, add_shapes)
+
+    # Keras 2 asks every graph for the next four.
+    def _get_control_flow_context(self) -> None:
+        """None: branches and loops are graphs of their own."""
+
+    def _apply_device_functions(self, op: Any) -> None:
+        op._set_device_from_string(state.device)
+
+    @property
+    def _graph_key(self) -> int:
+        return id(self.root)
+
+    @property
+    def _variable_creator_stack(self) -> Any:
+        return tf.Graph._variable_creators()
 
     def _editor(self) -> Any:
         raise NotImplementedError(f"The operations of the traced function `{self.name}` cannot be changed.")

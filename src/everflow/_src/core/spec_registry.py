@@ -4,11 +4,14 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import everflow as tf
 from everflow._src.core.specs import TypeSpec
 
 SpecClassT = TypeVar("SpecClassT", bound=type[TypeSpec])
 
 classes_by_name: dict[str, type[TypeSpec]] = {}
+# These have stored forms of their own, but Keras 2 asks for their names too.
+_BUILT_IN = ("tf.TensorSpec", "tf.SparseTensorSpec", "tf.RaggedTensorSpec")
 
 
 def _check_class(cls: Any) -> None:
@@ -51,7 +54,8 @@ def register(name: str) -> Callable[[SpecClassT], SpecClassT]:
 def get_name(cls: type[TypeSpec]) -> str:
     """The name that a class was registered with."""
     _check_class(cls)
-    if (name := registered_name(cls)) is None:
+    name = registered_name(cls) or next((name for name in _BUILT_IN if lookup(name) is cls), None)
+    if name is None:
         raise ValueError(f"TypeSpec {cls.__module__}.{cls.__name__} has not been registered.")
     return name
 
@@ -59,6 +63,9 @@ def get_name(cls: type[TypeSpec]) -> str:
 def lookup(name: str) -> type[TypeSpec]:
     """The class that was registered with a name."""
     _check_name(name)
+    if name in _BUILT_IN:
+        built_in: type[TypeSpec] = getattr(tf, name.removeprefix("tf."))
+        return built_in
     if name not in classes_by_name:
         raise ValueError(f"No TypeSpec has been registered with name {name!r}.")
     return classes_by_name[name]

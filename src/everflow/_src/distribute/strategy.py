@@ -40,6 +40,7 @@ class Strategy:
     """How a computation is spread over replicas."""
 
     cluster_resolver: Any = None
+    _should_use_with_coordinator = False  # Keras 2 asks. Only parameter servers have a coordinator.
 
     def __init__(self, extended: StrategyExtended) -> None:
         self.extended = extended

@@ -23,7 +23,7 @@ from everflow._src.core.handles import Cell, Handle
 from everflow._src.core.replay import evaluate
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.state import init_scope, state
-from everflow._src.core.tensor import EagerTensor, Tensor, value_text, wrap
+from everflow._src.core.tensor import HOST_DEVICE, EagerTensor, Tensor, value_text, wrap
 from everflow._src.core.trackable import VARIABLE_VALUE_KEY, Trackable
 from everflow._src.ops import slicing
 from everflow._src.ops.indexed_slices import IndexedSlices
@@ -118,6 +118,7 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
     """A tensor whose value can be replaced, and which tapes watch if it is trainable."""
 
     _is_distributed = False
+    _in_graph_mode = False
 
     def __init__(
         self,
@@ -159,7 +160,12 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
         name = name or "Variable"
         self._name = f"{name[:-1] if name[-1] == '/' else state.name_scope + name}:0"
         self._device: str = first.device
-        self._own(first._value)
+        handler = state.handler if graph is None else state.eager_context[0]
+        if (place := getattr(handler, "place_variable", None)) is None:
+            self._own(first._value)
+        else:  # it may belong in another process
+            self._serial = next(_serials)
+            self._device, self._handle = place(first, Handle(self._dtype, self._shape, weakref.ref(self)))
         for enclosing in graph.lineage() if graph is not None else ():
             enclosing.created_variables.append(self)
 
@@ -354,6 +360,8 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
     def __getstate__(self) -> dict[str, Any]:
         with init_scope():
             fields = {**vars(self), "_handle": self.read_value()._value}
+        if getattr(self._handle, "backing_device", HOST_DEVICE) != HOST_DEVICE:
+            fields["_device"] = HOST_DEVICE  # the copy of a remote variable is local
         fields.pop("_origin", None)
         fields.pop("_distributed_container", None)
         return fields

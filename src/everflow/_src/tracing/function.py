@@ -8,14 +8,15 @@ import operator
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from everflow._src.core import dtypes
 from everflow._src.core.exports import export
 from everflow._src.core.state import state
 from everflow._src.core.tensor import EagerTensor
 from everflow._src.core.trackable import TrackableFunction
-from everflow._src.tracing.autograph.api import converted
+from everflow._src.tracing import implementations
+from everflow._src.tracing.autograph.conversion import convert_traced
 from everflow._src.tracing.autograph.runtime import runtime_for
 from everflow._src.tracing.concrete import ConcreteFunction, call_type, conform, name_of
 from everflow._src.tracing.parameters import Call, Parameters
@@ -95,6 +96,11 @@ class Function(TrackableFunction):
 
     def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
         """The trace for these arguments, in which a `tf.TensorSpec` may stand for a tensor."""
+        if implementations.is_never_chosen(self._options.attributes):
+            return cast(ConcreteFunction, implementations.Untraced(lambda: self._concrete(args, kwargs)))
+        return self._concrete(args, kwargs)
+
+    def _concrete(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ConcreteFunction:
         parameters, input_signature = self._cache.parameters, self._options.input_signature
         if input_signature is not None and not args and not kwargs:
             return self._trace_for(parameters.bind_input_signature(input_signature), is_call=False)[0]
@@ -171,7 +177,7 @@ class Function(TrackableFunction):
             )
         function = self._python_function
         if options.autograph:
-            function = converted(function, options.autograph_features)
+            function = convert_traced(function, runtime_for(True, options.autograph_features))
         function = refusing_mutation(function, self.__name__)
         cache.tracing_count += 1
         in_progress.append(signature)

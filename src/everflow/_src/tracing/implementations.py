@@ -6,6 +6,7 @@ results of that call. It matters where the two differ, as samplers do in what th
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -65,6 +66,31 @@ def offer(graph: Graph, attributes: Mapping[str, Any]) -> None:
         outer.nodes.append(node)
         result._known = result._known_mask = None
         fold(node)
+
+
+def is_never_chosen(attributes: Mapping[str, Any] | None) -> bool:
+    """Whether a function is being offered to the current trace as the version for another device."""
+    if state.graph is None or not attributes or "api_implements" not in attributes:
+        return False
+    return attributes.get("api_preferred_device", "CPU") != "CPU"
+
+
+class Untraced:
+    """Stands for such a function's trace, which is made only if it is used. It may need cuDNN's ops."""
+
+    def __init__(self, trace: Callable[[], Any]) -> None:
+        self._trace = functools.cache(trace)
+
+    def add_to_graph(self, g: Any = None, overwrite: bool = False) -> None:
+        """Leaves the general implementation in place."""
+
+    add_gradient_functions_to_graph = add_to_graph
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._trace()(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._trace(), name)
 
 
 def _fit(these: Sequence[Any], those: Sequence[Any]) -> bool:

@@ -19,7 +19,7 @@ from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import EagerTensor, SymbolicTensor, Tensor
 from everflow._src.ops import random_seed
 from everflow._src.ops.identity import Identity
-from everflow._src.ops.variables import Variable
+from everflow._src.ops.variables import Variable, creators_in_scope
 from everflow._src.v1 import graph_variables
 from everflow._src.v1.comparisons import compares_by_identity
 from everflow._src.v1.editing import Editor
@@ -67,6 +67,7 @@ class Graph(core.Graph, metaclass=_GraphType):
     keeps_state = True
     make_variable = staticmethod(graph_variables.make_graph_variable)
     after_update = staticmethod(graph_variables.UpdatedVariable)
+    _variable_creators = staticmethod(creators_in_scope)
 
     def __init__(self) -> None:
         super().__init__("graph")
@@ -92,8 +93,7 @@ class Graph(core.Graph, metaclass=_GraphType):
     @contextlib.contextmanager
     def as_default(self) -> Iterator[Graph]:
         """Within this block ops are added to the graph."""
-        kept = {"name_scope": state.name_scope, "recorders": state.recorders} if state.graph is self else {}
-        with super().as_default(), overridden(**kept):
+        with super().as_default():
             yield self
 
     @contextlib.contextmanager

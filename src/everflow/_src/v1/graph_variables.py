@@ -46,6 +46,8 @@ VarIsInitializedOp = Op(
 class GraphVariable(Variable):
     """A variable of a `tf.Graph`, which has no value in a session until its `initializer` has run."""
 
+    _in_graph_mode = True
+
     _initializer: Any = None
     _initial_value: Any = None
     _snapshot: Any = None

@@ -50,6 +50,11 @@ class RemoteValue(_Absent):
     """The remote values of `ParameterServerStrategy` are not implemented."""
 
 
+@export("experimental.dtensor.DTensorDataset", "experimental.dtensor.DVariable")
+class DTensor(_Absent):
+    """DTensor is not implemented."""
+
+
 @export("__internal__.distribute.ShardedVariable")
 class ShardedVariable(_Absent):
     """The sharded variables of `ParameterServerStrategy` are not implemented."""

@@ -13,9 +13,10 @@ from everflow._src.tracing.autograph import compiler, verbosity
 from everflow._src.tracing.autograph.syntax import RUNTIME
 
 # These packages make their own arrangements for tensors, or never see one.
+_TRACING_LIBRARIES = ("keras", "tf_keras", "tensorflow_probability", "tensorflow_datasets")
 _LIBRARIES = frozenset(
     {
-        *("everflow", "tensorflow", "keras", "tf_keras", "tensorflow_probability", "tensorflow_datasets"),
+        *("everflow", "tensorflow", *_TRACING_LIBRARIES),
         *("numpy", "scipy", "pandas", "matplotlib", "PIL", "jax", "absl", "google", "pytest", "_pytest"),
     }
 )
@@ -51,6 +52,22 @@ def _convert_function(function: types.FunctionType, runtime: Any) -> types.Funct
         return _converting_callback(function, runtime)
     if _is_library(code, function.__globals__):
         return _convert_wrapped(function, runtime)
+    return _convert_code(function, runtime)
+
+
+def convert_traced(target: Any, runtime: Any) -> Any:
+    """`convert` for what was given to `tf.function`. There a library has asked for it itself."""
+    is_asked_for = (
+        type(target) is types.FunctionType
+        and _package(target.__globals__) in _TRACING_LIBRARIES
+        and vars(target).keys().isdisjoint((OPT_OUT, "__wrapped__"))
+        and RUNTIME not in target.__code__.co_freevars
+    )
+    return _convert_code(target, runtime) if is_asked_for else convert(target, runtime)
+
+
+def _convert_code(function: types.FunctionType, runtime: Any) -> types.FunctionType:
+    code = function.__code__
     is_new = not compiler.is_cached(code)
     converted = compiler.converted_code(code, function.__globals__)
     if is_new:
@@ -103,9 +120,13 @@ def _like(original: types.FunctionType, code: types.CodeType, cells: list[Any]) 
     return function
 
 
-def _is_library(code: types.CodeType, module_globals: dict[str, Any]) -> bool:
+def _package(module_globals: dict[str, Any]) -> str:
     # A function's `__module__` would not do, since `functools.wraps` overwrites it.
-    package = str(module_globals.get("__name__")).partition(".")[0]
+    return str(module_globals.get("__name__")).partition(".")[0]
+
+
+def _is_library(code: types.CodeType, module_globals: dict[str, Any]) -> bool:
+    package = _package(module_globals)
     if package in sys.stdlib_module_names:  # a user's own module may be called `code` or `trace`
         return code.co_filename.startswith(("<", _standard_library_folder()))
     return package in _LIBRARIES
