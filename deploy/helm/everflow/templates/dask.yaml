@@ -49,7 +49,7 @@ spec:
   replicas: 1
   # Two schedulers would split the workers between them.
   strategy: {type: Recreate}
-  {{- include "everflow.daskTemplate" (list . "scheduler" $dask.scheduler (list "dispatcher")) | nindent 2 }}
+  {{- include "everflow.daskTemplate" (list . "scheduler" $dask.scheduler (list "dispatcher" "--work-dir" "/shared/dispatcher")) | nindent 2 }}
 ---
 {{ include "everflow.service" (list . "scheduler" $dask.port) }}
 ---
