@@ -18,10 +18,10 @@ from everflow._src.core.static import static_items
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.array_rules import check_scalar
 from everflow._src.ops.families import INDEX, scalar_shape
-from everflow._src.ops.image import formats, jpeg, png
+from everflow._src.ops.image import formats, jpeg, jxl, png
 
-_ANY_FORMAT = ("JPEG", "PNG", "GIF", "BMP", "WebP")
-_INTERCHANGEABLE = ("JPEG", "PNG", "GIF", "WebP")
+_ANY_FORMAT = ("JPEG", "PNG", "GIF", "BMP", "WebP", "JPEG XL")
+_INTERCHANGEABLE = ("JPEG", "PNG", "GIF", "WebP", "JPEG XL")
 _PNG_TYPES = frozenset({dtypes.uint8, dtypes.uint16})
 _DECODED_TYPES = _PNG_TYPES | {dtypes.float32}
 
@@ -38,6 +38,8 @@ def _format_of(data: bytes, accepted: tuple[str, ...]) -> str:
     found = next((kind for kind, magic in magics.items() if data.startswith(magic)), None)
     if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
         found = "WebP"
+    if data.startswith(jxl.MAGICS):
+        found = "JPEG XL"
     if found is None:
         raise ValueError(
             f"Unknown image file format. One of {', '.join(_ANY_FORMAT)} required, but the data starts "
@@ -67,6 +69,10 @@ def _decode(
         pixels = png.decode(data, channels, wide=dtype is not dtypes.uint8)
     elif kind == "BMP":
         pixels = formats.decode_bmp(data, channels)
+    elif kind == "JPEG XL":
+        if dtype is not dtypes.uint8:
+            raise ValueError(f"a JPEG XL decodes only to uint8, but `dtype` is {dtype.name}.")
+        pixels = jxl.decode(data, channels)
     elif kind == "WebP":
         pixels = formats.decode_webp(data, channels, first_only=not expand_animations)
     elif channels in (0, 3):
@@ -156,6 +162,7 @@ DecodeBmp = _decoder("DecodeBmp", "uint8", 3, functools.partial(_decode, ("BMP",
 DecodeWebP = _decoder(
     "DecodeWebP", "dtype", 4, functools.partial(_decode, ("WebP",)), types={"dtype": {dtypes.uint8}}
 )
+DecodeJxl = _decoder("DecodeJxl", "dtype", 3, _decode_still, types={"dtype": {dtypes.uint8}})
 DecodeImage = Op(
     "DecodeImage",
     "contents: string -> image: dtype",
@@ -285,6 +292,12 @@ def decode_webp(contents: Any, channels: int = 0, dtype: Any = dtypes.uint8, nam
     return DecodeWebP(contents, channels=channels or 0, dtype=dtypes.as_dtype(dtype), name=name)
 
 
+@export("io.decode_jxl", "image.decode_jxl")
+def decode_jxl(contents: Any, channels: int = 0, dtype: Any = dtypes.uint8, name: str | None = None) -> Any:
+    """A JPEG XL as [height, width, channels] of uint8. It needs the `jxl` extra."""
+    return DecodeJxl(contents, channels=channels or 0, dtype=dtypes.as_dtype(dtype), name=name)
+
+
 @export("io.decode_image", "image.decode_image")
 def decode_image(
     contents: Any,
@@ -293,7 +306,7 @@ def decode_image(
     name: str | None = None,
     expand_animations: bool = True,
 ) -> Any:
-    """A JPEG, PNG, GIF, BMP or WebP. Without `expand_animations` the result always has rank 3."""
+    """A JPEG, PNG, GIF, BMP, WebP or JPEG XL. Without `expand_animations` the result always has rank 3."""
     dtype = dtypes.as_dtype(dtype)
     decoded = dtype if dtype in _DECODED_TYPES else dtypes.uint16
     image = DecodeImage(
