@@ -33,7 +33,10 @@ class FuncGraph(Graph):
         super().__init__(name, state.graph)
 
 
-@export("__internal__.smart_cond.smart_cond")
+@export(
+    "__internal__.smart_cond.smart_cond",
+    "python.framework.smart_cond.smart_cond",
+)
 def smart_cond(
     pred: Any,
     true_fn: Callable[[], Any] | None = None,
@@ -51,7 +54,7 @@ def smart_cond(
     return true_fn() if known else false_fn()
 
 
-@export("__internal__.tf2.enabled")
+@export("__internal__.tf2.enabled", "python.tf2.enabled")
 def tf2_enabled() -> bool:
     """True: TensorFlow 2's behaviour is the only one."""
     return True

@@ -142,6 +142,8 @@ class _RawOp:
     def _packed(self, results: Sequence[Any], attrs: dict[str, Any]) -> Any:
         if not self._outputs:
             return None if state.graph is None else state.graph.nodes[-1]
+        if len(self._entry.outputs) > len(self._outputs):  # it also serves a later version, which gives more
+            results = results[: len(self._outputs)]
         spans = zip(self._outputs, layout(self._outputs, len(results), attrs), strict=True)
         fields = [[results[i] for i in span] if x.is_list else results[span.start] for x, span in spans]
         return fields[0] if len(fields) == 1 else self._results(*fields)

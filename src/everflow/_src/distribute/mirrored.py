@@ -126,6 +126,8 @@ class OneDeviceStrategy(Strategy):
 class MirroredStrategy(Strategy):
     """A replica, with a copy of each variable, for each device: by default the GPUs, or else the CPUs."""
 
+    _collective_key_base = 0  # libraries count this up to keep strategies apart, which ours always are
+
     def __init__(self, devices: Any = None, cross_device_ops: CrossDeviceOps | None = None) -> None:
         if devices is None:
             devices = _gpus_or(tf.config.list_logical_devices("CPU"))

@@ -57,7 +57,11 @@ def _encoded_field(value: Any, depth: int) -> dict[str, Any]:
         return {"tensor_dtype_value": value.as_datatype_enum}
     if isinstance(value, TensorSpec):
         shape, dtype = _encoded_shape(value.shape), value.dtype.as_datatype_enum
-        return {"tensor_spec_value": {"name": value.name, "shape": shape, "dtype": dtype}}
+        fields = {"name": value.name, "shape": shape, "dtype": dtype}
+        if hasattr(value, "minimum"):
+            bounds = {bound: tensors.to_proto(getattr(value, bound)) for bound in ("minimum", "maximum")}
+            return {"bounded_tensor_spec_value": fields | bounds}
+        return {"tensor_spec_value": fields}
     if isinstance(value, TypeSpec):
         return {"type_spec_value": _encoded_spec(value, depth)}
     if isinstance(value, np.ndarray):
@@ -119,6 +123,11 @@ def decode(proto: Any) -> Any:
             return dtypes.as_dtype(value)
         case "tensor_spec_value":
             return TensorSpec(_decoded_shape(value.shape), dtypes.as_dtype(value.dtype), value.name or None)
+        case "bounded_tensor_spec_value":
+            bounds = tensors.from_proto(value.minimum), tensors.from_proto(value.maximum)
+            return tf.python.framework.tensor.BoundedTensorSpec(
+                _decoded_shape(value.shape), value.dtype, *bounds, value.name or None
+            )
         case "type_spec_value":
             return _spec_class(value)._deserialize(decode(value.type_state))
         case "numpy_value":

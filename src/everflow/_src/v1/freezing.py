@@ -17,7 +17,7 @@ from everflow._src.v1.graph_variables import VarHandleOp
 from everflow._src.v1.importing import import_graph_def
 
 
-def _apply_on_values(node: Node, inputs: list[Any]) -> Sequence[Any]:
+def apply_on_values(node: Node, inputs: list[Any]) -> Sequence[Any]:
     """Applies a node, some of whose resource inputs have been replaced by the values in them."""
     pairs = zip(node.inputs, inputs, strict=True)
     if not any(old.dtype is dtypes.resource and new.dtype is not dtypes.resource for old, new in pairs):
@@ -47,7 +47,7 @@ def _apply_to_subgraphs(node: Node, inputs: list[Any]) -> Sequence[Any]:
             return value
         pairs = zip(value.inputs, inputs[-len(value.inputs) :], strict=True)
         likes = [new if old.dtype is dtypes.resource else old for old, new in pairs]
-        return trace(lambda *arguments: replay(value, arguments, _apply_on_values), likes, value.name)
+        return trace(lambda *arguments: replay(value, arguments, apply_on_values), likes, value.name)
 
     attrs = {name: converted(value) for name, value in node.attrs.items()}
     return node.definition(*inputs, name=node.name, **attrs) or ()
@@ -80,7 +80,7 @@ def convert_variables_to_constants(
                         tf.constant(sess.run(f"{name}:0"), node.attrs["dtype"], name=node.name)
                     ]
                 else:
-                    outputs = _apply_on_values(node, [values[id(tensor)] for tensor in node.inputs])
+                    outputs = apply_on_values(node, [values[id(tensor)] for tensor in node.inputs])
             values.update(zip(map(id, node.outputs), outputs, strict=True))
             applied[node] = frozen.nodes[-1]
     return frozen.as_graph_def()

@@ -76,12 +76,6 @@ def is_op_determinism_enabled() -> bool:
     return settings.deterministic_ops
 
 
-@export("python.tf2.enabled")
-def tf2_enabled() -> bool:
-    """True: TensorFlow 2's behaviour is the only one."""
-    return True
-
-
 @export("python.framework.ops.convert_to_tensor_or_composite")
 def convert_to_tensor_or_composite(value: Any, dtype: Any = None, name: str | None = None) -> Any:
     """A composite as it is, and anything else as a tensor."""
@@ -140,3 +134,15 @@ class BoundedTensorSpec(TensorSpec):
 
     def _serialize(self) -> tuple[Any, ...]:
         return (self.shape, self.dtype, self._minimum, self._maximum, self.name)
+
+    def _without_tensor_names(self) -> Any:
+        return BoundedTensorSpec(self.shape, self.dtype, self._minimum, self._maximum)
+
+    def most_specific_common_supertype(self, others: Any) -> Any:
+        """The bounds are kept only where all the specs have the same ones."""
+        others = list(others)
+        bounded = TypeSpec.most_specific_common_supertype(self, others)
+        return bounded or TensorSpec.from_spec(self).most_specific_common_supertype(others)
+
+    def __repr__(self) -> str:
+        return f"Bounded{super().__repr__()[:-1]}, minimum={self._minimum!r}, maximum={self._maximum!r})"

@@ -6,20 +6,32 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import everflow as tf
+from everflow._src.core import nest
 from everflow._src.core.exports import export
 from everflow._src.core.specs import VariableSpec
 from everflow._src.data.iterator import OwnedIterator
 from everflow._src.ops.linear_operators.parts import total
 from everflow._src.ops.linear_operators.spec import make_composite_tensor
 from everflow._src.ops.variables import Variable
+from everflow._src.v1.losses import broadcast_weights
 
 export("python.data.ops.iterator_ops.OwnedIterator")(OwnedIterator)
 export("python.ops.linalg.linear_operator.make_composite_tensor")(make_composite_tensor)
+export("python.ops.weights_broadcast_ops.broadcast_weights")(broadcast_weights)
 export("python.ops.resource_variable_ops.VariableSpec")(VariableSpec)
 export(
     "python.ops.resource_variable_ops.BaseResourceVariable",
     "python.ops.resource_variable_ops.ResourceVariable",
 )(Variable)
+
+
+@export("python.data.util.nest.flatten")
+def flatten_element(structure: Any) -> list[Any]:
+    """The leaves of a nest as `tf.data` sees it, for which a list is a leaf."""
+    children = None if isinstance(structure, list) else nest.keyed_children(structure)
+    if children is None:
+        return [structure]
+    return [leaf for _, child in children for leaf in flatten_element(child)]
 
 
 @export("python.ops.resource_variable_ops.is_resource_variable")
@@ -155,3 +167,35 @@ def parameterized_truncated_normal(
     ]
     key = tf.random.uniform([2], 0, tf.int32.max, tf.int32, seed)
     return tf.random.stateless_parameterized_truncated_normal(shape, key, *parameters, name=name)
+
+
+@export("python.ops.clustering_ops.kmeans_plus_plus_initialization")
+def kmeans_plus_plus_initialization(
+    points: Any, num_to_sample: Any, seed: Any, num_retries_per_sample: Any, name: str | None = None
+) -> Any:
+    """Rows of `points`, each drawn in proportion to its squared distance from those drawn before.
+
+    Each is the best of one draw and its retries. A negative number of them means about `log(num_to_sample)`.
+    """
+    points = tf.convert_to_tensor(points, tf.float32)
+    count, retries = tf.cast(num_to_sample, tf.int32), tf.cast(num_retries_per_sample, tf.int32)
+    tf.debugging.assert_positive(count, "`num_to_sample` must be positive.")
+    tf.debugging.assert_less_equal(count, tf.shape(points)[0], "There are too few points to sample from.")
+    retries = tf.where(retries < 0, 2 + tf.cast(tf.math.log(tf.cast(count, tf.float32)), tf.int32), retries)
+    unseen = tf.ones(tf.shape(points)[:1])
+
+    def draw(step: Any, weights: Any, draws: Any) -> tuple[Any, Any]:
+        key = tf.stack([tf.cast(seed, tf.int64), tf.cast(step, tf.int64)])
+        rows = tf.random.stateless_categorical(tf.math.log(weights)[None], draws, key)[0]
+        return rows, tf.reduce_sum(tf.square(points - tf.gather(points, rows)[:, None]), -1)
+
+    def add_row(before: Any, step: Any) -> tuple[Any, Any]:
+        nearest = before[1]
+        rows, distances = draw(step, tf.where(tf.reduce_any(nearest > 0), nearest, unseen), 1 + retries)
+        distances = tf.minimum(distances, nearest)
+        best = tf.argmin(tf.reduce_sum(distances, 1))
+        return rows[best], distances[best]
+
+    first, distances = draw(0, unseen, 1)
+    others, _ = tf.scan(add_row, tf.range(1, count + 1), (first[0], distances[0]))
+    return tf.gather(points, tf.concat([first, others[:-1]], 0), name=name)

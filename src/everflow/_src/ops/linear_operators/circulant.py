@@ -50,6 +50,7 @@ class _Circulant(Spectral):
     """The columns that it acts on are grids of `block_shape`, flattened."""
 
     _block_depth: int
+    _values_name = "Spectrum"
     _other_fields = ("input_output_dtype",)
 
     def _set_spectrum(self, scope: dict[str, Any]) -> None:

@@ -111,7 +111,7 @@ class LinearOperatorLowerTriangular(_Stored):
 
     def _assert_non_singular(self) -> Any:
         return tf.debugging.assert_positive(
-            tf.abs(self._diag_part()), "Singular operator: its diagonal has a zero."
+            tf.abs(self._diag_part()), "Singular operator:  Diagonal contained zero values."
         )
 
     def _linop_matmul(self, left_operator: Any, right_operator: Any) -> Any:

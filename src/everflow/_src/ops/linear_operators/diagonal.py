@@ -36,6 +36,8 @@ from everflow._src.ops.stacks import (
 class Spectral(Assembled):
     """Algebra on such an operator is elementwise algebra on its one part."""
 
+    _values_name = "Diagonal"
+
     @abc.abstractmethod
     def _like(self, values: Any, **hints: Any) -> Any:
         """An operator of this kind and size with other values."""
@@ -92,7 +94,7 @@ class Spectral(Assembled):
 
     def _assert_non_singular(self) -> Any:
         return tf.debugging.assert_positive(
-            tf.abs(self._values()), "Singular operator: an eigenvalue is zero."
+            tf.abs(self._values()), f"Singular operator:  {self._values_name} contained zero values."
         )
 
     def _assert_positive_definite(self) -> Any:
