@@ -7,7 +7,7 @@ from typing import Any
 
 from everflow._src.core.conversion import convert_to_tensor, from_array
 from everflow._src.core.graph import Const, Graph, Node, Placeholder
-from everflow._src.core.state import overridden, state
+from everflow._src.core.state import merged_device, overridden, state
 from everflow._src.core.tensor import SymbolicTensor, Tensor, handle_of
 
 ApplyNode = Callable[[Node, list[Any]], Sequence[Any]]
@@ -63,9 +63,12 @@ def _replay_nodes(
     last_use = {id(tensor): node for node in nodes for tensor in node.inputs}
     for tensor in wanted:
         last_use.pop(id(tensor), None)
-    with overridden(origin=state.origin):
+    device, is_tracing = state.device, state.graph is not None
+    with overridden(origin=state.origin, device=device):
         for node in nodes:
             state.origin = node.origin
+            if is_tracing:
+                state.device = merged_device(device, node.device)
             outputs = apply(node, [values[id(tensor)] for tensor in node.inputs])
             values.update(zip(map(id, node.outputs), outputs, strict=True))
             for tensor in node.inputs:

@@ -42,6 +42,7 @@ class ThreadState(threading.local):
     graph: Graph | None = None
     name_scope: str = ""
     device: str = ""
+    caller_device: str = ""  # while tracing, that of the scopes around the call
     origin: Origin | None = None  # set while a graph is replayed, to keep the user's line
     trace_scope: tuple[Any, ...] = ()  # functions keep apart the traces made under different values
     step: contextlib.ExitStack | None = None  # what to free when the current step ends
@@ -61,6 +62,14 @@ def overridden(**fields: Any) -> Iterator[None]:
         yield
     finally:
         vars(state).update(before)
+
+
+def merged_device(outer: str, inner: str) -> str:
+    """The request of one device scope inside another. Each is as `DeviceSpec.to_string` writes it."""
+    if not outer or not inner:
+        return inner or outer
+    parts = {part.partition(":")[0]: part for part in f"{outer}/{inner}".split("/")}
+    return "".join(f"/{parts[key]}" for key in ("job", "replica", "task", "device") if key in parts)
 
 
 def free_at_step_end(method: Callable[[], Any]) -> None:

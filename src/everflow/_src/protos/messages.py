@@ -128,3 +128,4 @@ HistogramProto: Any = export("compat.v1.HistogramProto")(_message("HistogramProt
 
 JobDef: Any = export("train.JobDef")(_message("JobDef"))
 ClusterDef: Any = export("train.ClusterDef")(_message("ClusterDef"))
+ServerDef: Any = export("train.ServerDef")(_message("ServerDef"))

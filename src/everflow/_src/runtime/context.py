@@ -6,7 +6,7 @@ import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from everflow._src.core import errors
@@ -30,8 +30,17 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-class _EagerHandler:
+class EagerHandler:
     """Takes the eager ops that do not simply run now, on the first CPU."""
+
+    takes_every_op = False
+
+    def plan(
+        self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]
+    ) -> tuple[str, Callable[[], Sequence[EagerTensor]]]:
+        """The device of an op, and the call that runs it there."""
+        device = resolve(state.device)
+        return device, functools.partial(execute_on, device, op, inputs, attrs)
 
     def apply(
         self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any], name: str | None
@@ -39,10 +48,9 @@ class _EagerHandler:
         for tensor in inputs:
             if isinstance(tensor, SymbolicTensor):
                 raise out_of_scope(tensor)
-        device = resolve(state.device)
+        device, run = self.plan(op, inputs, attrs)
         if settings.log_placement:
             print(f"Executing op {op.name} in device {device}", file=sys.stderr)
-        run = functools.partial(execute_on, device, op, inputs, attrs)
         if not _thread.executor.is_async():
             return run()
         try:
@@ -56,12 +64,20 @@ class _EagerHandler:
         return placed(tensor, resolve(state.device))
 
 
-_HANDLER = _EagerHandler()
+_handler = EagerHandler()
 
 
 def place_every_op() -> None:
     """Sends every thread's ops through placement from the start, which is how they find a GPU."""
-    ThreadState.handler = _HANDLER
+    ThreadState.handler = _handler
+
+
+def replace_handler(handler: EagerHandler) -> None:
+    """Gives eager ops to one that knows more devices. Other threads follow at their next device scope."""
+    global _handler
+    _handler = handler
+    place_every_op()
+    _choose_handler()
 
 
 def _choose_handler() -> None:
@@ -70,7 +86,7 @@ def _choose_handler() -> None:
         is_plain = not _thread.executor.is_async() and resolve(state.device) == HOST_DEVICE
     except errors.OpError:
         is_plain = False  # the error belongs to the first op that is placed there
-    handler = None if is_plain and not settings.log_placement else _HANDLER
+    handler = None if is_plain and not (settings.log_placement or _handler.takes_every_op) else _handler
     if state.graph is None:
         state.handler = handler
     else:
@@ -112,7 +128,7 @@ def device(device_name: Any) -> contextlib.AbstractContextManager[None]:
 def set_log_device_placement(enabled: bool) -> None:
     """Whether each eager op and function call writes its device to standard error."""
     settings.log_placement = bool(enabled)
-    ThreadState.handler = _HANDLER if enabled or has_cuda_plugin() else None
+    ThreadState.handler = _handler if enabled or has_cuda_plugin() or _handler.takes_every_op else None
     _choose_handler()
 
 

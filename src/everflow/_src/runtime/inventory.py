@@ -39,6 +39,9 @@ _CPU = PhysicalDevice("/physical_device:CPU:0", "CPU")
 _divisions: dict[PhysicalDevice, list[LogicalDeviceConfiguration]] = {}
 _memory_growth: dict[PhysicalDevice, bool] = {}
 
+remote_devices: list[LogicalDevice] = []
+"""Those of the cluster that this process is connected to."""
+
 
 def _of_type(found: Sequence[Any], device_type: str | None) -> list[Any]:
     return [device for device in found if device_type in (None, device.device_type)]
@@ -90,7 +93,7 @@ def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
         for kind in ("CPU", "GPU")
         for i in range(logical_count(kind))
     ]
-    return _of_type(found, device_type)
+    return _of_type([*found, *remote_devices], device_type)
 
 
 def logical_count(device_type: str) -> int:

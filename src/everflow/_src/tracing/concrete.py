@@ -14,7 +14,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.graph import Graph
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import CompositeTensor
-from everflow._src.core.state import overridden, state
+from everflow._src.core.state import merged_device, overridden, state
 from everflow._src.core.tensor import EagerTensor, SymbolicTensor, Tensor, handle_of
 from everflow._src.core.trackable import TrackableFunction
 from everflow._src.tracing import implementations, results
@@ -91,7 +91,8 @@ class ConcreteFunction(TrackableFunction):
         graph.argument_values = tensors if all(tensor is not None for tensor in tensors) else ()
         try:
             # The graph will be called under other device scopes than the present one.
-            with graph.as_default(), overridden(device="", origin=None):
+            around = merged_device(state.caller_device, state.device)
+            with graph.as_default(), overridden(device="", caller_device=around, origin=None):
                 placeholders = Placeholders(graph, tensors)
                 call = Call(tuple(placeholders.stand_in(*item) for item in named), self._keywords)
                 args, kwargs = call.split()

@@ -1,0 +1,1 @@
+"""Ops, functions and variables on the devices of other processes, reached over Dask's connections."""
