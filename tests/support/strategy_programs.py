@@ -143,6 +143,33 @@ def loops(tf):
     return [int(epoch(dataset)), int(epoch(iter(dataset))), int(dataset.reduce(tf.zeros([], tf.int64), add))]
 
 
+def generators(tf):
+    """Each replica has a stream of its own, and the copies of the state stay equal."""
+    strategy = mirrored(tf)
+    with strategy.scope():
+        generator = tf.random.Generator.from_seed(1)
+
+    def draw():
+        return generator.uniform([], 0, 1000, tf.int32)
+
+    drawn = [local(strategy, strategy.run(draw)), int(draw())]
+    return [*drawn, local(strategy, strategy.run(tf.function(draw))), local(strategy, generator.state)]
+
+
+def old_optimizers(tf):
+    strategy = mirrored(tf)
+    with strategy.scope():
+        weight, step = tf.Variable(8.0, aggregation=tf.VariableAggregation.SUM), tf.Variable(0)
+        optimizer = tf.compat.v1.train.MomentumOptimizer(0.5, 0.5)
+
+    def replica():
+        optimizer.apply_gradients([(replica_id(tf) + 1, weight)], step)
+
+    strategy.run(replica)
+    tf.function(lambda: strategy.run(replica))()
+    return [local(strategy, each) for each in (weight, step, optimizer.get_slot(weight, "momentum"))]
+
+
 EXPECTED = {
     contexts: (
         [("before", True, False)] * 2
@@ -172,6 +199,8 @@ EXPECTED = {
         [[[0, 1], [2, 3], [4, 5]]],
     ],
     loops: [91, 91, 91],
+    generators: [[759, 138], 907, [217, 405], [[769, 0, 0]] * 2],
+    old_optimizers: [[4.25, 4.25], [2, 2], [4.5, 4.5]],
 }
 
 

@@ -67,7 +67,7 @@ def get_strategy() -> Strategy:
 @export("distribute.has_strategy")
 def has_strategy() -> bool:
     """Whether a strategy other than the default one is in scope."""
-    return get_strategy() is not default_strategy()
+    return _thread.mode is not None and _thread.mode.strategy is not default_strategy()
 
 
 @export("distribute.get_replica_context")

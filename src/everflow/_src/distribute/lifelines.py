@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import selectors
 import socket
 import sys
 import threading
@@ -18,6 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from everflow._src.core import errors
+from everflow._src.core.log import get_logger
 
 GRACE_SECONDS = 4
 """How long a program has to hear of a death, by an error, before its process is ended."""
@@ -25,8 +27,10 @@ GRACE_SECONDS = 4
 _NEWS_SECONDS = 3  # how long after a collective has broken the name of the culprit may come
 _GREETING_SECONDS = 5
 _RETRY_SECONDS = 0.05
+_REMINDER_SECONDS = 30  # how often a worker says whom it is waiting for
 _LONGEST_MESSAGE = 4096
-_KEEPALIVE = {"TCP_KEEPIDLE": 1, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 3}  # silence is noticed in 4 s
+# Silence is noticed in 4 s. The last option, in milliseconds, covers a message that is on its way.
+_KEEPALIVE = {"TCP_KEEPIDLE": 1, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 3, "TCP_USER_TIMEOUT": 4000}
 
 Address = tuple[str, int]
 
@@ -44,6 +48,12 @@ class Line:
     def send(self, **message: Any) -> None:
         with contextlib.suppress(OSError):  # whoever reads this line finds it broken
             self.socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def has_news(self, timeout: float) -> bool:
+        """Whether a message comes, or the line closes, within that time."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.socket, selectors.EVENT_READ)
+            return bool(selector.select(timeout))
 
     def receive(self, timeout: float | None = None) -> dict[str, Any] | None:
         """The next message, or None if the line is closed, late, or carries something else."""
@@ -68,15 +78,31 @@ def listen(address: Address) -> socket.socket:
         raise errors.fail(errors.UnavailableError, message) from None
 
 
+class _Wait:
+    """The time that is left for the cluster to form."""
+
+    def __init__(self, deadline: float) -> None:
+        self._deadline = deadline
+        self._reminder = time.monotonic() + _REMINDER_SECONDS
+
+    def next_span(self, obstacle: str) -> float:
+        """How long to wait before asking again. It logs the obstacle now and then, and at last raises."""
+        now = time.monotonic()
+        if now >= self._deadline:
+            raise errors.fail(errors.DeadlineExceededError, f"The cluster did not form in time: {obstacle}.")
+        if now >= self._reminder:
+            get_logger().warning("Waiting %.0f s more for the cluster: %s.", self._deadline - now, obstacle)
+            self._reminder = now + _REMINDER_SECONDS
+        return min(self._deadline, self._reminder) - now
+
+
 def await_workers(address: Address, names: Sequence[str], cluster: str, deadline: float) -> dict[int, Line]:
     """The first worker's lines to all the others, by rank. `cluster` is a digest that they must share."""
     lines: dict[int, Line] = {}
+    wait = _Wait(deadline)
     with listen(address) as listener, contextlib.ExitStack() as on_failure:
         while absent := [name for rank, name in enumerate(names) if rank and rank not in lines]:
-            if (remaining := deadline - time.monotonic()) <= 0:
-                message = f"The cluster did not form in time: {', '.join(absent)} did not join."
-                raise errors.fail(errors.DeadlineExceededError, message)
-            listener.settimeout(remaining)
+            listener.settimeout(wait.next_span(f"{', '.join(absent)} did not join"))
             try:
                 line = Line(listener.accept()[0])
             except (TimeoutError, ConnectionError):
@@ -99,23 +125,27 @@ def reach_first(
     address: Address, name: str, rank: int, cluster: str, deadline: float
 ) -> tuple[Line, dict[str, Any]]:
     """A line to the first worker, and its answer, which comes when all have joined."""
-    while (remaining := deadline - time.monotonic()) > 0:
+    wait, place = _Wait(deadline), f"{address[0]}:{address[1]}"
+    while True:
+        span = wait.next_span(f"{name} is not there, at {place}")
         try:
-            line = Line(socket.create_connection(address, min(remaining, _GREETING_SECONDS)))
+            line = Line(socket.create_connection(address, min(span, _GREETING_SECONDS)))
         except OSError:
             time.sleep(_RETRY_SECONDS)
             continue
-        line.send(rank=rank, cluster=cluster)
-        answer = line.receive(remaining) or {}
-        if "port" in answer:
-            return line, answer
-        line.close()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(line.close)
+            line.send(rank=rank, cluster=cluster)
+            while not line.has_news(wait.next_span(f"{name} is waiting for another worker")):
+                pass
+            answer = line.receive(_GREETING_SECONDS) or {}
+            if "port" in answer:
+                on_failure.pop_all()
+                return line, answer
         if "refused" in answer:
-            message = f"{name}, at {address[0]}:{address[1]}, was given another cluster than this worker."
+            message = f"{name}, at {place}, was given another cluster than this worker."
             raise errors.fail(errors.FailedPreconditionError, message)
         time.sleep(_RETRY_SECONDS)
-    message = f"The cluster did not form in time: {name} is not there, or still waits for another worker."
-    raise errors.fail(errors.DeadlineExceededError, message)
 
 
 class Lifelines:

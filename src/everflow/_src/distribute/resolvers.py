@@ -189,6 +189,30 @@ class UnionClusterResolver(ClusterResolver):
         return self._resolvers[0].environment
 
 
+@export("distribute.cluster_resolver.TPUClusterResolver")
+class TPUClusterResolver:
+    """Finds no TPU. Programs look for one by making this, and go on without when it raises `ValueError`."""
+
+    def __init__(
+        self,
+        tpu: Any = None,
+        zone: Any = None,
+        project: Any = None,
+        job_name: str = "worker",
+        coordinator_name: Any = None,
+        coordinator_address: Any = None,
+        credentials: Any = "default",
+        service: Any = None,
+        discovery_url: Any = None,
+    ) -> None:
+        raise ValueError(f"Cannot connect to {f'the TPU {tpu!r}' if tpu else 'a TPU'}: everflow has no TPUs.")
+
+    @staticmethod
+    def connect(tpu: Any = None, zone: Any = None, project: Any = None) -> TPUClusterResolver:
+        """Raises `ValueError`, as the constructor does."""
+        return TPUClusterResolver(tpu, zone, project)
+
+
 def _joined_tasks(job: str, parts: list[Any]) -> Any:
     if all(isinstance(part, list) for part in parts):
         return [address for part in parts for address in part]

@@ -64,10 +64,13 @@ class DistributedVariable(DistributedValues, Variable):
             return self._values[mode.index % len(self._values)]
         return self._values[0] if state.trace_scope == SAVING else None
 
+    def _copies_meant(self) -> Sequence[Any]:
+        own = self._own_copy()
+        return self._values if own is None else [own]
+
     @property
     def _handle(self) -> Any:
-        own = self._own_copy()
-        return (self._values[0] if own is None else own).handle
+        return self._copies_meant()[0].handle
 
     @_handle.setter
     def _handle(self, handle: Any) -> None:

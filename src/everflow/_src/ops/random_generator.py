@@ -198,11 +198,25 @@ class Generator(AutoTrackable):
 
     def skip(self, delta: Any) -> Any:
         """Moves on as a draw of `delta` values would, and gives the state from before."""
-        return RngReadAndSkip(self._state_var.handle, self._alg, tf.cast(delta, dtypes.uint64))
+        delta = tf.cast(delta, dtypes.uint64)
+        variable: Any = self._state_var
+        copies = variable._copies_meant() if variable._is_distributed else [variable]
+        states = [RngReadAndSkip(each.handle, self._alg, delta) for each in copies]
+        return states[0]
 
     def _keys(self, shape: Tensor) -> tuple[Any, Any, int]:
         before = tf.cast(self.skip(tf.reduce_prod(shape)), dtypes.uint64)
-        return before[2:], before[:2], self._alg
+        return self._own_key(before[2:]), before[:2], self._alg
+
+    def _own_key(self, key: Any) -> Any:
+        """The replicas of the strategy that made the state share it, so each derives a key of its own."""
+        if not hasattr(self._state_var, "_made_by"):
+            return key
+        replica = tf.distribute.get_replica_context()
+        if replica is None or not replica.strategy.extended.variable_created_in_scope(self._state_var):
+            return key
+        counter = tf.cast(tf.stack([replica.replica_id_in_sync_group, 0]), dtypes.uint64)
+        return stateless.StatelessRandomUniformFullIntV2([1], key, counter, self._alg, dtype=dtypes.uint64)
 
     def normal(
         self,

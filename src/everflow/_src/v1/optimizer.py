@@ -116,6 +116,8 @@ class Optimizer(Trackable):
         pairs = [(gradient, variable) for gradient, variable in given if gradient is not None]
         if not pairs:
             raise ValueError(f"No gradients provided for any variable: {[v.name for _, v in given]}.")
+        if tf.distribute.has_strategy() and not skip_gradients_aggregation:
+            return self._apply_sums(pairs, global_step, name)
         with graph_of(pairs[0][1]):
             with init_scope():
                 self._create_slots([variable for _, variable in pairs])
@@ -130,6 +132,19 @@ class Optimizer(Trackable):
             if state.graph is not None and step not in get_collection_ref(GraphKeys.TRAIN_OP):
                 add_to_collection(GraphKeys.TRAIN_OP, step)
             return step
+
+    def _apply_sums(self, pairs: list[tuple[Any, Any]], global_step: Any, name: str | None) -> Any:
+        """Applies the sums of the replicas' gradients to every copy of the variables."""
+        replica = tf.distribute.get_replica_context()
+        if replica is None:
+            raise RuntimeError("Under a strategy, call `apply_gradients` inside `strategy.run`.")
+        gradients, variables = zip(*pairs, strict=True)
+        sums = list(zip(replica.all_reduce("SUM", gradients), variables, strict=True))
+        update = replica.strategy.extended.update
+        step = update(variables[0], lambda _: Optimizer.apply_gradients(self, sums, None, name, True))
+        if global_step is None:
+            return step
+        return update(global_step, lambda each: each.assign_add(1, read_value=False))
 
     def _update(self, gradient: Any, variable: Any) -> Any:
         is_graph = state.graph is not None and state.graph.is_dataflow

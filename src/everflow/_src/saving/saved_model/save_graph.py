@@ -15,6 +15,7 @@ from everflow._src.core.graph import Graph
 from everflow._src.core.replay import trace
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import TensorSpec
+from everflow._src.core.state import overridden
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.checkpoint_io import RestoreV2, SaveV2
 from everflow._src.ops.tracked_resources import Asset
@@ -26,6 +27,7 @@ from everflow._src.saving.checkpoint.object_graph import attribute_key
 from everflow._src.saving.graph_export.nodes import NodeWriter
 from everflow._src.saving.graph_import.attributes import encode_shape
 from everflow._src.saving.saved_model import load_constants as constants
+from everflow._src.saving.saved_model.save_functions import SAVING
 from everflow._src.saving.saved_model.save_objects import ObjectView, asset_source, is_resource
 from everflow._src.tracing.concrete import ConcreteFunction
 
@@ -165,10 +167,12 @@ class GraphView:
             return [prefix]
 
         filename = self._placeholder("saver_filename", dtypes.string, _SCALAR)
-        saved, restored = (
-            self._call(trace(step, [TensorSpec([], dtypes.string)], name), [filename], while_loading=True)[0]
-            for step, name in ((save, "_traced_save"), (restore, "_traced_restore"))
-        )
+        with overridden(trace_scope=SAVING):  # a distributed variable is saved as one plain variable
+            graphs = [
+                trace(step, [TensorSpec([], dtypes.string)], name)
+                for step, name in ((save, "_traced_save"), (restore, "_traced_restore"))
+            ]
+        saved, restored = (self._call(graph, [filename], while_loading=True)[0] for graph in graphs)
         saver = self._meta_graph.saver_def
         saver.filename_tensor_name, saver.save_tensor_name = _tensor_name(filename), _tensor_name(saved)
         saver.restore_op_name, saver.version = restored, saver.V2
