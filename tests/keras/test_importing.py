@@ -1,3 +1,4 @@
+import importlib
 import pickle
 
 import numpy as np
@@ -79,3 +80,32 @@ def test_the_product_of_sparse_matrices(keras, stack):
     )
     product = keras.ops.matmul(tf.sparse.from_dense(a), tf.sparse.from_dense(b))
     np.testing.assert_array_equal(tf.sparse.to_dense(product), a @ b)
+
+
+def test_preprocessing_layers_recognise_a_ragged_tensor(keras):
+    boxes = {"boxes": tf.ragged.constant([[[0.0, 0, 1, 1]], []]), "labels": tf.ragged.constant([[2], []])}
+    data = {"images": np.zeros([2, 3, 3, 1], np.float32), "bounding_boxes": boxes}
+    padded = keras.layers.MaxNumBoundingBoxes(2, bounding_box_format="xyxy")(data)["bounding_boxes"]
+    assert padded["labels"].numpy().tolist() == [[2, -1], [-1, -1]]
+
+
+def batch_sizes(tf):
+    distribute = importlib.import_module(f"{tf.__name__}.python.data.experimental.ops.distribute")
+    rows, zipped = tf.data.Dataset.range(9), tf.data.Dataset.zip
+    datasets = [
+        rows.batch(4, drop_remainder=True),
+        rows.batch(4).map(lambda x: x + 1).take(2).prefetch(1),
+        rows.batch(2).batch(3),
+        zipped(rows.batch(2), rows.batch(2)),
+        zipped(rows.batch(2), rows.batch(3)),
+        rows.map(tf.range),
+    ]
+    return [int(distribute.compute_batch_size(dataset)) for dataset in datasets]
+
+
+def test_the_batch_size_of_a_dataset():
+    assert batch_sizes(tf) == [4, 4, 3, 2, -1, -1]
+
+
+def test_the_batch_size_of_a_dataset_is_that_of_tensorflow(oracle):
+    assert batch_sizes(tf) == oracle.run(batch_sizes)

@@ -99,6 +99,11 @@ def _sparse_ctc(tf, x):
     return tf.nn.ctc_loss(tf.sparse.from_dense([[1, 1, 2], [2, 0, 0]]), x, None, [5, 3], blank_index=-1)
 
 
+def _older_ctc(tf, x):
+    labels = tf.sparse.from_dense([[1, 1, 2], [2, 1, 2]])
+    return tf.compat.v1.nn.ctc_loss(labels, x, [5, 2], True, True, True, time_major=False)
+
+
 def _in_section(tf, x):
     return tf.CriticalSection().execute(lambda: {"twice": x * 2})
 
@@ -220,6 +225,7 @@ CASES = [
         )
         for width in (2, 6)
     ],
+    on_host("older_ctc_loss", _older_ctc, floats(2, 5, 4), gradient=1, tolerance=1e-4),
     on_host("sparse_ctc_loss", _sparse_ctc, floats(5, 2, 4), gradient=1, tolerance=1e-4),
     on_host(
         "collapse_repeated",

@@ -3,8 +3,10 @@
 Keras looks through a value's classes for a given name whose module has "tensorflow.python." in it.
 """
 
-# A real module, so that pickle finds the classes that claim to be from it.
+# Real modules, so that pickle finds the classes that claim to be from them.
 COMPOSITES_MODULE = "everflow._src.compat.tensorflow.python.composites"
+# Keras's preprocessing layers also look for "ragged_tensor.RaggedTensor" in the text of a value's type.
+RAGGED_MODULE = "everflow._src.compat.tensorflow.python.ragged_tensor"
 
 
 class Tensor:

@@ -15,6 +15,7 @@ from everflow._src.core.graph import named
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.tensor import Tensor
 from everflow._src.kernels.beam_search import best_labellings
+from everflow._src.ops.checks import checked
 from everflow._src.ops.families import dims_of
 
 # Finite, so that impossible paths give no NaN to a gradient.
@@ -72,6 +73,31 @@ def ctc_loss(
     return tf.cast(
         -tf.where(total < never / 2, tf.constant(_LOG_ZERO, wide.dtype), total), logits.dtype, name
     )
+
+
+def checked_loss(
+    logits: Any,
+    indices: Any,
+    values: Any,
+    frames: Any,
+    blank: int,
+    collapses_labels: bool,
+    merges_repeated: bool,
+    ignores_longer: bool,
+) -> Any:
+    """The loss of sparse labels. Those longer than their frames are an error, or else cost nothing."""
+    if not merges_repeated:
+        raise NotImplementedError("ctc_merge_repeated=False is not supported")
+    rows = tf.RaggedTensor.from_value_rowids(
+        values, indices[:, 0], tf.size(frames, dtypes.int64), validate=False
+    )
+    labels, lengths = rows.to_tensor(), tf.cast(rows.row_lengths(), dtypes.int32)
+    if collapses_labels:
+        labels, lengths = collapse_repeated(labels, lengths)
+    fits = lengths <= frames
+    if not ignores_longer:
+        logits = checked(logits, fits, "Not enough time for target transition sequence.")
+    return ctc_loss(labels, logits, lengths, frames, blank_index=blank) * tf.cast(fits, logits.dtype)
 
 
 @export("nn.ctc_greedy_decoder")

@@ -14,7 +14,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.exports import export
 from everflow._src.core.state import state
 from everflow._src.core.tensor import EagerTensor
-from everflow._src.core.trackable import TrackableFunction
+from everflow._src.core.trackable import SaveType, TrackableFunction
 from everflow._src.tracing import implementations
 from everflow._src.tracing.autograph.conversion import convert_traced
 from everflow._src.tracing.autograph.runtime import runtime_for
@@ -238,6 +238,12 @@ class Function(TrackableFunction):
         if self.input_signature is not None:
             self.get_concrete_function()
         return list(self._cache.traces.copy().values())
+
+    def _trackable_children(self, save_type: str = SaveType.CHECKPOINT, **kwargs: Any) -> dict[str, Any]:
+        """The traces, for Keras, which asks under a `save_type` of its own. Our savers use `traces_of`."""
+        if save_type in tuple(SaveType):
+            return {}
+        return {f"trace_{i}": trace for i, trace in enumerate(self._list_all_concrete_functions())}
 
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
         """The signatures of all the traces."""

@@ -88,6 +88,29 @@ def ctc_beam_search_decoder(
     return ctc.beam_search(inputs, sequence_length, beam_width, top_paths, merge_repeated)
 
 
+@export("compat.v1.nn.ctc_loss")
+def ctc_loss(
+    labels: Any,
+    inputs: Any = None,
+    sequence_length: Any = None,
+    preprocess_collapse_repeated: bool = False,
+    ctc_merge_repeated: bool = True,
+    ignore_longer_outputs_than_inputs: bool = False,
+    time_major: bool = True,
+    logits: Any = None,
+) -> Any:
+    """The CTC loss of sparse labels, with the last class as the blank."""
+    if not isinstance(labels, tf.SparseTensor):
+        raise TypeError(f"`labels` must be a SparseTensor, got {type(labels).__name__}.")
+    if (inputs is None) == (logits is None):
+        raise ValueError("Give one of `inputs` and `logits`.")
+    logits = tf.convert_to_tensor(inputs if logits is None else logits)
+    logits = logits if time_major else tf.transpose(logits, [1, 0, 2])
+    options = preprocess_collapse_repeated, ctc_merge_repeated, ignore_longer_outputs_than_inputs
+    frames = tf.convert_to_tensor(sequence_length, tf.int32)
+    return ctc.checked_loss(logits, labels.indices, labels.values, frames, -1, *options)
+
+
 def _joined(table: Any, partition_strategy: str) -> Any:
     """A table whose shards take the rows in turn, as one with its rows in order."""
     if partition_strategy not in ("mod", "div"):

@@ -15,7 +15,7 @@ from everflow._src.core.composite import CompositeTensor, ValuesGradient
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.overloads import NotDense
-from everflow._src.core.recognition import COMPOSITES_MODULE
+from everflow._src.core.recognition import RAGGED_MODULE
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import EagerTensor, SymbolicTensor
 from everflow._src.ops.families import INDEX, normalized_axis
@@ -30,7 +30,7 @@ from everflow._src.ops.ragged.spec import RaggedTensorSpec
 class RaggedTensor(Factories, CompositeTensor):
     """A tensor whose rows may differ in length: `values`, divided by `row_splits`."""
 
-    __module__ = COMPOSITES_MODULE
+    __module__ = RAGGED_MODULE
 
     is_tensor_like = True
     __array_priority__ = 100

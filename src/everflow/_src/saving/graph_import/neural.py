@@ -6,10 +6,8 @@ import functools
 from typing import Any
 
 import everflow as tf
-from everflow._src.core import dtypes
 from everflow._src.core.tensor import Tensor
-from everflow._src.ops import morphology
-from everflow._src.ops.checks import checked
+from everflow._src.ops import ctc, morphology
 from everflow._src.ops.fake_quantization import clipped_gradients
 from everflow._src.ops.image.regions import glimpses
 from everflow._src.saving.graph_import.catalog import Entry, add, composition, find
@@ -86,22 +84,10 @@ def _ctc_loss(
     ctc_merge_repeated: bool = True,
     ignore_longer_outputs_than_inputs: bool = False,
 ) -> Any:
-    if not ctc_merge_repeated:
-        raise NotImplementedError("the attribute ctc_merge_repeated=False is not supported")
-    rows = tf.RaggedTensor.from_value_rowids(
-        values, indices[:, 0], tf.size(frames, dtypes.int64), validate=False
-    )
-    labels, lengths = rows.to_tensor(), tf.cast(rows.row_lengths(), dtypes.int32)
-    if preprocess_collapse_repeated:
-        labels, lengths = tf.nn.collapse_repeated(labels, lengths)
-    fits = lengths <= frames
-    if not ignore_longer_outputs_than_inputs:
-        logits = checked(logits, fits, "Not enough time for target transition sequence.")
+    options = preprocess_collapse_repeated, ctc_merge_repeated, ignore_longer_outputs_than_inputs
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(logits)
-        loss = tf.nn.ctc_loss(labels, logits, lengths, frames, blank_index=blank) * tf.cast(
-            fits, logits.dtype
-        )
+        loss = ctc.checked_loss(logits, indices, values, frames, blank, *options)
     return [loss, tf.stop_gradient(tape.gradient(loss, logits))]
 
 

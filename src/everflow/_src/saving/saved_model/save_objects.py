@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from everflow._src.core import dtypes, nest
+from everflow._src.core import dtypes, log, nest
 from everflow._src.core.graph import Graph, Node
 from everflow._src.core.tensor import EagerTensor, Tensor, handle_of
 from everflow._src.core.trackable import SaveType
@@ -20,6 +22,7 @@ from everflow._src.saving.checkpoint import writing
 from everflow._src.saving.checkpoint.object_graph import ObjectGraph, children_of
 from everflow._src.saving.checkpoint.python_state import PythonState
 from everflow._src.saving.graph_export.library import CustomGradient, Library
+from everflow._src.saving.graph_export.nodes import PYTHON_OPS
 from everflow._src.saving.graph_import.attributes import encode_shape
 from everflow._src.saving.saved_model import save_functions, save_signatures
 from everflow._src.saving.saved_model.load_objects import OWN_TENSORS, SLOT_CHILD, _SignatureMap
@@ -56,8 +59,23 @@ def is_resource(value: Any) -> bool:
     return isinstance(value, TrackableResource) and value.resource_handle is not None
 
 
+def _unwrapped(child: Any) -> Any:
+    """A weight of Keras 3 is saved as the variable that it wraps, which is what functions capture."""
+    if isinstance(child, Variable) or not hasattr(type(child), "_should_act_as_resource_variable"):
+        return child
+    return child.value if isinstance(getattr(child, "value", None), Variable) else child
+
+
 def _capture_key(tensor: Any) -> int:
     return id(tensor._value if tensor.dtype is dtypes.resource else tensor)
+
+
+def _is_private_python(name: str, child: Any) -> bool:
+    """Whether it is a helper that cannot be saved, such as that with which a Keras 2 layer was adapted."""
+    if not (re.match("_[a-z]", name) and isinstance(child, Function)):
+        return False
+    traces = child._cache.traces.copy().values()
+    return any(node.type in PYTHON_OPS for trace in traces for node in _all_nodes(trace.graph))
 
 
 class ObjectView:
@@ -86,6 +104,9 @@ class ObjectView:
         if any([self.traces_of(function) for function in untraced]) and not is_resource(owner):  # noqa: C419
             # A first trace may create variables.
             children = children_of(owner, SaveType.SAVEDMODEL, cache=self._cache) | children
+        for name in [name for name, child in children.items() if _is_private_python(name, child)]:
+            log.get_logger().warning("`%s` runs Python code, and is left out of the SavedModel.", name)
+            del children[name]
         if owner is self._root:
             if not isinstance(children.get(save_signatures.ATTRIBUTE, _SignatureMap()), _SignatureMap):
                 raise ValueError(
@@ -95,7 +116,7 @@ class ObjectView:
             if self.signatures is None:
                 self.signatures = save_signatures.signature_map(save_signatures.default_signatures(children))
             children[save_signatures.ATTRIBUTE] = self.signatures
-        return children
+        return {name: _unwrapped(child) for name, child in children.items()}
 
     def traces_of(self, function: Function) -> list[ConcreteFunction]:
         if id(function) not in self._traces:
@@ -216,10 +237,18 @@ class ObjectView:
             self.graph.add(restore, "load"),
         )
 
+    @functools.cached_property
+    def _initialized_slots(self) -> set[Any]:
+        """Of the tables that a resource's `_initialize` fills by name, as that of a wrapped model does."""
+        ids = [i for i, value in enumerate(self.graph.objects) if isinstance(value, TrackableResource)]
+        steps = [self.step_of(i, "_initialize").graph for i in ids if "_initialize" in self.graph.children[i]]
+        return {node.attrs.get("_slot") for step in steps for node in _all_nodes(step)}
+
     def _add_trace(self, function: ConcreteFunction, may_make_tables: bool = False) -> str:
         graph = function.graph
         for node in () if may_make_tables else _all_nodes(graph):
-            if getattr(node.attrs.get("_slot"), "table", None) is not None:
+            slot = node.attrs.get("_slot")
+            if getattr(slot, "table", None) is not None and slot not in self._initialized_slots:
                 raise _untracked(graph, f"the table '{node.name}' of an imported graph")
         name = self._library.name_of(graph)
         bound = [self.owner_of(tensor, graph) for tensor in function.captured]

@@ -1,0 +1,1 @@
+from everflow._src.ops.ragged.tensor import RaggedTensor as RaggedTensor
