@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import operator
 import os
 import sys
 from types import ModuleType
@@ -10,6 +11,8 @@ from typing import Any
 from everflow._src.compat.alias import install_as_tensorflow
 from everflow._src.core.exports import export
 from everflow._src.core.module_alias import install_alias
+
+_TF1 = "__internal__.legacy."
 
 
 def _import_keras(api_version: int) -> ModuleType:
@@ -27,9 +30,18 @@ def _import_keras(api_version: int) -> ModuleType:
     return importlib.import_module(api)
 
 
-def become_keras(module_name: str) -> None:
+def _part(api: ModuleType, path: str) -> Any:
+    if path.startswith(_TF1) and not api.__name__.startswith("tf_keras."):
+        raise AttributeError(
+            "TensorFlow 1's layers and cells are not available with Keras 3. "
+            "Install `tf_keras`, and set TF_USE_LEGACY_KERAS=1."
+        )
+    return operator.attrgetter(path)(api)
+
+
+def become_keras(module_name: str, api_version: int = 2) -> None:
     """Makes the module that is being imported, and its submodules, other names for those of Keras."""
-    api = _import_keras(api_version=2)
+    api = _import_keras(api_version)
     install_alias(module_name, api.__name__)
     sys.modules[module_name] = api
 
@@ -46,7 +58,7 @@ class LazyKeras(ModuleType):
     def _load(self) -> Any:
         if self._module is None:
             api = _import_keras(self._api_version)
-            self._module = api if self._submodule is None else getattr(api, self._submodule)
+            self._module = api if self._submodule is None else _part(api, self._submodule)
         return self._module
 
     def __getattr__(self, name: str) -> Any:
@@ -61,6 +73,8 @@ class LazyKeras(ModuleType):
 
 keras: Any = export("keras")(LazyKeras())
 keras_v1: Any = export("compat.v1.keras")(LazyKeras(api_version=1))
+layers_v1: Any = export("compat.v1.layers")(LazyKeras(_TF1 + "layers", api_version=1))
+rnn_cell: Any = export("compat.v1.nn.rnn_cell")(LazyKeras(_TF1 + "rnn_cell", api_version=1))
 initializers: Any = export("initializers")(LazyKeras("initializers"))
 losses: Any = export("losses")(LazyKeras("losses"))
 metrics: Any = export("metrics")(LazyKeras("metrics"))

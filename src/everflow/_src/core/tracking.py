@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from contextlib import suppress
 from typing import Any
 
+from everflow._src.core.held_weights import HeldWeights
 from everflow._src.core.trackable import SaveType, Trackable, TrackableFunction
 
 _WRAPPED_TYPES = (dict, collections.OrderedDict)
@@ -100,10 +101,19 @@ def _functions_of(owner: Any) -> Iterator[tuple[str, TrackableFunction]]:
             yield name, value
 
 
-class TrackableDataStructure(Trackable):
+class TrackableDataStructure(Trackable, HeldWeights):
     """What the wrappers share. Items are tracked as they arrive, which lets a waiting restore fill them."""
 
     __wrapped__: Any
+
+    @property
+    def _values(self) -> list[Any]:
+        items = self.__wrapped__
+        if isinstance(items, Mapping):
+            with suppress(TypeError):  # Keras orders weights by key, where keys have an order.
+                items = dict(sorted(items.items(), key=operator.itemgetter(0)))
+            items = items.values()
+        return [wrap_or_unwrap(item) for item in items]
 
     def _adopt(self, name: Any, value: Any) -> Any:
         if isinstance(value, NoDependency):

@@ -214,6 +214,13 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
         """None: no op has to run to give a variable its first value."""
 
     @property
+    def op(self) -> Any:
+        """None for the result of an update, which needs no operation to be run. Other variables lack it."""
+        if "_origin" not in vars(self):
+            raise AttributeError(f"The variable '{self._name}' has no `op`, as it is not part of a graph.")
+        return None
+
+    @property
     def trainable(self) -> bool:
         return self._trainable
 

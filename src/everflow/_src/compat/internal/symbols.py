@@ -57,10 +57,15 @@ def _places() -> dict[str, tuple[ModuleType, str]]:
     return dict(_public(tf, ""))
 
 
+def _origin(module: ModuleType, name: str) -> str:
+    source: str = module._SOURCES[name]
+    return source if ":" in source else f"{source}:{name}"
+
+
 def _our_name(symbol: Any) -> str | None:
     places = _places()
-    sources = {module._SOURCES[name] for module, name in places.values() if vars(module).get(name) is symbol}
-    names = [path for path, (module, name) in places.items() if module._SOURCES[name] in sources]
+    origins = {_origin(module, name) for module, name in places.values() if vars(module).get(name) is symbol}
+    names = [path for path, place in places.items() if _origin(*place) in origins]
     # `math.multiply` rather than `multiply`, as in TensorFlow, and the old names last.
     return min(names, key=lambda path: (path.startswith(_V1), "." not in path, path), default=None)
 

@@ -8,23 +8,54 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import everflow as tf
+from everflow._src.core import nest, tracking
 from everflow._src.core.exports import export
+from everflow._src.core.held_weights import has_weights
 from everflow._src.core.trackable import VARIABLE_VALUE_KEY, SaveType, TrackableReference, has_tensors
-from everflow._src.core.tracking import TrackableDataStructure, sticky_attribute_assignment, wrap_or_unwrap
+from everflow._src.core.tracking import TrackableDataStructure, _TupleWrapper, wrap_or_unwrap
 from everflow._src.saving.checkpoint.object_graph import ObjectGraph, children_of
 from everflow._src.saving.saved_model import load_files
 from everflow._src.saving.saved_model.load import load_partial
 from everflow._src.saving.saved_model.load_object_graph import CONTAINERS
 from everflow._src.saving.saved_model.save import save_and_return_nodes
-from everflow._src.v1.saver import update_checkpoint_state
 
 export("__internal__.tracking.TrackableDataStructure")(TrackableDataStructure)
 export("__internal__.tracking.TrackableReference")(TrackableReference)
-export("__internal__.tracking.sticky_attribute_assignment")(sticky_attribute_assignment)
 export("__internal__.tracking.wrap")(wrap_or_unwrap)
 export("__internal__.saved_model.load_partial")(load_partial)
-export("__internal__.train.update_checkpoint_state")(update_checkpoint_state)
 export("python.saved_model.save.save_and_return_nodes")(save_and_return_nodes)
+
+
+@functools.cache
+def _tracked_tuple_class(kind: type) -> type:
+    members = {
+        "__new__": lambda cls, items: tuple.__new__(cls, items),
+        "__class__": property(lambda self: kind),
+        "__reduce_ex__": lambda self, protocol: (_tracked_tuple, (self.__wrapped__,)),
+    }
+    return type(kind.__name__, (_TupleWrapper, kind), members)
+
+
+def _tracked_tuple(items: tuple[Any, ...]) -> Any:
+    """A tuple, or a namedtuple, that is its own wrapper."""
+    return _tracked_tuple_class(type(items))(items)
+
+
+@export("__internal__.tracking.sticky_attribute_assignment")
+def sticky_attribute_assignment(trackable: Any, name: str, value: Any) -> Any:
+    """Tracks `value` as the child `name` if it can be tracked, and gives what to store in its place."""
+    stored = tracking.sticky_attribute_assignment(trackable, name, value)
+    if not isinstance(stored, tuple) or has_weights(stored) or isinstance(value, tracking.NoDependency):
+        return stored
+    # Keras 2 would not see the layers in a plain tuple, and so would not train them.
+    holds_layers = any(isinstance(leaf, tf.Module) for leaf in nest.flatten(stored))
+    return _tracked_tuple(stored) if holds_layers else stored
+
+
+@export("__internal__.train.update_checkpoint_state")
+def update_checkpoint_state(*args: Any, save_relative_paths: bool = False, **kwargs: Any) -> None:
+    """Rewrites a folder's `checkpoint` file. Its paths are always relative, which every reader resolves."""
+    tf.compat.v1.train.update_checkpoint_state(*args, **kwargs)
 
 
 @export("__internal__.tracking.ObjectGraphView")

@@ -1,6 +1,7 @@
 """`tensorflow.python.util`: inspection that sees through decorators, and helpers for variables."""
 
 import collections
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -31,6 +32,7 @@ from everflow._src.core.composite import CompositeTensor
 from everflow._src.core.exports import export
 from everflow._src.core.specs import without_variables
 from everflow._src.core.tensor import Reference
+from everflow._src.tracing.function import Function
 
 export("python.util.object_identity.Reference")(Reference)
 export("python.util.tf_inspect._inspect")(inspect)
@@ -91,14 +93,18 @@ def getargspec(obj: Any) -> Any:
     return ArgSpec([*spec.args, *keyword_defaults], spec.varargs, spec.varkw, defaults or None)
 
 
+def _defaults(spec: FullArgSpec) -> dict[str, Any]:
+    positional = dict(zip(reversed(spec.args), reversed(spec.defaults or ()), strict=False))
+    return positional | (spec.kwonlydefaults or {})
+
+
 @export("python.util.tf_inspect.getcallargs")
 def getcallargs(func: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
     """The value that a call gives each named parameter, together with its other keywords."""
     spec = getfullargspec(func)
-    defaults = dict(zip(reversed(spec.args), reversed(spec.defaults or ()), strict=False))
     positional = (func.__self__, *args) if ismethod(func) else args
     unfilled = [name for name in spec.args if name not in kwargs]
-    return defaults | (spec.kwonlydefaults or {}) | kwargs | dict(zip(unfilled, positional, strict=False))
+    return _defaults(spec) | kwargs | dict(zip(unfilled, positional, strict=False))
 
 
 @export("python.util.variable_utils.convert_variables_to_tensors")
@@ -125,7 +131,27 @@ def make_decorator(
     functools.update_wrapper(decorator_func, target, updated=())
     record = _Decorator(target, decorator_name, decorator_doc, decorator_argspec)
     vars(decorator_func).update(_tf_decorator=record, __original_wrapped__=target)
+    if decorator_argspec is not None:
+        spec = getfullargspec(decorator_func)
+        if spec.args[:1] == ["self"] and ismethod(unwrap(target)[1]):
+            spec = spec._replace(args=spec.args[1:])
+        vars(decorator_func)["__signature__"] = _signature_of(spec)
+    else:
+        with contextlib.suppress(TypeError, ValueError):  # some built-in callables have none
+            vars(decorator_func)["__signature__"] = signature(target)
     return decorator_func
+
+
+def _signature_of(spec: FullArgSpec) -> Signature:
+    defaults = _defaults(spec)
+    groups = {
+        Parameter.POSITIONAL_OR_KEYWORD: spec.args,
+        Parameter.VAR_POSITIONAL: [spec.varargs],
+        Parameter.KEYWORD_ONLY: spec.kwonlyargs,
+        Parameter.VAR_KEYWORD: [spec.varkw],
+    }
+    named = [(name, kind) for kind, names in groups.items() for name in names or () if name]
+    return Signature([Parameter(*each, default=defaults.get(each[0], Parameter.empty)) for each in named])
 
 
 _Decorator = collections.namedtuple(
@@ -134,6 +160,8 @@ _Decorator = collections.namedtuple(
 
 
 def _record_of(wrapper: Any) -> _Decorator | None:
+    if isinstance(wrapper, Function):
+        return _Decorator(wrapper.python_function, "tf.function", "", None)
     record = getattr(wrapper, "_tf_decorator", None)
     return record if isinstance(record, _Decorator) else None
 

@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.\-/>]")
 
 _PYTHON = "it runs Python code (tf.py_function or tf.numpy_function). Write that step with tensor ops"
+PYTHON_OPS = ("EagerPyFunc", "PyFunc", "PyFuncStateless")
 _REFUSED = {
-    **dict.fromkeys(["EagerPyFunc", "PyFunc", "PyFuncStateless"], _PYTHON),
+    **dict.fromkeys(PYTHON_OPS, _PYTHON),
     **dict.fromkeys(
         ["_GetIteratorPosition", "_SetIteratorPosition"], "an iterator's position is our own data"
     ),
@@ -178,6 +179,9 @@ class NodeWriter:
         proto.device = node.device or ""
         if attrs.get("shared_name") == "" and not attrs.get("use_node_name_sharing"):
             proto.attr["shared_name"].s = self.library.shared_name(node, name, self.in_function).encode()
+            if node.type == "HashTableV2" and node.attrs.get("_slot"):
+                # Without this, TensorFlow's loader gives each node of that name a table of its own.
+                proto.attr["use_node_name_sharing"].b = True
         outputs = node.definition.outputs
         for argument, span in zip(outputs, layout(outputs, len(node.outputs), attrs), strict=True):
             for index, position in enumerate(span):

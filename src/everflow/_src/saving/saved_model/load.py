@@ -8,6 +8,7 @@ from typing import Any
 
 from everflow._src.core.exports import export
 from everflow._src.core.state import init_scope
+from everflow._src.ops.tracked_resources import TrackableResource
 from everflow._src.saving.graph_import.importer import Importer
 from everflow._src.saving.saved_model import load_files
 from everflow._src.saving.saved_model.load_graph import GraphLoader
@@ -63,6 +64,9 @@ def load_partial(
         importer = Importer(meta_graph.graph_def, options.allow_file_writes)
         loader = ObjectGraphLoader(folder, meta_graph, importer, given)
         loader.load(options)
+        for value, _ in given.values():
+            if isinstance(value, TrackableResource):  # its `_initialize` is now the saved one
+                value._initialize()
     return {path: loader.object(node_id) for path, node_id in ids.items()}
 
 
