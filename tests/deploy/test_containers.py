@@ -125,7 +125,7 @@ def test_training_uses_dask_and_minio(release, install, tmp_path, protocol):
         }
     assert (node.claim("demo-minio") / "store/second/0").is_dir()
     assert list((node.claim("demo-checkpoints") / "compile-cache").iterdir())
-    assert ("https://" in minio.log()) == (protocol == "tls")
+    assert (f"https://{minio.address}:" in minio.log()) == (protocol == "tls")
     for pod in (scheduler, *workers):
         assert f"ready at {protocol}://{pod.address}:" in pod.log()
         assert "Traceback" not in pod.log()  # as a probe's short connection might cause
@@ -187,4 +187,4 @@ def test_an_outside_store_with_its_own_authority(release, install, minio):
     [pod] = install(values | {"trustedCertsSecret": "authorities"}, "upgrade").pods
     pod.start()
     assert pod.wait() == 0, pod.log()
-    assert minio.keys(f"s3://everflow/{release.name}") == ["hello"]
+    assert minio.client().get(f"{release.name}/hello").bytes() == b"hi"

@@ -1,6 +1,6 @@
 """Runs the pods of an API server as local processes, in place of a node.
 
-Each pod gets a loopback address and a folder as its root. Host names and mounted paths are rewritten to these
+Each pod gets a loopback address, and each volume a folder. Host names and mounted paths are rewritten to these
 in arguments and variables. Images, users and resource limits are not applied.
 """
 
@@ -110,11 +110,10 @@ class Pod:
         for mount in sorted(container.get("volumeMounts", ()), key=lambda each: each["mountPath"]):
             source = self._volume(mount["name"]) / mount.get("subPath", "")
             source.mkdir(parents=True, exist_ok=True)
-            link = self._folder / container["name"] / mount["mountPath"].lstrip("/")
-            link.parent.mkdir(parents=True, exist_ok=True)
-            if not link.is_symlink():
-                link.symlink_to(source)
-            mounts[mount["mountPath"]] = link
+            parent, name = os.path.split(mount["mountPath"])
+            if parent in mounts and not (mounts[parent] / name).exists():
+                (mounts[parent] / name).symlink_to(source)
+            mounts[mount["mountPath"]] = source
         return mounts
 
     def _localize(self, text, container):
@@ -127,9 +126,10 @@ class Pod:
     def _variable(self, source):
         if reference := source.get("secretKeyRef"):
             return self._node.secret(reference["name"])[reference["key"]].decode()
-        annotations = self.object["metadata"].get("annotations", {})
-        fields = {f"metadata.annotations['{k}']": v for k, v in annotations.items()}
-        return {**fields, "status.podIP": self.address}[source["fieldRef"]["fieldPath"]]
+        path = source["fieldRef"]["fieldPath"]
+        if match := re.fullmatch(r"metadata\.(\w+)\['(.+)'\]", path):
+            return self.object["metadata"][match[1]][match[2]]
+        return {"status.podIP": self.address}[path]
 
     def environment(self, container=None):
         container, variables = container or self._container, {}

@@ -1,4 +1,4 @@
-"""A real Kubernetes API server with etcd and the controllers, on loopback. It has no nodes: pods stay Pending."""
+"""A real Kubernetes API server with etcd and the controllers, on loopback. With no nodes, no pod runs."""
 
 import contextlib
 import json
