@@ -172,7 +172,7 @@ def test_distributed_snapshots(tmp_path):
     with pytest.raises(tf.errors.DataLossError, match="DONE is missing"):
         D.load(tmp_path)
     threading.Timer(0.05, (tmp_path / "DONE").touch).start()
-    assert len(D.load(tmp_path, wait=True)) == 5
+    assert len(list(D.load(tmp_path, wait=True))) == 5
     (tmp_path / "chunks" / "chunk_0_0_2").unlink()
     with pytest.raises(tf.errors.DataLossError, match="chunk_0_0_"):
         D.load(tmp_path)

@@ -32,7 +32,7 @@ from everflow._src.distribute.tasks import calls
 from everflow._src.saving import structures
 
 FEWEST_PARTS = 32  # so that workers that join later have something to do
-_PARTS_PER_THREAD = 4
+PARTS_PER_THREAD = 4
 
 
 @export("data.experimental.distributed_save")
@@ -78,7 +78,7 @@ def _begin(stage: Stage, path: Any, _address: str, _structure: Structure, _compr
     path = os.fsdecode(np.asarray(path).item())
     path = path if "://" in path else os.path.abspath(path)  # Workers have their own directories.
     pipeline = transfer.pickled(stage, "The dataset")
-    most = max(FEWEST_PARTS, _PARTS_PER_THREAD * calls.ask_scheduler(_address, supervision.count_threads))
+    most = max(FEWEST_PARTS, PARTS_PER_THREAD * calls.ask_scheduler(_address, supervision.count_threads))
     spec, fingerprint = structures.to_bytes(_structure.spec), int(fingerprints.with_files(stage))
     job_id, most = snapshot_folder.begin(path, spec, _compression, fingerprint, most)
     streams = len(splitting.parts(stage, most))

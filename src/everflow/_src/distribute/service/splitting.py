@@ -97,26 +97,30 @@ def by_files(stage: FileSource, most: int) -> list[Stage]:
     return [dataclasses.replace(stage, filenames=names[group.start : group.stop]) for group in groups]
 
 
-def parts(stage: Any, most: int, is_shuffled: bool = False) -> list[Stage]:
-    """About `most` pipelines, or fewer, for a finite one. Only the order of the elements is lost."""
+def parts(stage: Any, most: int, later: frozenset[type] = frozenset()) -> list[Stage]:
+    """About `most` pipelines, or fewer, for a finite one. Only the order of the elements is lost.
+
+    `later` has the types of the elementwise stages that follow.
+    """
     if isinstance(stage, _ELEMENTWISE):
-        inputs = parts(stage.input, most, is_shuffled or isinstance(stage, shuffling.Shuffle))
+        inputs = parts(stage.input, most, later | {type(stage)})
         return [dataclasses.replace(stage, input=source) for source in inputs]
     if isinstance(stage, FileSource):
         return by_files(stage, most)
     if isinstance(stage, sequence.Concatenate):
         share = max(most // len(stage.sources), 1)
-        return [part for source in stage.sources for part in parts(source, share, is_shuffled)]
+        return [part for source in stage.sources for part in parts(source, share, later)]
     if isinstance(stage, sequence.Repeat) and stage.count > 0:
-        inputs = parts(stage.input, most, is_shuffled)
+        inputs = parts(stage.input, most, later)
         passes = even_ranges(stage.count, max(most // max(len(inputs), 1), 1))
         pairs = itertools.product(passes, inputs)
         return [dataclasses.replace(stage, input=source, count=len(some)) for some, source in pairs]
     length = stage.cardinality()
-    if is_shuffled and stage.is_indexable:  # Each part is then a sample of the whole.
+    if shuffling.Shuffle in later and stage.is_indexable:  # Each part is then a sample of the whole.
         count = min(length, most)
         return [Picked(stage.structure, stage, range(first, length, count)) for first in range(count)]
-    if length > 0 and has_spans(stage):
+    # An element that fails moves those after it to other places in a batch, or in a `take`.
+    if length > 0 and has_spans(stage) and (stage.is_indexable or sequence.IgnoreErrors not in later):
         return [part for some in even_ranges(length, most) if (part := span(stage, some.start, some.stop))]
     return [stage]
 

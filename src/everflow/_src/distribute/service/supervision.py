@@ -116,13 +116,18 @@ async def _run_tasks(client: Any, order: Order) -> None:
     shared = submit(pickle.loads, pickle.dumps(order))
     streams = [submit(_write_stream, shared, stream) for stream in range(order.streams)]
     try:
-        async for _, failure in nodes.import_dask().as_completed(streams, client.loop, with_results=True):
-            if failure is not None:
-                raise failure
-        await submit(_finish, order.folder, order.id, order.streams)
+        await _succeed(client, streams)
+        await _succeed(client, [submit(_finish, order.folder, order.id, order.streams)])
     except Exception as error:  # Among them is Dask's, for a task on which too many workers have died.
         await client.cancel(streams)
-        await submit(_fail, order.folder, order.id, calls.as_op_error(error))
+        await _succeed(client, [submit(_fail, order.folder, order.id, calls.as_op_error(error))])
+
+
+async def _succeed(client: Any, tasks: list[Any]) -> None:
+    """Raises the first error that any of them raises or returns."""
+    async for _, failure in nodes.import_dask().as_completed(tasks, client.loop, with_results=True):
+        if failure is not None:
+            raise failure
 
 
 # The tasks. They import tf.data, which the dispatcher does without.
