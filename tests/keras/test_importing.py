@@ -94,11 +94,11 @@ def batch_sizes(tf):
     rows, zipped = tf.data.Dataset.range(9), tf.data.Dataset.zip
     datasets = [
         rows.batch(4, drop_remainder=True),
-        rows.batch(4).map(lambda x: x + 1).take(2).prefetch(1),
+        rows.batch(4).take(2).prefetch(1),
         rows.batch(2).batch(3),
         zipped(rows.batch(2), rows.batch(2)),
         zipped(rows.batch(2), rows.batch(3)),
-        rows.map(tf.range),
+        rows.batch(4).map(lambda x: x[1:]),
     ]
     return [int(distribute.compute_batch_size(dataset)) for dataset in datasets]
 
@@ -109,3 +109,10 @@ def test_the_batch_size_of_a_dataset():
 
 def test_the_batch_size_of_a_dataset_is_that_of_tensorflow(oracle):
     assert batch_sizes(tf) == oracle.run(batch_sizes)
+
+
+def test_a_reset_context_has_one_cpu_again():
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    importlib.import_module("everflow.python.eager.context")._reset_context()
+    assert len(tf.config.list_logical_devices("CPU")) == 1

@@ -139,6 +139,13 @@ def get_memory_growth(device: PhysicalDevice) -> bool | None:
     return _memory_growth.get(device)
 
 
+def forget_configuration() -> None:
+    """Makes every local device visible and undivided again."""
+    devices.visible_gpus = None
+    _divisions.clear()
+    _memory_growth.clear()
+
+
 @export("config.experimental.get_device_details")
 def get_device_details(device: PhysicalDevice) -> dict[str, Any]:
     """A GPU's `device_name` and `compute_capability`."""

@@ -14,7 +14,6 @@ _KEEP_BATCHES = (
     background.Prefetch,
     caching.MemoryCache,
     mapping.Filter,
-    mapping.Map,
     mapping.TakeWhile,
     sequence.AssertCardinality,
     sequence.IgnoreErrors,

@@ -7,6 +7,7 @@ from typing import Any
 import everflow as tf
 from everflow._src.core.exports import export
 from everflow._src.core.state import overridden, state
+from everflow._src.runtime import inventory
 from everflow._src.tracing.concrete import ConcreteFunction
 from everflow._src.tracing.function import Function
 
@@ -35,6 +36,13 @@ class Context:
 def context() -> Context:
     """The eager context."""
     return Context()
+
+
+@export("python.eager.context._reset_context")
+def _reset_context() -> None:
+    """Forgets how the devices were configured, which is what tests reset TensorFlow's context for."""
+    async_wait()
+    inventory.forget_configuration()
 
 
 @export("python.eager.context.eager_mode")
