@@ -51,6 +51,7 @@ class Node(NodeAccess):
 
     __slots__ = (
         "__weakref__",
+        "_unconditional_update",  # set by Keras 2 in a `tf.Graph`
         "attrs",
         "definition",
         "device",

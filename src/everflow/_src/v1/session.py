@@ -246,6 +246,11 @@ class Session:
             fetches, dict(zip(feed_list or (), values, strict=True)), **options
         )
 
+    def _make_callable_from_options(self, options: Any) -> Callable[..., Any]:
+        """How Keras 2 runs its steps in a `tf.Graph`."""
+        run = self.make_callable([options.fetch, options.target], options.feed)
+        return lambda *values, **run_options: run(*values, **run_options)[0]
+
 
 @export("compat.v1.InteractiveSession")
 class InteractiveSession(Session):

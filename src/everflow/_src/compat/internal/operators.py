@@ -70,7 +70,11 @@ def ragged_getitem(rt_input: Any, key: Any) -> Any:
 
 def _through(path: str, is_reflected: bool = False) -> Any:
     def method(*operands: Any) -> Any:
-        return operator.attrgetter(path)(tf)(*(operands[::-1] if is_reflected else operands))
+        if is_reflected:
+            own, other = operands
+            # A layer would convert the 2 of `2 - x` without a look at `x`.
+            operands = (other if tf.is_tensor(other) else tf.convert_to_tensor(other, None, own.dtype), own)
+        return operator.attrgetter(path)(tf)(*operands)
 
     return method
 

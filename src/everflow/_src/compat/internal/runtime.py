@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,6 +36,16 @@ export("python.trackable.resource.RestoredResource")(RestoredResource)
 export("python.util.tf_contextlib.contextmanager")(contextmanager)
 AttrValue = export("core.framework.attr_value_pb2.AttrValue")(messages.AttrValue)
 ConfigProto = export("core.protobuf.config_pb2.ConfigProto")(messages.ConfigProto)
+
+
+@export("core.protobuf.config_pb2.CallableOptions")
+@dataclasses.dataclass
+class CallableOptions:
+    """The names of the tensors that a session is fed and fetches, and of the operations that it runs."""
+
+    feed: list[str] = dataclasses.field(default_factory=list)
+    fetch: list[str] = dataclasses.field(default_factory=list)
+    target: list[str] = dataclasses.field(default_factory=list)
 
 
 class _AnyFunction(type):

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import threading
+import types
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any
@@ -230,6 +231,11 @@ class RestoredFunction(Function):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self
+
+    @property
+    def function_spec(self) -> Any:
+        """Keras 2 looks here for a `training` parameter, when it revives a layer without its class."""
+        return types.SimpleNamespace(arg_names=inspect.getfullargspec(self.python_function).args)
 
     def _list_all_concrete_functions_for_serialization(self) -> list[ConcreteFunction]:
         return list(self.concrete_functions)
