@@ -116,3 +116,10 @@ def test_a_reset_context_has_one_cpu_again():
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     importlib.import_module("everflow.python.eager.context")._reset_context()
     assert len(tf.config.list_logical_devices("CPU")) == 1
+
+
+def test_determinism_can_be_switched_off_again():
+    config = importlib.import_module("everflow.python.framework.config")
+    config.enable_op_determinism()
+    config.disable_op_determinism()
+    assert not config.is_op_determinism_enabled()

@@ -70,6 +70,12 @@ names_by_class = export("python.framework.type_spec_registry._TYPE_SPEC_TO_NAME"
 )
 
 
+@export("python.framework.config.disable_op_determinism")
+def disable_op_determinism() -> None:
+    """Undoes `tf.config.experimental.enable_op_determinism`."""
+    settings.deterministic_ops = False
+
+
 @export("python.framework.config.is_op_determinism_enabled")
 def is_op_determinism_enabled() -> bool:
     """Whether `tf.config.experimental.enable_op_determinism` was called."""
