@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from everflow._src.core import dtypes, errors
 from everflow._src.core.call_sites import _renewed
 from everflow._src.core.graph import Graph, Node, Placeholder
-from everflow._src.core.replay import apply_node, replay, trace
+from everflow._src.core.replay import ApplyNode, apply_node, replay, trace
 from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import SymbolicTensor
 from everflow._src.v1.graph_variables import VarHandleOp
@@ -35,12 +37,14 @@ class GraphState:
         feeds_constants = any(
             id(tensor) in feeds and tensor._known is not None for node in nodes for tensor in node.inputs
         )
+        fed_variables = _fed_variables(nodes, feeds)
+        apply = functools.partial(_reading_fed, fed_variables) if fed_variables else apply_node
         with overridden(origin=state.origin, device=state.device):
             for node in nodes:
                 state.origin = node.origin
                 inputs = [values[id(tensor)] for tensor in self._seen(node).inputs]
                 for tensor, value in zip(
-                    node.outputs, self._apply(node, inputs, feeds_constants), strict=True
+                    node.outputs, self._apply(node, inputs, feeds_constants, apply), strict=True
                 ):
                     values.setdefault(id(tensor), value)
         return [None if isinstance(fetch, Node) else values[id(fetch)] for fetch in fetches]
@@ -74,7 +78,7 @@ class GraphState:
                 pending += before[node]
         return _in_order([node for node in self.graph.nodes if node in before], before)
 
-    def _apply(self, node: Node, inputs: list[Any], feeds_constants: bool) -> Sequence[Any]:
+    def _apply(self, node: Node, inputs: list[Any], feeds_constants: bool, apply: ApplyNode) -> Sequence[Any]:
         seen = self._seen(node)
         if node.definition is Placeholder:
             (tensor,) = node.outputs
@@ -93,7 +97,7 @@ class GraphState:
             if feeds_constants:
                 seen.attrs = {name: _without_known_inputs(value) for name, value in seen.attrs.items()}
         try:
-            return apply_node(seen, inputs)
+            return apply(seen, inputs)
         except ValueError as error:  # a fed value or a change has made shapes clash
             raise errors.fail(
                 errors.InvalidArgumentError, f"{error} At {node.name!r}{node.where()}."
@@ -116,6 +120,28 @@ class GraphState:
             with overridden(graph=None, handler=None):
                 self.variables[shared_name] = unset_variable(shared_name, dtype, shape, trainable=False)
         return self.variables[shared_name]
+
+
+def _fed_variables(nodes: Iterable[Node], feeds: Mapping[int, Any]) -> dict[int, Any]:
+    """The value of each variable that is fed, by the `id` of its handle."""
+    found = {}
+    for handle in (node.outputs[0] for node in nodes if node.definition is VarHandleOp):
+        reference = handle._handle.variable
+        snapshot = getattr(reference and reference(), "_snapshot", None)
+        if id(snapshot) in feeds:
+            found[id(handle)] = feeds[id(snapshot)]
+    return found
+
+
+def _reading_fed(fed_variables: Mapping[int, Any], node: Node, inputs: list[Any]) -> Sequence[Any]:
+    """Applies a node that reads the fed values. One that changes a variable gets the variable itself."""
+    from everflow._src.v1.freezing import apply_on_values
+
+    if node.type != "Identity":  # through which the reads that follow an update go
+        with contextlib.suppress(ValueError):
+            pairs = zip(node.inputs, inputs, strict=True)
+            return apply_on_values(node, [fed_variables.get(id(old), new) for old, new in pairs])
+    return apply_on_values(node, inputs)
 
 
 def _without_known_inputs(value: Any) -> Any:
