@@ -47,3 +47,13 @@ def test_it_is_too_late_once_tensorflow_is_imported(installed_tensorflow):
 def test_importing_everflow_alone_changes_nothing(installed_tensorflow):
     code = "import everflow, tensorflow; print(tensorflow.__name__)"
     assert output_of(code, PYTHONPATH=installed_tensorflow) == "tensorflow"
+
+
+def test_it_has_a_version_but_is_not_listed_as_installed():
+    code = """
+        import importlib.metadata as metadata, everflow
+        everflow.install_as_tensorflow()
+        listed = [each.name for each in metadata.distributions()]
+        print(metadata.version("tensorflow"), "tensorflow" in listed)
+    """
+    assert output_of(code) == "2.21.0+everflow False"

@@ -3,9 +3,29 @@
 import os
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 from everflow._src.core.exports import export
 from everflow._src.core.module_alias import install_alias
+
+
+class _VersionFinder:
+    """Answers `importlib.metadata.version("tensorflow")`, by which libraries tell whether it is there.
+
+    A listing of what is installed gets no answer, as nothing is.
+    """
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        return None
+
+    @staticmethod
+    def find_distributions(context: Any = None) -> list[Any]:
+        if getattr(context, "name", None) != "tensorflow" or context.path is not sys.path:
+            return []
+        from everflow._src.compat.alias_metadata import AliasDistribution
+
+        return [AliasDistribution()]
 
 
 @export("install_as_tensorflow")
@@ -19,6 +39,8 @@ def install_as_tensorflow() -> None:
             "or start the program with `everflow run`."
         )
     install_alias("tensorflow", "everflow")
+    if _VersionFinder not in sys.meta_path:
+        sys.meta_path.insert(0, _VersionFinder)  # type: ignore[arg-type]
 
 
 def aliased_environment(environment: Mapping[str, str]) -> dict[str, str]:
