@@ -209,3 +209,15 @@ def test_damaged_files_load_or_fail_cleanly(tmp_path):
             assert all(each.graph.nodes for each in tf.saved_model.load(tmp_path).signatures.values())
             failures -= 1
     assert 0 < failures < 600
+
+
+@pytest.mark.slow
+def test_a_loaded_function_is_compiled_once_that_pays(tmp_path):
+    names = ["x", *(f"n{i}" for i in range(60)), "y"]
+    model = model_of([node(b, "Sin", a) for a, b in itertools.pairwise(names)])
+    serve = tf.saved_model.load(write(tmp_path, model)).signatures["y"]
+    x, before = tf.ones([500, 500]), len(tf.compilation.activity())
+    first = serve(x=x)["y"]
+    while len(tf.compilation.activity()) == before:  # the test's time limit ends it otherwise
+        serve(x=x)
+    np.testing.assert_allclose(serve(x=x)["y"], first, rtol=1e-5)

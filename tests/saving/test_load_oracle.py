@@ -277,3 +277,93 @@ def test_a_tensorflow_1_model(oracle, tmp_path):
     with tf.GradientTape() as tape:
         loss = tf.reduce_sum(serve(**feeds[0])["scanned"])
     assert np.abs(tape.gradient(loss, model.variables[0])).sum() > 0
+
+
+def test_a_models_own_summary_writer_writes_only_if_allowed(oracle, tmp_path):
+    def write(tf, folder):
+        root = tf.Module()
+        root.writer = tf.summary.create_file_writer(f"{folder}/logs", experimental_trackable=True)
+
+        def log(x):
+            with root.writer.as_default():
+                tf.summary.write("loss", x, 3)
+
+        root.log, root.double = (
+            tf.function(function, input_signature=[tf.TensorSpec([])]) for function in (log, lambda x: 2 * x)
+        )
+        tf.saved_model.save(root, f"{folder}/model")
+
+    oracle.run(write, str(tmp_path))
+    tf.io.gfile.rmtree(tmp_path / "logs")
+    model = tf.saved_model.load(tmp_path / "model")
+    assert model.double(2.0) == 4
+    with pytest.raises(tf.errors.PermissionDeniedError, match="allow_file_writes"):
+        model.log(0.5)
+    assert not (tmp_path / "logs").exists()
+    tf.saved_model.load(tmp_path / "model", options=tf.saved_model.LoadOptions(allow_file_writes=True)).log(
+        0.5
+    )
+    _, event = tf.compat.v1.train.summary_iterator(*(tmp_path / "logs").iterdir())
+    (value,) = event.summary.value
+    assert (event.step, value.tag, tf.make_ndarray(value.tensor)) == (3, "loss", 0.5)
+
+
+def test_a_tensorflow_1_model_inside_a_newer_one(oracle, tmp_path):
+    """TensorFlow Hub's layers and TensorFlow Transform export such models."""
+
+    def write(tf, folder):
+        v1 = tf.compat.v1
+        with tf.Graph().as_default(), v1.Session() as session:
+            words = v1.placeholder(tf.string, [None])
+            table = v1.lookup.StaticHashTable(
+                tf.lookup.TextFileInitializer(f"{folder}/words.txt", tf.string, -2, tf.int64, -1), 0
+            )
+            rows = tf.gather(v1.get_variable("rows", initializer=[1.0, 2.0, 3.0]), table.lookup(words))
+            session.run(v1.global_variables_initializer())
+            v1.saved_model.simple_save(
+                session, f"{folder}/old", {"words": words}, {"rows": rows}, v1.tables_initializer()
+            )
+        root = tf.Module()
+        root.old = tf.saved_model.load(f"{folder}/old")
+        root.embed = tf.function(
+            lambda words: 2 * root.old.signatures["serving_default"](words=words)["rows"],
+            input_signature=[tf.TensorSpec([None], tf.string)],
+        )
+        tf.saved_model.save(root, f"{folder}/new")
+
+    def embedded(tf, folder):
+        model = tf.saved_model.load(folder)
+        return model.embed(["c", "b", "z"]).numpy().tolist()
+
+    (tmp_path / "words.txt").write_text("a\nb\nc\n")
+    oracle.run(write, str(tmp_path))
+    new, again = str(tmp_path / "new"), str(tmp_path / "again")
+    assert embedded(tf, new) == [6, 4, 2]
+    tf.saved_model.save(tf.saved_model.load(new), again)
+    assert embedded(tf, again) == oracle.run(embedded, again) == [6, 4, 2]
+
+
+def test_a_message_type_that_is_described_inside_the_model(oracle, tmp_path):
+    def write(tf, folder):
+        from google.protobuf import descriptor_pb2
+
+        files = descriptor_pb2.FileDescriptorSet()
+        field = {"name": "n", "number": 200, "type": "TYPE_INT32"}  # the number's bytes are not UTF-8
+        files.file.add(name="a.proto").message_type.add(name="Count", field=[field])
+        source = b"bytes://" + files.SerializeToString()
+
+        def round_trip(n):
+            text = tf.io.encode_proto([[1]], [[[n]]], ["n"], "Count", source)
+            return tf.io.decode_proto(text, "Count", ["n"], [tf.int32], source).values[0][0, 0]
+
+        root = tf.Module()
+        root.round_trip = tf.function(round_trip, input_signature=[tf.TensorSpec([], tf.int32)])
+        tf.saved_model.save(root, folder)
+
+    def read(tf, folder):
+        return int(tf.saved_model.load(folder).round_trip(7))
+
+    theirs, ours = str(tmp_path / "theirs"), str(tmp_path / "ours")
+    oracle.run(write, theirs)
+    write(tf, ours)
+    assert read(tf, theirs) == oracle.run(read, ours) == 7

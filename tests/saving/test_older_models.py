@@ -180,11 +180,122 @@ def log_mel_patches(tf):
     return tf.signal.frame(tf.math.log(mel + 0.001), 6, 3, axis=0)
 
 
+def sequence_examples(tf):
+    def steps(*rows):
+        return {"feature": [{"int64_list": {"value": row}} for row in rows]}
+
+    context = {
+        "feature": {"id": {"int64_list": {"value": [7]}}, "tags": {"bytes_list": {"value": [b"a", b"b"]}}}
+    }
+    lists = {"feature_list": {"pairs": steps([1, 2], [3, 4]), "words": steps([5], [], [6, 7])}}
+    text = tf.train.SequenceExample(context=context, feature_lists=lists).SerializeToString()
+    shared = {
+        "context_sparse_keys": ["tags"],
+        "context_sparse_types": [tf.string],
+        "context_dense_keys": ["id", "weight"],
+        "context_dense_shapes": [[], [1]],
+        "feature_list_sparse_keys": ["words"],
+        "feature_list_sparse_types": [tf.int64],
+        "feature_list_dense_keys": ["pairs", "absent"],
+        "feature_list_dense_types": [tf.int64, tf.float32],
+        "feature_list_dense_shapes": [[2], []],
+        "feature_list_dense_missing_assumed_empty": ["absent"],
+    }
+    counts = {"Ncontext_sparse": 1, "Ncontext_dense": 2, "Nfeature_list_sparse": 1, "Nfeature_list_dense": 2}
+
+    @tf.function(autograph=False)  # in which outputs are found by their names
+    def parse():
+        given = shared | {"context_dense_defaults": [tf.zeros([0], tf.int64), tf.ones([1])]}
+        return [
+            tf.raw_ops.ParseSingleSequenceExample(serialized=text, debug_name="", **given),
+            tf.raw_ops.ParseSequenceExample(serialized=[text, text], debug_name=[], **given, **counts),
+        ]
+
+    return parse()
+
+
+def early_generators(tf):
+    state, raw = tf.Variable([5, 0, 9], dtype=tf.int64), tf.raw_ops
+
+    @tf.function(autograph=False)
+    def draw():
+        given = {"resource": state.handle, "algorithm": 1}
+        raw.RngSkip(**given, delta=3)
+        ops = (raw.StatefulStandardNormalV2, raw.StatefulTruncatedNormal, raw.StatefulUniform)
+        return [
+            *(op(**given, shape=[2, 3]) for op in (*ops, raw.StatefulUniformFullInt)),
+            raw.StatefulUniformInt(**given, shape=[5], minval=2, maxval=99),
+            state.read_value(),
+        ]
+
+    return draw()
+
+
+def stored_gradients(tf):
+    from tensorflow.python.framework.function import Defun
+
+    x, images = tf.constant(floats(4)), tf.constant(IMAGES)
+    sparse = tf.SparseTensor([[0, 0], [1, 1], [1, 2], [2, 2]], x, [3, 3])
+    window = {"ksize": [1, 2, 2, 1], "strides": [1, 1, 2, 1], "padding": "SAME"}
+    (pooling,) = tf.gradients(tf.raw_ops.MaxPoolV2(input=images, **window) ** 2, images)
+    return [
+        tf.gradients(tf.sparse.slice(sparse, [1, 1], [2, 2]).values ** 2, x),
+        [pooling, tf.gradients(pooling**2, images)],
+        tf.gradients(Defun(tf.float32, tf.float32, func_name="wave")(lambda a, b: tf.sin(a) * b)(x, x), x),
+    ]
+
+
+def early_pipelines(tf):
+    text = tf.train.Example(
+        features={"feature": {"a": {"int64_list": {"value": [1, 2]}}}}
+    ).SerializeToString()
+    parsed = tf.raw_ops.ParseExampleDataset(
+        input_dataset=tf.data.Dataset.from_tensors([text])._variant_tensor,
+        num_parallel_calls=1,
+        dense_defaults=[tf.zeros([0], tf.int64)],
+        dense_keys=["a"],
+        dense_shapes=[[2]],
+        **dict.fromkeys(["sparse_keys", "sparse_types"], ()),
+        output_types=[tf.int64],
+        output_shapes=[[None, 2]],
+    )
+    count = tf.function(lambda n: tf.data.Dataset.range(n)._variant_tensor, autograph=False)
+    mixed = tf.raw_ops.ParallelInterleaveDataset(
+        input_dataset=tf.data.Dataset.range(5)._variant_tensor,
+        other_arguments=[],
+        f=count.get_concrete_function(tf.TensorSpec([], tf.int64)),
+        **dict.fromkeys(
+            ["cycle_length", "block_length", "buffer_output_elements", "prefetch_input_elements"], 2
+        ),
+        sloppy=False,
+        output_types=[tf.int64],
+        output_shapes=[[]],
+    )
+    with tf.control_dependencies([tf.raw_ops.SyncDevice()]):
+        return [
+            tf.data.experimental.from_variant(each, tf.TensorSpec(shape, tf.int64))
+            .batch(99)
+            .get_single_element()
+            for each, shape in ((parsed, [None, 2]), (mixed, []))
+        ]
+
+
 @pytest.mark.parametrize(
-    "build", [sign_updates, feature_columns, detection_postprocessing, sentence_embedding, log_mel_patches]
+    "build",
+    [
+        *(sign_updates, feature_columns, detection_postprocessing, sentence_embedding, log_mel_patches),
+        *(sequence_examples, early_generators, stored_gradients, early_pipelines),
+    ],
 )
 def test_a_family_of_models(oracle, build):
     assert_imports(oracle, build)
+
+
+def test_the_buckets_of_tensorflow_transform():
+    """TensorFlow 2.21 no longer runs this op type, so the values follow its last kernel."""
+    values = [[0.5, 1.0, 1.5, 2.0, 9.0], [3.0]]
+    buckets = tf.raw_ops.BoostedTreesBucketize(float_values=values, bucket_boundaries=[[1.0, 2.0, 4.0], []])
+    assert [each.numpy().tolist() for each in buckets] == [[0, 0, 1, 1, 2], [0]]
 
 
 def served(tf, folder, value):

@@ -21,9 +21,10 @@ class DecodeProtoV2(NamedTuple):
     values: list[Tensor]
 
 
-def _fields(descriptor_source: str, message_type: str, field_names: tuple[str, ...]) -> Any:
+def _fields(descriptor_source: str | bytes, message_type: str, field_names: tuple[str, ...]) -> Any:
     from everflow._src.protos.flat_fields import flat_fields
 
+    descriptor_source = os.fsdecode(descriptor_source)  # a stored graph gives bytes if it is not UTF-8
     if descriptor_source in ("", "local://"):
         descriptor_set = None
     elif descriptor_source.startswith("bytes://"):

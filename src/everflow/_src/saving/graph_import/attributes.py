@@ -87,7 +87,7 @@ def _encoded_field(value: Any, function_name: Callable[[Graph], str] | None) -> 
         case float() | np.floating():
             return "f", float(value)
         case str() | bytes():
-            return "s", value.encode() if isinstance(value, str) else value
+            return "s", value.encode(errors="surrogateescape") if isinstance(value, str) else value
         case DType():
             return "type", value.as_datatype_enum
         case TensorShape():

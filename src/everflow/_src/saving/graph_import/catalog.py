@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import itertools
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -37,7 +38,7 @@ _WINDOW_ATTRS = ("ksize", "strides", "padding")
 _UNLISTED = {
     "ParseExampleV2": ("dense_shapes",),
     "ParseSequenceExampleV2": ("context_dense_shapes", "feature_list_dense_shapes"),
-    "DecodePng": ("channels",),
+    **dict.fromkeys(("DecodePng", "DecodeJxl"), ("channels",)),
     **dict.fromkeys(("DecodeProtoV2", "EncodeProto"), ("message_type", "field_names", "descriptor_source")),
     **{
         f"Anonymous{kind}": ("key_dtype", "value_dtype")
@@ -79,6 +80,8 @@ _RARE_COMPOSITIONS = (
     "stored_datasets",
     "iterators",
     "variants",
+    "sequence_examples",
+    "summaries",
 )
 
 
@@ -92,6 +95,7 @@ class Entry:
     implied: frozenset[str] = frozenset()  # attributes that only describe the inputs
     outputs: Sequence[str] = ()  # the names of a composition's outputs, if it has several
     # If all its outputs but the last are lists: the attribute that is their length, or is as long.
+    # Where their lengths differ, one such attribute for each output.
     list_length: str = ""
     references: int = 0  # how many leading inputs are reference variables, which are passed unread
     takes_site: bool = False  # whether `apply` takes the `Site` first
@@ -105,8 +109,9 @@ class Entry:
     def offset(self, argument: str, attrs: Mapping[str, Any]) -> int:
         """Where the output argument of this name starts among the flat outputs."""
         if self.op is None:
-            stated = attrs[self.list_length] if self.list_length else 1
-            spans = [(name, stated if isinstance(stated, int) else len(stated)) for name in self.outputs]
+            stated = [attrs.get(name, 0) for name in self.list_length.split()] or [1]
+            lengths = [each if isinstance(each, int) else len(each) for each in stated]
+            spans = list(zip(self.outputs, itertools.cycle(lengths)))
         else:
             known = {**self.defaults, **attrs}
             spans = [(output.name, output.stated_length(known) or 0) for output in self.op.outputs]

@@ -26,7 +26,7 @@ def _sparse_batch(node: Node, *inputs: Tensor) -> Any:
     return node.after_any("DenseToSparseBatchDataset", _sparse_batches, *inputs)
 
 
-@data_op("ParseExampleDatasetV2")
+@data_op("ParseExampleDataset ParseExampleDatasetV2")
 def _parse_examples(
     node: Node,
     source: Tensor,

@@ -125,8 +125,11 @@ def _fake(*, dtype: DType, shape: TensorShape) -> Any:
     return control_ops.FakeParam(dtype=dtype, shape=shape)
 
 
-@composition("Placeholder PlaceholderV2")
-def _placeholder(*, dtype: DType, shape: TensorShape = UNKNOWN_SHAPE) -> Any:
+@composition("Placeholder PlaceholderV2", takes_site=True)
+def _placeholder(site: Site, *, dtype: DType, shape: TensorShape = UNKNOWN_SHAPE) -> Any:
+    if site.function and site.name == "unused_resource":
+        # The handle of the object that initializes a TensorFlow 1 model inside a newer one. Nothing reads it.
+        return tf.raw_ops.HashTableV2(key_dtype=dtypes.int64, value_dtype=dtypes.int64)
     raise ValueError(f"this {dtype.name} placeholder of shape {shape} must be fed")
 
 

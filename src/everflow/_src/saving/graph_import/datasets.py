@@ -385,6 +385,13 @@ def _legacy_interleave(
     return _interleaved(node, source, captured, f, width, block_length, width, _order(deterministic, False))
 
 
+@data_op("ParallelInterleaveDataset")
+def _first_parallel_interleave(node: Node, source: Tensor, *inputs: Tensor, f: str) -> Any:
+    """Being sloppy only allows another order."""
+    *captured, width, block_length, _sloppy, _, _ = inputs
+    return _interleaved(node, source, captured, f, width, block_length, width)
+
+
 @data_op("GroupByReducerDataset")
 def _group_by_reducer(
     node: Node,

@@ -28,6 +28,7 @@ OMITTED: dict[str, dict[str, Any]] = {
         "acceptable_fraction": 1.0,
         "dct_method": "",
     },
+    "DecodeJxl": {"channels": 0, "dtype": dtypes.uint8},
     "DecodePaddedRaw": {"little_endian": True},
     "DecodePng": {"channels": 0, "dtype": dtypes.uint8},
     "DecodeRaw": {"little_endian": True},

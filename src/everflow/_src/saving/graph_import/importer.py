@@ -57,7 +57,7 @@ class Importer:
         self.variables: dict[str, Any] = {}
         self.tables: dict[str, Any] = {}
         self.made_tables: dict[str, MadeTable] = {}  # those that were made outside any graph
-        self.queues: dict[str, Any] = {}  # and readers
+        self.queues: dict[str, Any] = {}  # and readers and summary writers
         self.iterators: dict[str, Any] = {}
         self.saved_gradients: dict[str, Callable[[], gradients.SavedGradient]] = {}  # by function name
 

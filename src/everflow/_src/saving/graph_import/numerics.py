@@ -49,3 +49,8 @@ def _approx_top_k(
 ) -> Any:
     options = (reduction_input_size_override, aggregate_to_topk)
     return tuple(tf.approx_top_k(x, k, reduction_dimension, recall_target, is_max_k, *options))
+
+
+@composition("SyncDevice")
+def _wait_for_device() -> None:
+    """The ops of a graph have all ended when it returns."""

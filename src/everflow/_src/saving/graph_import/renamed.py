@@ -113,13 +113,18 @@ def _full_match(x: Tensor, *, pattern: str) -> Any:
     return own("RegexFullMatch")(x, pattern)
 
 
-@composition("MaxPoolV2")
-def _max_pool(x: Tensor, ksize: Tensor, strides: Tensor, *, padding: str, data_format: str = "NHWC") -> Any:
-    window = {"ksize": tf.get_static_value(ksize), "strides": tf.get_static_value(strides)}
-    if any(value is None for value in window.values()):
-        raise NotImplementedError("a window that is known only when the graph runs is not supported")
-    sizes: dict[str, Any] = {name: tuple(value.tolist()) for name, value in window.items()}
-    return own("MaxPool")(x, **sizes, padding=padding, data_format=data_format)
+def _add_with_window_inputs(name: str) -> None:
+    @composition(f"{name}V2")
+    def pool(*inputs: Tensor, padding: str, data_format: str = "NHWC") -> Any:
+        window = {"ksize": tf.get_static_value(inputs[-2]), "strides": tf.get_static_value(inputs[-1])}
+        if any(value is None for value in window.values()):
+            raise NotImplementedError("a window that is known only when the graph runs is not supported")
+        sizes: dict[str, Any] = {key: tuple(value.tolist()) for key, value in window.items()}
+        return own(name)(*inputs[:-2], **sizes, padding=padding, data_format=data_format)
+
+
+for _name in ("MaxPool", "MaxPoolGrad", "MaxPoolGradGrad"):
+    _add_with_window_inputs(_name)
 
 
 @composition(

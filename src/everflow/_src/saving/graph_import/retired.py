@@ -96,6 +96,16 @@ def _resized_conv(
     return _padded_conv(resized, *rest, mode=mode, strides=strides, padding=padding)
 
 
+@composition("BoostedTreesBucketize", unused="num_features")
+def _quantile_buckets(*inputs: Tensor) -> Any:
+    """What TensorFlow Transform's `bucketize` used. The last bucket has no upper end."""
+    count = len(inputs) // 2
+    return [
+        tf.searchsorted(boundaries[:-1], tf.reshape(values, [-1]), "left")
+        for values, boundaries in zip(inputs[:count], inputs[count:], strict=True)
+    ]
+
+
 @composition("DataFormatDimMap")
 def _moved_axes(axes: Any, *, src_format: str = "NHWC", dst_format: str = "NCHW") -> Any:
     return tf.gather(
@@ -170,6 +180,32 @@ for _name in ("StatelessRandomUniform", "StatelessRandomNormal", "StatelessTrunc
 _add_seeded("StatelessRandomUniformFullInt", dtypes.uint64)
 
 
+def _skip(generator: Tensor, algorithm: Any, count: Any) -> Any:
+    return own("RngReadAndSkip")(generator, tf.cast(algorithm, dtypes.int32), tf.cast(count, dtypes.uint64))
+
+
+@composition("RngSkip", has_effects=True)
+def _skip_unread(generator: Tensor, algorithm: Tensor, count: Tensor) -> None:
+    _skip(generator, algorithm, count)
+
+
+def _add_generated(name: str, stateless: str, default: DType) -> None:
+    @composition(name, has_effects=True)
+    def draw(
+        generator: Tensor, algorithm: Any, shape: Tensor, *bounds: Tensor, dtype: DType = default
+    ) -> Any:
+        state = tf.bitcast(_skip(generator, algorithm, tf.reduce_prod(shape)), dtypes.uint64)
+        inputs = (shape, state[2:], state[:2], tf.cast(algorithm, dtypes.int32), *bounds)
+        return own(stateless)(*inputs, **({} if bounds else {"dtype": dtype}))
+
+
+_add_generated("StatefulStandardNormalV2", "StatelessRandomNormalV2", dtypes.float32)
+_add_generated("StatefulTruncatedNormal", "StatelessTruncatedNormalV2", dtypes.float32)
+_add_generated("StatefulUniform", "StatelessRandomUniformV2", dtypes.float32)
+_add_generated("StatefulUniformInt", "StatelessRandomUniformIntV2", dtypes.int64)
+_add_generated("StatefulUniformFullInt", "StatelessRandomUniformFullIntV2", dtypes.uint64)
+
+
 @composition(
     "BatchFunction",
     unused="num_batch_threads max_batch_size batch_timeout_micros max_enqueued_batches allowed_batch_sizes "
@@ -181,3 +217,20 @@ _add_seeded("StatelessRandomUniformFullInt", dtypes.uint64)
 def _batched(site: Site, *inputs: Tensor, f: str) -> Any:
     """Each call is a batch of its own."""
     return site.importer.call(f, inputs)
+
+
+@composition("SymbolicGradient", takes_site=True)
+def _function_gradient(site: Site, *inputs: Tensor, f: str) -> Any:
+    """Its inputs are those of `f`, and then a gradient for each of the results."""
+    count = len(site.importer.library.function(f).body.arguments)
+    sources = [tf.identity(x) for x in inputs[:count]]  # apart, even if one tensor is passed twice
+    if any(x.dtype is dtypes.resource for x in sources):
+        raise NotImplementedError("the gradient of a function that takes a resource is not supported")
+    with tf.GradientTape() as tape:
+        tape.watch([x for x in sources if x.dtype.is_floating or x.dtype.is_complex])
+        results = site.importer.call(f, sources)
+    found = tape.gradient(results, sources, list(inputs[count:]))
+    return [
+        tf.zeros_like(x) if g is None else tf.convert_to_tensor(g)
+        for x, g in zip(sources, found, strict=True)
+    ]

@@ -51,15 +51,22 @@ def _add(*inputs: Tensor) -> Any:
     return _parts(tf.sparse.add(tf.SparseTensor(*inputs[:3]), tf.SparseTensor(*inputs[3:6]), inputs[6]))
 
 
+def _values_at(wanted: Any, indices: Any, values: Any) -> Any:
+    """The values of a sparse tensor at the `wanted` indices, and zeros where it has none."""
+    every = tf.concat([indices, wanted], 0)
+    strides = tf.math.cumprod(tf.maximum(tf.reduce_max(every, 0), 0) + 1, exclusive=True, reverse=True)
+    # Its own entries are numbered first, so a larger number is an entry that it lacks.
+    _, numbers = tf.unique(tf.reduce_sum(every * strides, 1))
+    count = tf.size(values)
+    return tf.gather(tf.pad(values, [[0, 1]]), tf.minimum(numbers[count:], count))
+
+
 @composition("SparseAddGrad", "a_val_grad b_val_grad")
 def _add_grad(g: Any, a_indices: Any, b_indices: Any, sum_indices: Any) -> Any:
-    every = tf.concat([sum_indices, a_indices, b_indices], 0)
-    strides = tf.math.cumprod(tf.maximum(tf.reduce_max(every, 0), 0) + 1, exclusive=True, reverse=True)
-    # The sum's entries are numbered first, so a larger number is an entry that was dropped from it.
-    _, numbers = tf.unique(tf.reduce_sum(every * strides, 1))
-    count = tf.size(g)
-    found = tf.gather(tf.pad(g, [[0, 1]]), tf.minimum(numbers[count:], count))
-    return [found[: tf.shape(a_indices)[0]], found[tf.shape(a_indices)[0] :]]
+    return [_values_at(indices, sum_indices, g) for indices in (a_indices, b_indices)]
+
+
+composition("SparseSliceGrad")(lambda g, indices, start, sliced: _values_at(indices, sliced + start, g))
 
 
 @composition("SparseReduceSum")

@@ -68,7 +68,11 @@ class ObjectGraphLoader:
             if isinstance(resource, objects.RestoredResource):
                 try:
                     resource._initialize()
-                except (errors.UnimplementedError, UnsupportedOpsError) as error:
+                except (
+                    errors.UnimplementedError,
+                    errors.PermissionDeniedError,
+                    UnsupportedOpsError,
+                ) as error:
                     resource.failure = error
         return self._objects[0]
 

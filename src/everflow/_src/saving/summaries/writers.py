@@ -63,22 +63,22 @@ def _write(file: EventFile, step: Any, tensor: Any, tag: Any, metadata: Any) -> 
     file.add(event)
 
 
-def _writer_op(name: str, inputs: str, kernel: Any) -> Op:
+def writer_op(name: str, inputs: str, kernel: Any) -> Op:
     signature = f"writer: resource{inputs} ->"
     return Op(name, signature, numpy=kernel, grad=no_gradient, stateful=True, writes_files=True)
 
 
-WriteSummary = _writer_op(
+WriteSummary = writer_op(
     "WriteSummary", ", step: int64, tensor: T, tag: string, summary_metadata: string", _write
 )
-WriteRawProtoSummary = _writer_op("WriteRawProtoSummary", ", step: int64, tensor: string", _write_raw)
-WriteGraphSummary = _writer_op(
+WriteRawProtoSummary = writer_op("WriteRawProtoSummary", ", step: int64, tensor: string", _write_raw)
+WriteGraphSummary = writer_op(
     "WriteGraphSummary",
     ", step: int64, tensor: string",
     lambda file, step, tensor: file.add(_event_at(step, graph_def=tensor.item())),
 )
-FlushSummaryWriter = _writer_op("FlushSummaryWriter", "", EventFile.flush)
-CloseSummaryWriter = _writer_op("CloseSummaryWriter", "", EventFile.close)
+FlushSummaryWriter = writer_op("FlushSummaryWriter", "", lambda file: file.flush())
+CloseSummaryWriter = writer_op("CloseSummaryWriter", "", lambda file: file.close())
 
 
 @export("summary.SummaryWriter")
