@@ -158,3 +158,11 @@ def test_other_libraries_take_a_gfile(tmp_path):
         archive.writestr("name", "text")
     with tf.io.gfile.GFile(path, "rb") as file:
         assert zipfile.ZipFile(file).read("name") == b"text"
+
+
+def test_a_file_is_closed_until_it_is_used_again(tmp_path):
+    with tf.io.gfile.GFile(tmp_path / "file", "a") as file:
+        assert not file.closed
+    assert file.closed
+    file.write("more")
+    assert not file.closed

@@ -10,6 +10,7 @@ import pytest
 import everflow as tf
 from everflow._src.saving.summaries import event_files
 from everflow._src.storage import disk_cache, files
+from support.processes import output_of
 
 gfile = tf.io.gfile
 
@@ -37,6 +38,44 @@ def test_text(remote):
     tf.saved_model.save(model, f"{remote}/model")
     gfile.remove(f"{remote}/rows.csv")
     assert int(tf.saved_model.load(f"{remote}/model").find("2,b")) == 2
+
+
+def test_a_tensorflow_1_program(remote, caplog):
+    v1 = tf.compat.v1
+    for count in (1, 2):
+        with tf.Graph().as_default():
+            step = tf.identity(v1.train.get_or_create_global_step().assign_add(1), "step")
+            with v1.train.MonitoredTrainingSession(checkpoint_dir=remote) as session:
+                assert session.run(step) == count
+    latest = tf.train.latest_checkpoint(remote)
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        v1.train.import_meta_graph(f"{latest}.meta").restore(session, latest)
+        ends = {"step": graph.get_tensor_by_name("step:0")}
+        v1.saved_model.simple_save(session, f"{remote}/model", ends, ends)
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.saved_model.load(session, ["serve"], f"{remote}/model")
+        assert session.run("step:0") == 3
+    assert "cannot be stored" not in caplog.text
+
+
+@pytest.mark.servers
+def test_keras(s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+    code = f"""
+        import everflow as tf
+        keras, x = tf.keras, tf.ones([2, 3])
+        model = keras.Sequential([keras.Input([3]), keras.layers.Dense(3)])
+        model.compile("sgd", "mse", run_eagerly=True)
+        model.fit(x, x, verbose=0, callbacks=[keras.callbacks.CSVLogger("{s3}/log.csv")])
+        model.save("{s3}/model.keras")
+        model.export("{s3}/exported", verbose=False)
+        exported = tf.saved_model.load("{s3}/exported")
+        for loaded in (keras.models.load_model("{s3}/model.keras"), exported.serve):
+            print(float(tf.norm(loaded(x) - model(x))) < 1e-5)
+    """
+    assert output_of(code).split() == ["True", "True"]
+    assert files.read_bytes(f"{s3}/log.csv").startswith(b"epoch,loss")
 
 
 def test_summaries_show_when_flushed_and_go_on_in_new_files(remote, monkeypatch):

@@ -67,6 +67,7 @@ class GFile:
         self._writer: Writer | None = None
         self._write_position = 0
         self._has_written = False
+        self._was_closed = False
 
     @property
     def name(self) -> PathLike:
@@ -75,6 +76,11 @@ class GFile:
     @property
     def mode(self) -> str:
         return self._mode
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` was called, and no later read or write has opened the file again."""
+        return self._was_closed and self._reader is None and self._writer is None
 
     def _denied(self, action: str) -> errors.OpError:
         message = f"File isn't open for {action}: {self._path} has mode {self._mode!r}"
@@ -178,6 +184,7 @@ class GFile:
     def close(self) -> None:
         reader, writer = self._reader, self._writer
         self._reader = self._writer = None
+        self._was_closed = True
         if reader is not None:
             reader.close()
         if writer is not None:

@@ -109,7 +109,8 @@ def export_meta_graph(
     for node in proto.graph_def.node if clear_devices else ():
         node.device = ""
     for key in graph.get_all_collection_keys() if collection_list is None else collection_list:
-        if items := graph.get_collection(key):
+        # A saver is stored as `saver_def`, and is built anew by the import.
+        if key != GraphKeys.SAVERS and (items := graph.get_collection(key)):
             _store_collection(proto.collection_def, key, items)
     if filename:
         write_message(filename, proto, as_text)
