@@ -89,7 +89,7 @@ def test_a_snapshot_outlives_its_dispatcher_and_workers(processes, tmp_path, mon
     wait_until((tmp_path / "250").exists)
     kept = chunk_versions(path)
     dispatcher.kill()
-    assert worker.process.wait(100) == 1 and "lost its dispatcher" in worker.output
+    worker.kill()
     dispatcher, worker = processes.serve("dispatcher", *options), processes.worker(address)
     assert sorted(numbers(D.load(path))) == list(range(400))
     assert kept and kept.items() <= chunk_versions(path).items()
@@ -127,15 +127,18 @@ def test_a_fresh_worker_runs_what_a_function_captured(running, processes, tmp_pa
 
     dataset = tf.data.TextLineDataset(str(tmp_path / "lines")).map(features)
     with running(0) as target:
-        processes.worker(target)
+        worker = processes.worker(target)
         on_worker = service.distribute("parallel_epochs", target)
         assert list(dataset.apply(on_worker).as_numpy_iterator()) == list(dataset.as_numpy_iterator())
         alias = D.from_generator(lambda: [importlib.import_module("tensorflow") is tf], tf.bool)
         assert numbers(alias.apply(on_worker)) == [1]
+        with pytest.raises(tf.errors.FailedPreconditionError, match="not shared by all workers"):
+            save(dataset, f"ram://{tmp_path.name}", target)
         (tmp_path / "only_here.py").write_text("def items():\n    yield 1\n")
         monkeypatch.syspath_prepend(tmp_path)
         with pytest.raises(tf.errors.FailedPreconditionError, match=r"worker lacks code.*only_here"):
             list(D.from_generator(importlib.import_module("only_here").items, tf.int64).apply(on_worker))
+    assert worker.process.wait(100) == 1 and "lost its dispatcher" in worker.output
 
 
 @pytest.mark.slow

@@ -69,7 +69,7 @@ class _Producer:
             except errors.OpError as error:
                 if feed.context.workers.cancelled:
                     raise
-                results.append(error)
+                results.append(calls.as_op_error(error))
                 break
             if block is None:
                 feed.context.workers.cancel()

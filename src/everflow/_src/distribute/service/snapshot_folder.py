@@ -60,7 +60,10 @@ class SnapshotFolder:
 
     def check_current(self) -> None:
         if following.job_id(self.path) != self.job_id:
-            raise errors.fail(errors.AbortedError, f"{self.path} was removed while it was being written.")
+            message = (
+                f"The job is not in {self.path}: the folder was removed, or is not shared by all workers."
+            )
+            raise errors.fail(errors.AbortedError, message)
 
     def finish(self, streams: int) -> None:
         self.check_current()

@@ -93,6 +93,7 @@ def _begin(stage: Stage, path: Any, _address: str, _structure: Structure, _compr
     work = Work(snapshot_streams.Job(folder, _compression, *limits), pipeline, most)
     order = supervision.Order(job_id, path, streams, transfer.pickled(work, "The dataset"))
     try:
+        calls.ask_scheduler(_address, supervision.check_workers, path, job_id)
         calls.ask_scheduler(_address, supervision.supervise, order)
     except errors.AlreadyExistsError:
         raise

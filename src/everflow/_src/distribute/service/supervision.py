@@ -50,6 +50,18 @@ async def wait_for_end(scheduler: Any, job_id: str) -> None:
         await asyncio.wait([task])
 
 
+async def check_workers(scheduler: Any, folder: str, job_id: str) -> None:
+    """A worker that cannot see the folder could not even record its failure there."""
+
+    async def check(rpc: Any) -> None:
+        with contextlib.suppress(calls.Unreachable, TimeoutError):
+            async with asyncio.timeout(nodes.CONNECT_SECONDS):
+                await calls.Peer(rpc, is_scheduler=False).call(_check_folder, folder, job_id)
+
+    async with nodes.import_dask().core.ConnectionPool(connection_args=scheduler.connection_args) as pool:
+        await asyncio.gather(*[check(pool(address)) for address in scheduler.workers])
+
+
 async def supervise(scheduler: Any, order: Order) -> None:
     """Returns once the dispatcher has taken the order on."""
     running = Dispatcher.of(scheduler).snapshots
@@ -114,23 +126,39 @@ async def _run_tasks(client: Any, order: Order) -> None:
     submit = functools.partial(client.submit, pure=False, retries=_RETRIES)
     # A result is sent to each worker once, and an argument with each task.
     shared = submit(pickle.loads, pickle.dumps(order))
-    streams = [submit(_write_stream, shared, stream) for stream in range(order.streams)]
+    streams = {submit(_write_stream, shared, stream) for stream in range(order.streams)}
     try:
         await _succeed(client, streams)
-        await _succeed(client, [submit(_finish, order.folder, order.id, order.streams)])
+        await _succeed(client, {submit(_finish, order.folder, order.id, order.streams)})
     except Exception as error:  # Among them is Dask's, for a task on which too many workers have died.
-        await client.cancel(streams)
-        await _succeed(client, [submit(_fail, order.folder, order.id, calls.as_op_error(error))])
+        get_logger().error("The snapshot at %s failed: %s", order.folder, error)
+        await client.cancel(list(streams))
+        await _succeed(client, {submit(_fail, order.folder, order.id, calls.as_op_error(error))})
 
 
-async def _succeed(client: Any, tasks: list[Any]) -> None:
+async def _succeed(client: Any, tasks: set[Any]) -> None:
     """Raises the first error that any of them raises or returns."""
-    async for _, failure in nodes.import_dask().as_completed(tasks, client.loop, with_results=True):
+    async for task, failure in nodes.import_dask().as_completed(tasks, client.loop, with_results=True):
         if failure is not None:
             raise failure
+        tasks.remove(task)  # Dask would run it again if its worker died.
 
 
-# The tasks. They import tf.data, which the dispatcher does without.
+# On the workers.
+
+
+def _folder(path: str, job_id: str) -> Any:
+    from everflow._src.distribute.service import snapshot_folder  # The dispatcher does without tf.data.
+
+    return snapshot_folder.SnapshotFolder(path, job_id)
+
+
+async def _check_folder(worker: Any, folder: str, job_id: str) -> None:
+    try:
+        await calls.in_thread(lambda: _folder(folder, job_id).check_current())
+    except errors.OpError as error:
+        message = f"The worker at {worker.address} cannot use {folder}: {error.message}"
+        raise errors.fail(errors.FailedPreconditionError, message) from None
 
 
 def _write_stream(order: Order, stream: int) -> errors.OpError | None:
@@ -148,17 +176,13 @@ def _write_stream(order: Order, stream: int) -> errors.OpError | None:
     except (errors.UnavailableError, errors.DeadlineExceededError):
         raise
     except errors.OpError as error:
-        return error
+        return calls.as_op_error(error)
     return None
 
 
 def _finish(folder: str, job_id: str, streams: int) -> None:
-    from everflow._src.distribute.service.snapshot_folder import SnapshotFolder
-
-    SnapshotFolder(folder, job_id).finish(streams)
+    _folder(folder, job_id).finish(streams)
 
 
 def _fail(folder: str, job_id: str, error: errors.OpError) -> None:
-    from everflow._src.distribute.service.snapshot_folder import SnapshotFolder
-
-    SnapshotFolder(folder, job_id).fail(error)
+    _folder(folder, job_id).fail(error)

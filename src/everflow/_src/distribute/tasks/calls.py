@@ -33,8 +33,10 @@ class Unreachable(errors.UnavailableError):
 
 
 def as_op_error(error: BaseException) -> errors.OpError:
-    if isinstance(error, errors.OpError):
-        return error
+    """A copy that can be sent. Dask has errors pickled with their causes, which may be anything."""
+    if isinstance(error, errors.CodedError):
+        public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        return errors.fail(public, error.message)
     return errors.fail(errors.UnknownError, "".join(traceback.format_exception_only(error)).strip())
 
 
