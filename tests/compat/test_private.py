@@ -100,6 +100,15 @@ def starting_centres(tf):
     return [sorted(run(points, 3, 9, -1).numpy().ravel().tolist()) for run in (choose, tf.function(choose))]
 
 
+def private_members(tf):
+    function = tf.function(lambda x: x + 1)
+    function._decorate(lambda inner: lambda x: inner(x) * 10)
+    module = tf.Module()
+    module.weight = tf.Variable(1)
+    children = [name for name, _ in module._unconditional_checkpoint_dependencies]
+    return [function(tf.constant([1]))._numpy().tolist(), children]
+
+
 def local_devices(tf):
     first = private(tf, "python.client.device_lib").list_local_devices()[0]
     return [first.name, first.device_type, first.physical_device_desc]
@@ -140,6 +149,7 @@ RESULTS = {
     bounded_specs_are_stored: ["bounded_tensor_spec_value", "BoundedTensorSpec", "a", 0, [3, 4]],
     freezing: [["ids:0"], [], [[6.5, 2.5], 3.0], [[2.5], 1.0]],
     starting_centres: [[0.0, 10.0, 25.0]] * 2,
+    private_members: [[20], ["weight"]],
     local_devices: ["/device:CPU:0", "CPU", ""],
     older_versions_of_a_raw_op: [(5, 3.0), (5, 3.0), (6, 3.0)],
     singular_operators: [f"Singular operator:  {part}" for part in ("Diagonal", "Diagonal", "Spectrum")],

@@ -1,4 +1,4 @@
-"""The alias as an installed distribution. It is a file apart because `importlib.metadata` is slow to import."""
+"""The alias as an installed distribution. It stands apart as `importlib.metadata` is slow to import."""
 
 import importlib.metadata
 from pathlib import Path

@@ -180,6 +180,8 @@ class EagerTensor(Tensor):
         value = self._array()
         return value.copy() if value.shape else value[()]
 
+    _numpy = numpy  # the name that TensorFlow Datasets calls
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         array = np.array(self._array(), dtype=dtype, copy=copy or None)
         if array is self._value:

@@ -43,6 +43,8 @@ class Trackable:
     def _checkpoint_dependencies(self) -> list[TrackableReference]:
         return [TrackableReference(*item) for item in self._unconditional_dependency_names.items()]
 
+    _unconditional_checkpoint_dependencies = _checkpoint_dependencies
+
     @property
     def _deferred_dependencies(self) -> Waiting:
         """By a child's name, the places in checkpoints that wait for it. Under None, those for any child."""

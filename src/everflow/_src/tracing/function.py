@@ -72,6 +72,13 @@ class Function(TrackableFunction):
         self._cache = TraceCache(Parameters(self._python_function, self.__name__))
         self._instance_caches: dict[int, tuple[TraceCache, weakref.ref[Any]]] | None = {}
 
+    def _decorate(self, decorator: Callable[[Any], Any]) -> None:
+        """Wraps the Python function in place, as Sonnet does to the methods of its modules."""
+        if self._cache.tracing_count:
+            raise ValueError("Functions cannot be decorated after they have been traced.")
+        self._python_function = decorator(self._python_function)
+        self._start_afresh()
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _run_eagerly:
             return self._python_function(*args, **kwargs)
