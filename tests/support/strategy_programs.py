@@ -170,6 +170,16 @@ def old_optimizers(tf):
     return [local(strategy, each) for each in (weight, step, optimizer.get_slot(weight, "momentum"))]
 
 
+def summaries(tf):
+    strategy, writer = mirrored(tf), tf.summary.create_noop_writer()
+
+    def replica():
+        with writer.as_default(), tf.summary.record_if(True):
+            return tf.summary.should_record_summaries()
+
+    return local(strategy, strategy.run(replica))
+
+
 EXPECTED = {
     contexts: (
         [("before", True, False)] * 2
@@ -200,6 +210,7 @@ EXPECTED = {
     ],
     loops: [91, 91, 91],
     generators: [[759, 138], 907, [217, 405], [[769, 0, 0]] * 2],
+    summaries: [True, False],
     old_optimizers: [[4.25, 4.25], [2, 2], [4.5, 4.5]],
 }
 

@@ -239,8 +239,12 @@ def record_if(condition: Any) -> Iterator[None]:
 
 @export("summary.should_record_summaries")
 def should_record_summaries() -> Any:
-    """A bool tensor: whether there is a default writer and the `record_if` condition holds."""
-    if _settings.writer is None:
+    """A bool tensor: whether there is a default writer and the `record_if` condition holds.
+
+    Among the replicas of a strategy only the first records.
+    """
+    replica = tf.distribute.get_replica_context() if tf.distribute.has_strategy() else None
+    if _settings.writer is None or (replica is not None and replica._replica_id):
         return convert_to_tensor(False)
     condition = _settings.condition() if callable(_settings.condition) else _settings.condition
     return convert_to_tensor(True if condition is None else condition, dtypes.bool_)
