@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 
+import dask
 import pytest
 
 import everflow as tf
@@ -22,12 +23,8 @@ def no_sockets(monkeypatch):
     monkeypatch.setattr(nodes, "launch", lambda coroutine: pytest.fail("It went on to use the network."))
 
 
-@pytest.fixture
-def impatient():
-    import dask
-
-    with dask.config.set({"distributed.comm.timeouts.connect": "500ms"}):
-        yield
+def impatience():
+    return dask.config.set({"distributed.comm.timeouts.connect": "500ms"})
 
 
 def add_remotely(device=FIRST):
@@ -90,7 +87,8 @@ def test_without_dask_the_error_says_what_to_install():
     script = """
 import sys, everflow as tf
 sys.modules.update(dask=None, distributed=None, cloudpickle=None)
-for use in (tf.distribute.Server.create_local_server, lambda: tf.config.experimental_connect_to_host("localhost:0")):
+connect = lambda: tf.config.experimental_connect_to_host("localhost:0")
+for use in (tf.distribute.Server.create_local_server, connect):
     try:
         use()
     except ImportError as error:
@@ -101,23 +99,20 @@ for use in (tf.distribute.Server.create_local_server, lambda: tf.config.experime
 
 
 @slow
-def test_a_server_from_its_definition_waits_to_be_started(start_server, impatient):
+def test_a_server_from_its_definition_waits_to_be_started(start_server):
     cluster = tf.train.ClusterSpec({"worker": {2: "127.0.0.1:0"}}).as_cluster_def()
     config = tf.compat.v1.ConfigProto(device_count={"CPU": 2})
     made = start_server(
         tf.train.ServerDef(cluster=cluster, job_name="worker"), task_index=2, config=config, start=False
     )
     assert made.server.server_def.task_index == 2
-    with pytest.raises(tf.errors.UnavailableError, match="task:0 at grpc://127.0.0.1"):
+    with pytest.raises(tf.errors.UnavailableError, match=f"task:0 at {made.target}"), impatience():
         tf.config.experimental_connect_to_host(made.target)
     with pytest.raises(tf.errors.UnavailableError, match="Could not start a server at"):
         start_server({"worker": [made.target]})
 
     made.server.start()
-    import dask
-
-    with dask.config.set({"distributed.comm.timeouts.connect": "30s"}):
-        tf.config.experimental_connect_to_host(made.target)
+    tf.config.experimental_connect_to_host(made.target)
     assert add_remotely("/job:worker/cpu:1").device == FIRST.replace("CPU:0", "CPU:1")
     with pytest.raises(tf.errors.InvalidArgumentError, match="unknown device"):
         add_remotely("/job:worker/cpu:2")
@@ -151,7 +146,7 @@ def test_this_process_as_a_task_and_a_resolvers_master(start_server):
 
 
 @slow
-def test_mutual_tls_keeps_out_a_client_without_the_certificate(start_server, monkeypatch, tmp_path, request):
+def test_mutual_tls_keeps_out_a_client_without_the_certificate(start_server, monkeypatch, tmp_path):
     ours, others = certificates.make(tmp_path / "ours"), certificates.make(tmp_path / "others")
     with monkeypatch.context() as patch:
         for name, path in ours.items():
@@ -160,20 +155,19 @@ def test_mutual_tls_keeps_out_a_client_without_the_certificate(start_server, mon
         tf.config.experimental_connect_to_host(server.target)
     assert add_remotely() == 3
 
-    request.getfixturevalue("impatient")
     for environment in ({}, {**others, "EVERFLOW_TLS_CA": ours["EVERFLOW_TLS_CA"]}):
         for name, path in environment.items():
             monkeypatch.setenv(name, path)
-        with pytest.raises(tf.errors.UnavailableError, match="could not connect"):
+        with pytest.raises(tf.errors.UnavailableError, match="could not connect"), impatience():
             tf.config.experimental_connect_to_host(server.target)
     assert len(server.stores) == 1 and add_remotely() == 3
 
 
 @slow
-def test_a_server_that_is_not_ours_is_named(impatient):
+def test_a_server_that_is_not_ours_is_named():
     with socket.create_server(("127.0.0.1", 0)) as mute:
         address = f"127.0.0.1:{mute.getsockname()[1]}"
-        with pytest.raises(tf.errors.UnavailableError, match=address):
+        with pytest.raises(tf.errors.UnavailableError, match=address), impatience():
             tf.config.experimental_connect_to_host(address)
 
 

@@ -17,6 +17,7 @@ from everflow._src.core.tensor import HOST_DEVICE, EagerTensor
 from everflow._src.distribute.remote.packed import COMPOSITE_DEVICE, PackedTensor
 from everflow._src.distribute.remote.sessions import Session, Task
 from everflow._src.distribute.remote.tensors import remote_cell
+from everflow._src.engines.devices import has_cuda_plugin
 from everflow._src.ops.random_seed import OpStream
 from everflow._src.runtime import placement
 
@@ -54,6 +55,8 @@ class Cluster:
 
     def resolve(self, request: str) -> str:
         """The full name of the device that serves a request."""
+        if not request and not has_cuda_plugin():
+            return HOST_DEVICE  # the commonest case, in a fraction of the time
         name, is_remote = self._named(request)
         return name if is_remote else placement.resolve(name)
 

@@ -20,6 +20,7 @@ from everflow._src.distribute.tasks.security import Protection
 _HEARTBEAT_SECONDS = 0.5
 _SILENT_SECONDS = 7  # a call gives up when the server has answered no heartbeat for so long
 _RECONNECT_SECONDS = 3.0
+_LOST = "the connection was lost, and with it all that was held there"
 
 _keys = itertools.count()
 
@@ -68,7 +69,7 @@ class Session:
             raise errors.fail(errors.InvalidArgumentError, message) from error
         reply = self._wait(nodes.launch(self._exchange(request, uses)))
         if reply is None:
-            raise self._unavailable(self.ending or "the connection was lost")
+            raise self._unavailable(self.ending or "could not connect")
         result, failure = pickle.loads(reply["outcome"])
         if failure is None:
             return result
@@ -123,7 +124,7 @@ class Session:
                 await comm.write({"op": "everflow_session"})
                 greeting = await comm.read()
         except (OSError, ValueError, MemoryError) as error:  # The last two: it speaks another protocol.
-            self._end(f"could not connect ({str(error.__cause__ or error) or 'no answer'})")
+            self._end(f"could not connect ({_first_cause(error)})")
             raise self._unavailable(str(self.ending)) from error
         found = greeting.get("versions") if isinstance(greeting, dict) else None
         if found != VERSIONS:
@@ -141,7 +142,7 @@ class Session:
                 self._beats += 1
                 await asyncio.sleep(_HEARTBEAT_SECONDS)
         except OSError:
-            self._end("the connection was lost, and with it all that was held there")
+            self._end(_LOST)
 
     async def _exchange(self, request: bytes, uses: Any) -> Any:
         """The reply, or None if the session is over."""
@@ -158,7 +159,7 @@ class Session:
         if reply is not None and "outcome" in reply:
             self._idle.append(comm)
             return reply
-        self._end("the connection was lost, and with it all that was held there")
+        self._end(_LOST)
         return None
 
     def _take_dropped(self) -> list[int]:
@@ -169,6 +170,10 @@ class Session:
         self._idle.clear()
         while self._comms:
             self._comms.pop().abort()
+
+
+def _first_cause(error: BaseException) -> str:
+    return _first_cause(error.__cause__) if error.__cause__ else str(error) or "no answer"
 
 
 class Task:
