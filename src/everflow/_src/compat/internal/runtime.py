@@ -82,11 +82,13 @@ def tf_convert(
 
 
 @export("__internal__.train.assign_moving_average")
-def assign_moving_average(variable: Any, value: Any, decay: Any, zero_debias: bool = True) -> Any:
+def assign_moving_average(
+    variable: Any, value: Any, decay: Any, zero_debias: bool = True, name: str | None = None
+) -> Any:
     """Moves `variable` towards `value` by the fraction `1 - decay`."""
     if zero_debias:
         raise NotImplementedError("`assign_moving_average` does not support `zero_debias=True`.")
-    return variable.assign_sub((variable - value) * tf.cast(1 - decay, variable.dtype))
+    return variable.assign_sub((variable - value) * tf.cast(1 - decay, variable.dtype), name=name)
 
 
 @export("__internal__.train.is_mixed_precision_graph_rewrite_enabled")
