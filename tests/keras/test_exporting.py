@@ -65,3 +65,18 @@ def test_tensorflow_loads_an_export(keras, tmp_path, oracle, make):
     wanted = model(tf.constant(x))
     model.export(folder := str(tmp_path / "exported"), verbose=False)
     np.testing.assert_allclose(oracle.run(default_signature, folder, x), wanted, 1e-4, 1e-5)
+
+
+def test_a_model_whose_default_signature_lacks_an_input_is_saved_without_it(keras, tmp_path):
+    class Adder(keras.Model):
+        def build(self, *shapes):
+            self.offset = self.add_weight(shape=[], initializer="ones")
+
+        @tf.function
+        def call(self, *inputs):
+            return sum(inputs) + self.offset
+
+    model, inputs = Adder(), [tf.constant([2.0]), tf.constant([3.0])]
+    model(*inputs)
+    tf.saved_model.save(model, tmp_path / "saved")
+    assert tf.saved_model.load(tmp_path / "saved").call(*inputs).numpy().tolist() == [6.0]

@@ -55,3 +55,9 @@ def test_a_model_with_state_keeps_its_copies_equal_and_is_saved(keras, tmp_path)
         tf.saved_model.load(tmp_path / "exported").serve(x),
     )
     assert_close(results, [model.predict(x, verbose=0)] * 2)
+
+
+def test_a_mirrored_weight_is_synchronised_on_write(keras):
+    with mirrored(tf).scope():
+        weight = keras.Variable(1.0)
+    assert weight.value.synchronization is tf.VariableSynchronization.ON_WRITE

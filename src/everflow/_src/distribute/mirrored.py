@@ -42,6 +42,8 @@ class _MirroredExtended(_OnDevices):
         synchronization = VariableSynchronization(options.get("synchronization") or 0)
         if synchronization is VariableSynchronization.NONE:
             raise ValueError("A variable under a strategy cannot have the `synchronization` NONE.")
+        if synchronization is VariableSynchronization.AUTO:
+            options = {**options, "synchronization": VariableSynchronization.ON_WRITE}
         copies = [super()._create_variable(create, options)]
         with init_scope():
             value = self._agreed_value(copies[0])

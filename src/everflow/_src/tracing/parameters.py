@@ -93,15 +93,20 @@ class Parameters:
                 raise TypeError(
                     f"With an input_signature, keyword-only parameter `{parameter.name}` needs a default."
                 )
+        # A method gets its `self` later, as it is bound.
+        self._check_covered(len(input_signature) + any(p.name == "self" for p in self._positional[:1]))
         return tuple(input_signature)
 
     def bind_input_signature(self, input_signature: tuple[Any, ...]) -> Call:
-        for parameter in self._positional[len(input_signature) :]:
+        self._check_covered(len(input_signature))
+        return self.bind(input_signature, {})
+
+    def _check_covered(self, count: int) -> None:
+        for parameter in self._positional[count:]:
             if parameter.default is Parameter.empty:
                 raise TypeError(
                     f"The input_signature of `{self.function_name}` has no spec for `{parameter.name}`."
                 )
-        return self.bind(input_signature, {})
 
 
 def _identifier(name: str) -> str:
