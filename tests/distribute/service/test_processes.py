@@ -80,6 +80,7 @@ def test_a_million_elements_reach_minio_once_with_a_worker_killed_twice(s3, proc
 def test_a_snapshot_outlives_its_dispatcher_and_workers(processes, tmp_path, monkeypatch):
     for name, value in certificates.make(tmp_path / "tls").items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr(snapshot_streams, "CHUNK_BYTES", 300)
     monkeypatch.setattr(snapshots, "FEWEST_PARTS", 4)
     path, port = tmp_path / "snapshot", free_port()
     options, address = ("--port", port, "--work-dir", tmp_path / "work"), f"localhost:{port}"

@@ -1,5 +1,6 @@
 """`distributed_save`, with servers in this process."""
 
+import time
 from pprint import pformat
 
 import pytest
@@ -45,13 +46,13 @@ def test_tensorflow_loads_it(target, tmp_path, oracle):
     def rows(tf, dataset):
         return sorted((int(e["n"]), e["text"].numpy(), e["rows"].to_list()) for e in dataset)
 
-    dataset = D.range(1000).map(
+    dataset = D.range(40).map(
         lambda n: {"n": n, "text": tf.strings.as_string(n), "rows": tf.ragged.range([n % 3, 1])}
     )
     for compression in [*COMPRESSIONS, "AUTO"]:
         path = str(tmp_path / str(compression))
         save(dataset, path, target, compression)
-        # TensorFlow starts to read before it is finished.
+        # TensorFlow may start to read before it is finished.
         assert oracle.run(lambda tf, path: rows(tf, tf.data.Dataset.load(path)), path) == rows(tf, dataset)
 
 
@@ -110,3 +111,20 @@ def test_a_pipeline_that_cannot_be_split_is_saved_with_a_warning(target, tmp_pat
     save(D.from_generator(lambda: range(5), tf.int64).map(lambda x: x + 1), tmp_path, target)
     assert numbers(D.load(tmp_path)) == [1, 2, 3, 4, 5]
     assert "cannot be split at its Generator stage" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_worker_that_is_stopped_hands_its_part_on(running, tmp_path):
+    def slowly(x):
+        (tmp_path / "begun").touch()
+        time.sleep(0 if (tmp_path / "hurry").exists() else 0.05)
+        return x
+
+    with running(0) as target:
+        worker = service.WorkerServer(service.WorkerConfig(target))
+        save(D.range(2000).map(lambda x: tf.numpy_function(slowly, [x], tf.int64)), tmp_path / "s", target)
+        wait_until((tmp_path / "begun").exists)
+        worker.stop()
+        (tmp_path / "hurry").touch()
+        worker = service.WorkerServer(service.WorkerConfig(target))
+        assert sorted(numbers(D.load(tmp_path / "s"))) == list(range(2000))

@@ -73,7 +73,8 @@ async def supervise(scheduler: Any, order: Order) -> None:
     task.add_done_callback(lambda _: running.pop(order.id))
     await asyncio.wait([task, is_taken], return_when=asyncio.FIRST_COMPLETED)
     if not is_taken.done():
-        raise task.exception() if not task.cancelled() else ConnectionError("The dispatcher is stopping.")
+        reason = "it is stopping" if task.cancelled() else task.exception()
+        raise errors.fail(errors.UnavailableError, f"The dispatcher could not begin the snapshot: {reason}")
 
 
 async def recover(scheduler: Any, kept: journal.Journal) -> None:

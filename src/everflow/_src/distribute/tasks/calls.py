@@ -41,6 +41,7 @@ def as_op_error(error: BaseException) -> errors.OpError:
 
 
 async def _handle(server: Any, request: bytes) -> bytes:
+    outcome: tuple[Any, errors.OpError | None]
     try:
         function, arguments = pickle.loads(request)
         outcome = await function(server, *arguments), None

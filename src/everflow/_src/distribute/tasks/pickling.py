@@ -16,7 +16,7 @@ import sys
 import threading
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from everflow._src.core import errors
 from everflow._src.core.graph import Graph
