@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from everflow._src.core.config import usable_cpus
 from support.processes import run_python
 
 pytestmark = pytest.mark.slow
@@ -27,6 +28,12 @@ def test_each_worker_gets_its_task_the_arguments_and_a_label(tmp_path):
     assert done.returncode == 0
     assert sorted(done.stdout.splitlines()) == [f"[worker {i}] {i} 2 everflow -n -m $HOME x" for i in (0, 1)]
     assert sorted(done.stderr.splitlines()) == [f"[worker {i}] unfinished" for i in (0, 1)]
+
+
+def test_the_workers_share_the_cores(monkeypatch):
+    monkeypatch.delenv("TF_NUM_INTRAOP_THREADS", raising=False)
+    done = launch("-n", 2, "-c", "import os; print(os.environ['TF_NUM_INTRAOP_THREADS'])")
+    assert f"[worker 1] {max(1, usable_cpus() // 2)}\n" in done.stdout
 
 
 def test_restarts_are_bounded():

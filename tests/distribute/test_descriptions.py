@@ -81,6 +81,13 @@ def test_a_bad_configuration_is_explained(config, message, monkeypatch):
         tf.distribute.MultiWorkerMirroredStrategy()
 
 
+def test_a_program_that_looks_for_a_tpu_finds_none():
+    resolver = tf.distribute.cluster_resolver.TPUClusterResolver
+    for look in (resolver, resolver.connect):
+        with pytest.raises(ValueError, match="no TPUs"):
+            look()
+
+
 def test_without_a_cluster_there_is_one_worker_and_no_coordination(monkeypatch):
     monkeypatch.delenv("TF_CONFIG", raising=False)
     assert tf.distribute.MultiWorkerMirroredStrategy().extended.should_checkpoint

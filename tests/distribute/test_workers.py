@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import everflow as tf
-from everflow._src.distribute import membership
+from everflow._src.distribute import lifelines, membership
 from support import worker_programs
 from support.processes import run_python
 from support.strategy_programs import keras_run
@@ -89,6 +89,11 @@ def test_so_they_do_when_one_is_killed_under_the_launcher(tmp_path, capsys):
     assert_trained_as_one_worker(results, capsys)
 
 
+def test_a_step_is_one_compiled_program_with_its_all_reduces_inside():
+    # Each step takes 1 + 2 from every weight, and the workers' rows add up to 3 in each of 256 columns.
+    assert results_of(2, "compiled_step") == [{"programs": ["step"], "loss": -15 * 3 * 256 * 256}] * 2
+
+
 def test_keras_trains_evaluates_and_predicts_as_on_one_worker(monkeypatch, tmp_path):
     pytest.importorskip("everflow.keras", exc_type=ImportError)
     alone = tf.distribute.get_strategy()
@@ -152,14 +157,14 @@ def test_the_store_barriers_and_a_worker_that_ends_first():
     ("victim", "activities"),
     [
         (0, ["dying", "collective", "compute"]),
-        (0, ["dying", "barrier"]),
+        (0, ["raising", "barrier"]),
         (2, ["get", "collective", "forking"]),
     ],
 )
 def test_the_survivors_of_a_death_name_the_dead(victim, activities):
     outcomes = run_workers(len(activities), "fail", victim, *activities)
     killed = outcomes.pop(victim)
-    assert killed.status == -signal.SIGKILL, killed.output
+    assert killed.status == (1 if "raising" in activities else -signal.SIGKILL), killed.output
     if "forking" in activities:
         os.kill(killed.results["child"], signal.SIGKILL)
     for outcome, activity in zip(outcomes, activities[:victim] + activities[victim + 1 :], strict=True):
@@ -169,10 +174,12 @@ def test_the_survivors_of_a_death_name_the_dead(victim, activities):
 
 
 @pytest.mark.parametrize(("index", "absent"), [(0, "task:1 did not join"), (1, "task:0 is not there")])
-def test_a_cluster_that_does_not_form_names_who_is_missing(index, absent):
+def test_a_cluster_that_does_not_form_names_who_is_missing(index, absent, monkeypatch, caplog):
+    monkeypatch.setattr(lifelines, "_REMINDER_SECONDS", 0.05)
     with socket.socket() as reserved:  # bound and not listening, so that the second worker is refused
         reserved.bind(("127.0.0.1", 0))
         addresses = [*free_addresses(1), f"127.0.0.1:{reserved.getsockname()[1]}"]
         cluster = tf.train.ClusterSpec({"worker": addresses[::-1] if index else addresses})
         with pytest.raises(tf.errors.DeadlineExceededError, match=absent):
-            membership.Member(membership.Roster(cluster, "worker", index), timeout=0.2)
+            membership.Member(membership.Roster(cluster, "worker", index), timeout=1)
+    assert absent in caplog.text

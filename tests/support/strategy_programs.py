@@ -1,5 +1,8 @@
 """Programs that use two or three local replicas, and the values that they give."""
 
+import contextlib
+import tempfile
+
 import numpy as np
 
 
@@ -171,13 +174,17 @@ def old_optimizers(tf):
 
 
 def summaries(tf):
-    strategy, writer = mirrored(tf), tf.summary.create_noop_writer()
+    strategy = mirrored(tf)
 
-    def replica():
+    def replica(writer):
         with writer.as_default(), tf.summary.record_if(True):
-            return tf.summary.should_record_summaries()
+            return tf.summary.write("id", replica_id(tf), step=0)
 
-    return local(strategy, strategy.run(replica))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(tf.summary.create_file_writer(folder)) as writer,
+    ):
+        return local(strategy, strategy.run(replica, (writer,)))
 
 
 EXPECTED = {

@@ -5,10 +5,12 @@ import os
 import signal
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 
 import everflow as tf
+from everflow._src.engines.collectives import Group
 from support.strategy_programs import keras_run
 
 
@@ -120,6 +122,30 @@ def collectives(folder):
     tf.coordination.barrier("end")
 
 
+def compiled_step():
+    """A step that nobody asked to compile, which its size earns after a few calls."""
+    strategy, me = tf.distribute.MultiWorkerMirroredStrategy(), rank()
+    with strategy.scope():
+        weight = tf.Variable(tf.zeros([256, 256]))
+
+    def replica(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(x @ weight)
+        weight.assign_sub(tf.distribute.get_replica_context().all_reduce("SUM", tape.gradient(loss, weight)))
+        return loss
+
+    @tf.function
+    def step(x):
+        return strategy.reduce("SUM", strategy.run(replica, (x,)), None)
+
+    x, before = tf.fill([1024, 256], (me + 1) / 1024), len(tf.compilation.activity())
+    for _ in range(5):
+        step(x)
+    with mock.patch.object(Group, "sum", side_effect=AssertionError("A sum ran outside XLA.")):
+        loss = step(x)
+    report(programs=[each.function for each in tf.compilation.activity()[before:]], loss=loss)
+
+
 def keras():
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     report(
@@ -175,6 +201,8 @@ def fail(victim, *activities):
     step = tf.function(lambda x: strategy.reduce("SUM", x * 2, None), jit_compile=True)
     step(tf.ones([]))
     store.barrier("ready")
+    if activities[me] == "raising":
+        raise KeyError("An error that nobody catches.")
     if me == int(victim):
         if (child := os.fork()) == 0:  # as a data loader's would, it holds copies of gloo's connections
             os.closerange(1, 3)

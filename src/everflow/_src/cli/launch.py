@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import IO, Any
 
 from everflow._src.compat.alias import aliased_environment
+from everflow._src.core.config import usable_cpus
 
 _MAX_WORKERS = 256
 _PATIENCE = 5  # seconds that workers get to end, before a sterner request
@@ -94,6 +95,7 @@ def _attempt(command: Sequence[str], count: int, restarts: int, stops: list[int]
     cluster = {"worker": _free_addresses(count)}
     environment = aliased_environment(os.environ)
     environment.update(PYTHONUNBUFFERED="1", EVERFLOW_RESTART_COUNT=str(restarts))
+    environment.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, usable_cpus() // count)))
     workers: list[subprocess.Popen[bytes]] = []
     relays = []
 

@@ -272,6 +272,14 @@ class Lifelines:
             if self._rank == 0:
                 self._changed.wait_for(lambda: self._dead or self._ended.keys() >= self._lines.keys())
 
+    def hang_up(self) -> None:
+        """Counts as dead from now on, since a large process takes seconds to end."""
+        with self._changed:
+            self._is_leaving = True
+            for line in self._lines.values():
+                with contextlib.suppress(OSError):
+                    line.socket.shutdown(socket.SHUT_RDWR)
+
     def let_go(self) -> None:
         """Closes a forked child's copies of the connections, which would hide its parent's death."""
         for line in self._lines.values():

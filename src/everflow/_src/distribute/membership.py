@@ -107,10 +107,13 @@ class Member:
             raise errors.fail(errors.FailedPreconditionError, message)
 
     def _leave(self) -> None:
-        has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-        if os.getpid() == self.process and not has_crashed:
+        if os.getpid() != self.process:
+            return
+        if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):  # an exception has ended the program
+            self.lifelines.hang_up()
+        else:
             self.lifelines.leave()
-            self.group.settle()
+        self.group.settle()
 
 
 _member: Member | None = None

@@ -51,7 +51,7 @@ def _compile_or_load(graph: Graph, interface: Interface, aliases: Sequence[int],
     with runtime.tracing_on(device), overridden(handler=None, graph=None, recorders=()):
         if any(map(is_collective, graph.nodes)):  # the code refers to this process, so it is not stored
             lowered, layout = _lower(graph, interface, aliases, device)
-            return Compiled(lowered.compile(options), layout, from_cache=False)
+            return Compiled(runtime.with_fast_dispatch(lowered.compile(options)), layout, from_cache=False)
         key = _key_of_graph(parts, graph, interface, aliases)
         if key and (stored := _load(key, device)):
             return stored

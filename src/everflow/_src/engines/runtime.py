@@ -119,6 +119,15 @@ def sharding_on(device: Any) -> Any:
     return jax.sharding.SingleDeviceSharding(device)
 
 
+def with_fast_dispatch(compiled: Any) -> Any:
+    """Lets a program that calls back into Python be started from C++, as all others are.
+
+    jax would check each argument in Python, only to get a token to wait on at exit. Our caller waits at once.
+    """
+    compiled._executable.unsafe_call.has_host_callbacks = False
+    return compiled
+
+
 def transfer_to(
     device: Any, shape: tuple[int, ...], dtype: Any, sharding: Any = None
 ) -> Callable[[Any], Any]:
