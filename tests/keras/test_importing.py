@@ -31,13 +31,18 @@ def test_a_missing_package_is_named(legacy, package):
         import sys
         sys.modules["{package}"] = None
         import everflow as tf
-        for attempt in ("tf.keras.layers", "import everflow.keras.layers"):
+        for attempt in ("tf.keras.layers", "import everflow.keras.layers", "import everflow.compat.v1.keras"):
             try:
                 exec(attempt)
             except ImportError as error:
                 print(error.name, "`{package}`" in str(error))
     """
-    assert output_of(code, TF_USE_LEGACY_KERAS=legacy).split() == [package, "True"] * 2
+    assert output_of(code, TF_USE_LEGACY_KERAS=legacy).split() == [package, "True"] * 3
+
+
+def test_the_layers_of_tensorflow_1_need_keras_2(keras):
+    with pytest.raises(AttributeError, match="TF_USE_LEGACY_KERAS"):
+        _ = tf.compat.v1.layers.dense
 
 
 def test_the_classes_that_keras_knows_by_module_name_can_be_pickled():

@@ -109,7 +109,7 @@ def _rebuild(node: Any, kind: _Kind, children: list[Any]) -> Any:
         return node._type_spec._from_components(children[0])
     if kind is _Kind.SPEC:
         return node._from_components(children[0])
-    return type(node)(*children)
+    return node.__class__(*children)
 
 
 def _rebuild_mapping(node: Any, values: dict[Any, Any]) -> Any:

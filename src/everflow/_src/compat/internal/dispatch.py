@@ -13,8 +13,9 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import everflow as tf
 from everflow._src.compat.internal import operators
-from everflow._src.core import exports, interception
+from everflow._src.core import conversion, exports, interception
 from everflow._src.core.exports import export
 
 Function = Callable[..., Any]
@@ -92,6 +93,17 @@ def _cover_if_op(symbol: Any) -> None:
         _cover(symbol)
 
 
+def _cover_conversion() -> None:
+    """Covers a copy under the public name. Every op calls the original, which must stay quick."""
+
+    @functools.wraps(conversion.convert_to_tensor)
+    def convert_to_tensor(*args: Any, **kwargs: Any) -> Any:
+        return conversion.convert_to_tensor(*args, **kwargs)
+
+    _cover(convert_to_tensor)
+    vars(tf)["convert_to_tensor"] = convert_to_tensor
+
+
 @export("__internal__.dispatch.OpDispatcher", "python.util.dispatch.OpDispatcher")
 class OpDispatcher:
     """Is offered the refused calls of the functions that it is registered for."""
@@ -119,6 +131,7 @@ class GlobalOpDispatcher:
     def register(self) -> None:
         if not _for_all:
             exports.observe(_cover_if_op)
+            _cover_conversion()
         _for_all.append(self)
         operators.redirect_borrowed()
 

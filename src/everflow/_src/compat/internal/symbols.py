@@ -14,6 +14,10 @@ from everflow._src.core.exports import export
 
 _PRIVATE = ("python", "compiler", "core", "tools", "__internal__", "v2", "keras")
 _V1 = "compat.v1."
+_PREFERRED = {
+    *("cast", "einsum", "eye", "norm", "space_to_batch", "tensordot"),
+    *("math.l2_normalize", "nn.log_softmax", "nn.softmax", "nn.softsign"),
+}
 
 API_ATTRS = {"tensorflow": "_tf_api_names", "keras": "_keras_api_names"}
 _declared: dict[str, Any] = {}
@@ -66,8 +70,13 @@ def _our_name(symbol: Any) -> str | None:
     places = _places()
     origins = {_origin(module, name) for module, name in places.values() if vars(module).get(name) is symbol}
     names = [path for path, place in places.items() if _origin(*place) in origins]
-    # `math.multiply` rather than `multiply`, as in TensorFlow, and the old names last.
-    return min(names, key=lambda path: (path.startswith(_V1), "." not in path, path), default=None)
+    return min(names, key=_rank, default=None)
+
+
+def _rank(path: str) -> tuple[Any, ...]:
+    """As a rule TensorFlow prefers `math.multiply` to `multiply`. Keras names its layers of ops after it."""
+    is_preferred = path in _PREFERRED or path.startswith(("io.", "random."))
+    return path.startswith(_V1), "experimental" in path, not is_preferred, "." not in path, path
 
 
 @export("python.util.tf_export.get_canonical_name_for_symbol")

@@ -28,11 +28,13 @@ export("python.saved_model.save.save_and_return_nodes")(save_and_return_nodes)
 
 @functools.cache
 def _tracked_tuple_class(kind: type) -> type:
-    members = {
+    members: dict[str, Any] = {
         "__new__": lambda cls, items: tuple.__new__(cls, items),
         "__class__": property(lambda self: kind),
         "__reduce_ex__": lambda self, protocol: (_tracked_tuple, (self.__wrapped__,)),
     }
+    if hasattr(kind, "_make"):  # so that `_replace` gives a plain namedtuple
+        members["_make"] = kind._make
     return type(kind.__name__, (_TupleWrapper, kind), members)
 
 
