@@ -3,11 +3,12 @@
 import contextlib
 import json
 import re
+import signal
 import sys
 
 import pytest
 
-from everflow._src.distribute.tasks.security import Protection
+from everflow._src.distribute.tasks.security import INSECURE_VARIABLE
 from support import certificates
 from support.kubelet import ADDRESSES, Node
 from support.minio import ACCESS_KEY, SECRET_KEY, free_port
@@ -126,9 +127,14 @@ def test_training_uses_dask_and_minio(release, install, tmp_path, protocol):
     assert (node.claim("demo-minio") / "store/second/0").is_dir()
     assert list((node.claim("demo-checkpoints") / "compile-cache").iterdir())
     assert (f"https://{minio.address}:" in minio.log()) == (protocol == "tls")
+    for pod in (scheduler, *workers, *trainers):  # Loopback does without this leave, but a real pod does not.
+        assert pod.environment().get(INSECURE_VARIABLE) == ("1" if protocol == "tcp" else None)
     for pod in (scheduler, *workers):
         assert f"ready at {protocol}://{pod.address}:" in pod.log()
-        assert "Traceback" not in pod.log()  # as a probe's short connection might cause
+    assert "handshake" not in workers[0].log()  # as each probe would cause, if it only opened the port
+    workers[0].process.send_signal(signal.SIGSTOP)
+    assert not workers[0].passes("liveness", timeout=1)
+    workers[0].process.send_signal(signal.SIGCONT)
 
     for pod in reversed(servers):
         pod.process.terminate()
@@ -136,20 +142,9 @@ def test_training_uses_dask_and_minio(release, install, tmp_path, protocol):
         assert not pod.passes("readiness") and not pod.passes("liveness")
 
 
-def test_dask_without_tls_may_leave_loopback(install, monkeypatch):
-    node = install({"dask.enabled": True, "dask.insecure": True, "minio.enabled": False})
-    for pod in node.pods:
-        with monkeypatch.context() as patch:
-            for name, value in pod.environment().items():
-                patch.setenv(name, value)
-            assert Protection.from_environment().insecure
-
-
 def test_the_default_program_resumes_after_a_worker_is_killed(install):
-    node = install({"checkpoints.persistence.subPath": "run"})
-    [minio], (first, second) = node.part("minio"), node.part("training")
-    minio.start()
-    minio.wait_until_ready()
+    node = install({"checkpoints.persistence.subPath": "run", "minio.enabled": False})
+    first, second = node.pods
     for pod in (first, second):
         pod.spec["containers"][0]["args"] += ["--steps", "1000000"]  # so that it cannot finish first
         pod.start()

@@ -1,15 +1,16 @@
 """The chart on a real API server, whose namespaces admit only `restricted` pods."""
 
+import json
 import re
 import shutil
 
 import pytest
 
 from everflow._src.core.version import EVERFLOW_VERSION
-from support.chart import CHART, Release
+from support.chart import CHART, Release, nested
 from support.kubernetes import eventually, selects
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(600)]
 
 CLAIMS = "persistentvolumeclaims"
 DASK = {"dask.enabled": True, "dask.insecure": True}
@@ -206,7 +207,7 @@ def test_network_policies_admit_the_release_and_the_named_clients(release):
             assert ports == [pod["spec"]["containers"][0]["ports"][0]["containerPort"]]
 
 
-@pytest.mark.parametrize("name", ["1.5", "a" * 36, "a" * 53])
+@pytest.mark.parametrize("name", ["1." + "5" * 51, "a" * 36])
 def test_any_release_name_and_the_optional_values_are_accepted(cluster, name):
     release = Release(cluster, name)
     release.create("serviceaccounts", "123")
@@ -245,6 +246,6 @@ def test_any_release_name_and_the_optional_values_are_accepted(cluster, name):
         ({"tls.certSecret": "a\nb: c"}, "/tls/certSecret"),
     ],
 )
-def test_bad_values_are_refused_by_name(release, values, message):
-    result = release.attempt("template", values)
+def test_bad_values_are_refused_by_name(cluster, values, message):
+    result = cluster.helm("template", CHART, "--values", "-", stdin=json.dumps(nested(values)))
     assert result.returncode and message in result.stderr

@@ -1,13 +1,12 @@
 """Runs the pods of an API server as local processes, in place of a node.
 
-Each pod gets a loopback address, and each volume a folder. Host names and mounted paths are rewritten to these
-in arguments and variables. Images, users and resource limits are not applied.
+Each pod gets a loopback address, and each volume a folder. Host names and mounted paths are rewritten to
+these in arguments and variables. Images, users and resource limits are not applied.
 """
 
 import base64
 import os
 import re
-import socket
 import ssl
 import subprocess
 import sys
@@ -173,26 +172,27 @@ class Pod:
     def log(self):
         return (self._folder / "log").read_text()
 
-    def passes(self, kind):
+    def passes(self, kind, timeout=60):
         """Whether its "startup", "readiness" or "liveness" probe succeeds now."""
         probe = self._container[f"{kind}Probe"]
-        if action := probe.get("exec"):
-            command = [self._localize(word, self._container) for word in action["command"]]
-            return subprocess.run(command, env=self.environment()).returncode == 0
         try:
-            if action := probe.get("httpGet"):
+            if action := probe.get("exec"):
+                command = [self._localize(word, self._container) for word in action["command"]]
+                subprocess.run(
+                    command, env=self.environment(), timeout=timeout, check=True, capture_output=True
+                )
+            else:
+                action = probe["httpGet"]
                 url = f"{action['scheme'].lower()}://{self.address}:{action['port']}{action['path']}"
                 # A kubelet does not check the certificate.
-                https_opener(ssl._create_unverified_context()).open(url, timeout=30).close()
-            else:
-                socket.create_connection((self.address, probe["tcpSocket"]["port"]), timeout=30).close()
-        except OSError:
+                https_opener(ssl._create_unverified_context()).open(url, timeout=timeout).close()
+        except (OSError, subprocess.SubprocessError):
             return False
         return True
 
     def wait_until(self, condition):
-        eventually(lambda: condition() or self.process.poll() is not None, self.log)
-        assert condition(), self.log()
+        eventually(lambda: self.process.poll() is not None or condition(), self.log)
+        assert self.process.poll() is None, self.log()
 
     def wait_until_ready(self):
         for kind in ("startup", "readiness", "liveness"):

@@ -18,10 +18,11 @@ _GROUPS = {"deployments": "apis/apps", "jobs": "apis/batch", "networkpolicies": 
 
 def eventually(condition, describe, seconds=150):
     """The first true result of `condition`. `describe` gives the message if none comes."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, describe()
-        time.sleep(0.1)
+        waited = time.monotonic() - start
+        assert waited < seconds, describe()
+        time.sleep(0.1 + min(waited / 4, 2))  # Asking takes CPU time from what is awaited.
     return result
 
 

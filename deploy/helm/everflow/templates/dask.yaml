@@ -3,7 +3,8 @@
 {{- $root := first . }}
 {{- $part := slice . 0 2 }}
 {{- $placed := list $root (index . 2) }}
-{{- $port := int $root.Values.dask.port -}}
+{{- $port := int $root.Values.dask.port }}
+{{- $probe := list "python" "-I" "-S" "-c" ($root.Files.Get "files/probe.py") (toString $port) -}}
 selector:
   matchLabels: {{- include "everflow.podLabels" $part | nindent 4 }}
 template:
@@ -25,18 +26,21 @@ template:
         ports:
           - containerPort: {{ $port }}
         startupProbe:
-          tcpSocket: {port: {{ $port }}}
-          periodSeconds: 2
-          failureThreshold: 150
+          exec: {command: {{ toJson $probe }}}
+          periodSeconds: 5
+          timeoutSeconds: 5
+          failureThreshold: 60
         # A worker is ready once the scheduler has taken it in.
         readinessProbe:
           exec: {command: [test, -s, /tmp/ready]}
           periodSeconds: 5
           timeoutSeconds: 5
+        # Patient, since a task may hold the interpreter's lock for a while.
         livenessProbe:
-          tcpSocket: {port: {{ $port }}}
+          exec: {command: {{ toJson $probe }}}
           periodSeconds: 30
-          timeoutSeconds: 5
+          timeoutSeconds: 25
+          failureThreshold: 10
         volumeMounts: {{- include "everflow.runtimeMounts" $root | nindent 10 }}
 {{- end }}
 
