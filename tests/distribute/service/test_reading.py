@@ -58,6 +58,7 @@ def test_an_error_stands_for_its_element(running):
         assert drain(tf, iter(served)) == drain(tf, iter(failing(tf)))
 
 
+@pytest.mark.slow
 def test_trainers_with_one_job_name_share_each_pass(target):
     one, other = (D.range(200).apply(service.distribute(DYNAMIC, target, "shared")) for _ in range(2))
     for _ in range(2):
@@ -82,6 +83,7 @@ def test_a_registered_dataset_is_read_by_its_id(target):
         list(service.from_dataset_id(OFF, target, "five", tf.TensorSpec([], tf.string)))
 
 
+@pytest.mark.slow
 def test_a_traced_function_reads_from_the_service(target):
     @tf.function
     def total(count):

@@ -73,6 +73,7 @@ def test_what_is_split(tmp_path, make, count):
     assert sorted(found) == sorted(read(dataset, stage_of(dataset)))
 
 
+@pytest.mark.slow
 def test_a_long_function_is_sent_without_recursing_along_it():
     def long(x):
         for _ in range(1200):

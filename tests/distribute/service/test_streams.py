@@ -57,6 +57,7 @@ def kill():
     raise Killed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("event", ["kill", "rival"])
 def test_each_element_is_written_once_whatever_happens_at_any_step(tmp_path, monkeypatch, event):
     for step in itertools.count():
