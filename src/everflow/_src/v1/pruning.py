@@ -13,7 +13,7 @@ from everflow._src.core.call_sites import _renewed
 from everflow._src.core.graph import Graph, Node, Placeholder
 from everflow._src.core.replay import ApplyNode, apply_node, replay, trace
 from everflow._src.core.state import overridden, state
-from everflow._src.core.tensor import SymbolicTensor
+from everflow._src.core.tensor import SymbolicTensor, wrap
 from everflow._src.v1.graph_variables import VarHandleOp
 
 
@@ -32,7 +32,8 @@ class GraphState:
 
         `feeds` has values by the `id` of tensors. An operation's result is None.
         """
-        values = {id(inside): outside for outside, inside in self.graph.captures} | dict(feeds)
+        values = {id(inside): outside for outside, inside in self.graph.captures}
+        values |= {**_static_measures(self.graph), **feeds}
         nodes = self.needed(fetches, values)
         feeds_constants = any(
             id(tensor) in feeds and tensor._known is not None for node in nodes for tensor in node.inputs
@@ -120,6 +121,17 @@ class GraphState:
             with overridden(graph=None, handler=None):
                 self.variables[shared_name] = unset_variable(shared_name, dtype, shape, trainable=False)
         return self.variables[shared_name]
+
+
+def _static_measures(graph: Graph) -> dict[int, Any]:
+    """The shapes, sizes and ranks that are known without running or feeding the tensors they are of."""
+    return {
+        id(tensor): wrap(tensor._known, tensor.dtype)
+        for node in graph.nodes
+        if node.type in ("Shape", "Size", "Rank") and not node.waits_for
+        for tensor in node.outputs
+        if tensor._known is not None and tensor._known_mask is None
+    }
 
 
 def _fed_variables(nodes: Iterable[Node], feeds: Mapping[int, Any]) -> dict[int, Any]:
