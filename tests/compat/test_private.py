@@ -1,4 +1,7 @@
-"""TensorFlow's private paths. Each program runs on both runtimes, and must give the listed result."""
+"""TensorFlow's private paths and rare habits that libraries rely on.
+
+Each program runs on both runtimes, and must give the listed result.
+"""
 
 import importlib
 
@@ -109,6 +112,27 @@ def private_members(tf):
     return [function(tf.constant([1]))._numpy().tolist(), children]
 
 
+def variable_of_another_make(tf):
+    class Fixed(tf.Variable):
+        shape, dtype, name = tf.TensorShape([]), tf.float32, "fixed"
+
+        def __init__(self):
+            self.tensor = tf.constant(3.0)
+
+    tf.register_tensor_conversion_function(Fixed, lambda value, **options: value.tensor)
+    return float(tf.square(Fixed()))
+
+
+def references_as_keys(tf):
+    a, b = tf.Variable(1), tf.Variable(2)
+    doubled = tf.nest.map_structure(lambda x: 2 * x, {a.ref(): 1, b.ref(): 2})
+    return [doubled[a.ref()], doubled[b.ref()]]
+
+
+def true_as_an_axis(tf):
+    return tf.function(lambda x: tf.reduce_sum(x, [True]))(tf.ones([1, 3])).numpy().tolist()
+
+
 def local_devices(tf):
     first = private(tf, "python.client.device_lib").list_local_devices()[0]
     return [first.name, first.device_type, first.physical_device_desc]
@@ -150,6 +174,9 @@ RESULTS = {
     freezing: [["ids:0"], [], [[6.5, 2.5], 3.0], [[2.5], 1.0]],
     starting_centres: [[0.0, 10.0, 25.0]] * 2,
     private_members: [[20], ["weight"]],
+    variable_of_another_make: 9,
+    references_as_keys: [2, 4],
+    true_as_an_axis: [3],
     local_devices: ["/device:CPU:0", "CPU", ""],
     older_versions_of_a_raw_op: [(5, 3.0), (5, 3.0), (6, 3.0)],
     singular_operators: [f"Singular operator:  {part}" for part in ("Diagonal", "Diagonal", "Spectrum")],

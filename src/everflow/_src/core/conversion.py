@@ -80,12 +80,19 @@ def _convert_object(value: Any, dtype: DType | None, name: str | None) -> Tensor
         return method(value, dtype, name)
     if isinstance(value, TensorShape) and dtype not in (None, dtypes.int32, dtypes.int64):
         raise _cannot_convert(value, dtype)
+    if (tensor := registered_conversion(value, dtype, name)) is not None:
+        return tensor
+    return from_array(to_array(value, dtype), dtype or stated_dtype(value), name)
+
+
+def registered_conversion(value: Any, dtype: DType | None, name: str | None) -> Tensor | None:
+    """What the first registered function that takes `value` makes of it."""
     for _, kind, converter in _converters:
         if isinstance(value, kind):
             tensor = converter(value, dtype=dtype, name=name, as_ref=False)
             if tensor is not NotImplemented:
                 return tensor
-    return from_array(to_array(value, dtype), dtype or stated_dtype(value), name)
+    return None
 
 
 def stated_dtype(value: Any) -> DType | None:

@@ -34,6 +34,10 @@ class Reference:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Reference) and other._target is self._target
 
+    def __lt__(self, other: Reference) -> bool:
+        """Any fixed order will do: the keys of a dict are sorted when a nest is flattened."""
+        return id(self._target) < id(other._target) if isinstance(other, Reference) else NotImplemented
+
     def __hash__(self) -> int:
         return id(self._target)
 

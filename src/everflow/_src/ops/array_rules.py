@@ -37,6 +37,8 @@ def as_index(value: Any) -> Any:
         0,
     ):  # an empty sequence has no dtype of its own
         return _cached_index(())
+    if tensor.dtype is dtypes.bool_ and isinstance(value, bool | list | tuple) and not holds_tensors([value]):
+        return convert_to_tensor(value, dtypes.int32)  # Python's bools are integers
     if tensor.dtype.is_floating and kind in (list, tuple) and holds_tensors(value):
         return tf.cast(tensor, dtypes.int32)  # TensorFlow casts the tensors of a list as it packs them
     return tensor

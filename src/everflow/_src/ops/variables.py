@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from everflow._src.core import dtypes
-from everflow._src.core.conversion import convert_to_tensor
+from everflow._src.core.conversion import convert_to_tensor, registered_conversion
 from everflow._src.core.dtypes import DType
 from everflow._src.core.exports import export
 from everflow._src.core.handles import Cell, Handle
@@ -264,7 +264,12 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
         return part
 
     def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> Any:
-        return ReadVariableOp(self._handle, dtype=self._dtype)
+        try:
+            handle = self._handle
+        except AttributeError:  # a subclass that keeps its value in its own way
+            tensor = registered_conversion(self, dtype, name)
+            return self.read_value() if tensor is None else tensor
+        return ReadVariableOp(handle, dtype=self._dtype)
 
     def numpy(self) -> Any:
         if state.graph is not None:
