@@ -4,6 +4,7 @@ import json
 import sys
 
 import numpy as np
+import setuptools  # noqa: F401  It provides distutils, also when it is only on PYTHONPATH.
 import tensorflow as tf
 import tensorflow_probability as tfp
 
