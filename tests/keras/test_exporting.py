@@ -41,8 +41,21 @@ def test_tensorflow_loads_a_model_saved_without_export(keras, tmp_path, oracle):
 
 def convolutional(keras, layers):
     body = [layers.Resizing(6, 6), layers.Conv2D(4, 3, dilation_rate=2), layers.GroupNormalization(2)]
-    body += [layers.Conv2DTranspose(2, 2, 2), layers.GlobalMaxPooling2D()]
+    body += [layers.Conv2DTranspose(4, 2, 2), layers.Conv2D(4, 2, groups=2), layers.Reshape([9, 4])]
+    body += [layers.Conv1D(4, 2, groups=4), layers.GlobalMaxPooling1D()]
     return classifier(keras, [None, None, 2], *body), features(2, 5, 7, 2)
+
+
+def volumetric(keras, layers):
+    body = [layers.Conv3D(4, 2, groups=2), layers.Conv3DTranspose(2, 2), layers.MaxPooling3D()]
+    return classifier(keras, [3, 3, 3, 4], *body, layers.Flatten()), features(2, 3, 3, 3, 4)
+
+
+def channels_first(keras, layers):
+    first = {"data_format": "channels_first"}
+    body = [layers.Conv2D(2, 2, (1, 2), **first), layers.BatchNormalization(1), layers.MaxPooling2D(**first)]
+    body += [layers.SeparableConv2D(2, 1, **first), layers.Conv2DTranspose(2, 2, 2, **first)]
+    return classifier(keras, [3, 5, 6], *body, layers.Flatten()), features(2, 3, 5, 6)
 
 
 def recurrent_on_text(keras, layers):
@@ -58,13 +71,14 @@ def attention(keras, layers):
     return keras.Model(tokens, layers.LayerNormalization()(attended)), labels(6, 9).reshape(2, 3)
 
 
-@pytest.mark.parametrize("make", [convolutional, recurrent_on_text, attention])
+@pytest.mark.parametrize("make", [convolutional, volumetric, channels_first, recurrent_on_text, attention])
 def test_tensorflow_loads_an_export(keras, tmp_path, oracle, make):
     keras.utils.set_random_seed(0)
     model, x = make(keras, keras.layers)
     wanted = model(tf.constant(x))
     model.export(folder := str(tmp_path / "exported"), verbose=False)
-    np.testing.assert_allclose(oracle.run(default_signature, folder, x), wanted, 1e-4, 1e-5)
+    for got in (default_signature(tf, folder, x), oracle.run(default_signature, folder, x)):
+        np.testing.assert_allclose(got, wanted, 1e-4, 1e-5)
 
 
 def test_a_model_whose_default_signature_lacks_an_input_is_saved_without_it(keras, tmp_path):

@@ -13,6 +13,7 @@ from everflow._src.core.graph import Const, Graph, Node
 from everflow._src.core.replay import live_nodes
 from everflow._src.core.signature import layout
 from everflow._src.core.tensor import SymbolicTensor
+from everflow._src.saving.graph_export.convolutions import groups_of
 from everflow._src.saving.graph_export.ordering import EffectOrder
 from everflow._src.saving.graph_export.rewrites import replacement
 from everflow._src.saving.graph_import import attributes
@@ -140,7 +141,7 @@ class NodeWriter:
         else:
             if node.type in _REFUSED or node.type.startswith("_"):
                 self.refuse(node, _REFUSED.get(node.type, "TensorFlow has no such op"))
-            self.write_plain(node, name, after)
+            self.write_plain(node, name, after, **_optimizer_hints(node))
 
     def refuse(self, node: Node, reason: str) -> None:
         if self.library.is_strict:
@@ -187,6 +188,12 @@ class NodeWriter:
             for index, position in enumerate(span):
                 reference = self.reference(name, argument.name, index, position)
                 self.references[id(node.outputs[position])] = reference
+
+
+def _optimizer_hints(node: Node) -> dict[str, Any]:
+    """TensorFlow would fuse a convolution with its bias, into a CPU kernel that refuses groups."""
+    is_grouped = node.type == "Conv2D" and groups_of(*node.inputs) > 1
+    return {"_grappler_do_not_remove": True} if is_grouped else {}
 
 
 def public_attrs(node: Node) -> dict[str, Any]:

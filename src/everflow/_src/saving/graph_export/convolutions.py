@@ -1,4 +1,4 @@
-"""Dilated convolutions as plain ones on rearranged input, since TensorFlow's CPU kernels refuse most."""
+"""Convolutions that TensorFlow's CPU kernels refuse, as plain ones on rearranged input."""
 
 from __future__ import annotations
 
@@ -13,19 +13,52 @@ from everflow._src.saving.graph_export.rewrites import rewrites
 _FAMILIES = {"Conv2D": "", "DepthwiseConv2dNative": "", "Conv3D": "V2"}  # with the ending of their gradients
 
 
-def _is_dilated(node: Node) -> bool:
-    return any(rate > 1 for rate in node.attrs["dilations"])
+def _is_refused(node: Node) -> bool:
+    if node.attrs["data_format"].startswith("NC") or max(node.attrs["dilations"]) > 1:
+        return True
+    return node.type == "Conv3D" and groups_of(*node.inputs) > 1
+
+
+def groups_of(x: Any, filters: Any) -> int:
+    """Of a channels-last convolution, or 1 if its shapes do not tell."""
+    channels, in_a_group = _size_or_none(x, -1), _size_or_none(filters, -2)
+    return channels // in_a_group if channels and in_a_group else 1
+
+
+def _size_or_none(tensor: Any, axis: int) -> int | None:
+    return tensor.shape[axis] if tensor.shape.rank is not None else None
 
 
 def _size(tensor: Any, axis: int) -> Any:
-    known = tensor.shape[axis] if tensor.shape.rank is not None else None
+    known = _size_or_none(tensor, axis)
     return tf.shape(tensor)[axis] if known is None else known
 
 
 def _convolve(op: Op, x: Any, filters: Any, **attrs: Any) -> Any:
+    """Removes one obstacle. The nodes that it makes are rewritten in their turn."""
+    if attrs["data_format"].startswith("NC"):
+        return _channels_first(op, x, filters, **attrs)
+    if max(attrs["dilations"]) > 1:
+        return _dilated(op, x, filters, **attrs)
+    groups = groups_of(x, filters)
+    parts = zip(tf.split(x, groups, -1), tf.split(filters, groups, -1), strict=True)
+    return tf.concat([op(*part, **attrs) for part in parts], -1)
+
+
+def _channels_first(op: Op, x: Any, filters: Any, **attrs: Any) -> Any:
     rank = len(attrs["strides"])
-    is_channels_first = attrs["data_format"].startswith("NC")
-    axes = range(2, rank) if is_channels_first else range(1, rank - 1)
+    order = [0, *range(2, rank), 1]
+    for name in ("data_format", "strides", "dilations"):
+        attrs[name] = tuple(attrs[name][axis] for axis in order)
+    attrs["data_format"] = "".join(attrs["data_format"])
+    if paddings := attrs.get("explicit_paddings"):
+        attrs["explicit_paddings"] = tuple(paddings[2 * axis + end] for axis in order for end in (0, 1))
+    return tf.transpose(op(tf.transpose(x, order), filters, **attrs), [0, rank - 1, *range(1, rank - 1)])
+
+
+def _dilated(op: Op, x: Any, filters: Any, **attrs: Any) -> Any:
+    rank = len(attrs["strides"])
+    axes = range(1, rank - 1)
     rates, strides = ([attrs[name][axis] for axis in axes] for name in ("dilations", "strides"))
     paddings, crops = [], []
     for index, (axis, rate, stride) in enumerate(zip(axes, rates, strides, strict=True)):
@@ -38,13 +71,11 @@ def _convolve(op: Op, x: Any, filters: Any, **attrs: Any) -> Any:
         extra = -(size + before + after) % rate
         paddings.append([before, after + extra])
         crops.append([0, extra])
-    if is_channels_first:
-        x = tf.transpose(x, [0, *axes, 1])
     blocks = tf.space_to_batch(x, rates, _folded(paddings))
     y = tf.batch_to_space(op(blocks, filters, strides=(1,) * rank, padding="VALID"), rates, _folded(crops))
     if max(strides) > 1:
         y = y[(slice(None), *(slice(None, None, stride) for stride in strides))]
-    return tf.transpose(y, [0, rank - 1, *range(1, rank - 1)]) if is_channels_first else y
+    return y
 
 
 def _folded(pairs: list[list[Any]]) -> Any:
@@ -71,9 +102,9 @@ def _register(family: str, ending: str) -> None:
     def backward(position: int, *inputs: Any, **attrs: Any) -> Any:
         return _gradient(registry[family], position, *inputs, **attrs)
 
-    rewrites(family, when=_is_dilated)(forward)
+    rewrites(family, when=_is_refused)(forward)
     for position, operand in enumerate(("Input", "Filter")):
-        rewrites(f"{family}Backprop{operand}{ending}", when=_is_dilated)(
+        rewrites(f"{family}Backprop{operand}{ending}", when=_is_refused)(
             functools.partial(backward, position)
         )
 
