@@ -367,3 +367,27 @@ def test_a_message_type_that_is_described_inside_the_model(oracle, tmp_path):
     oracle.run(write, theirs)
     write(tf, ours)
     assert read(tf, theirs) == oracle.run(read, ours) == 7
+
+
+def test_a_function_that_was_pruned_from_a_graph(oracle, tmp_path):
+    def write(tf, folder):
+        def build():
+            z, a = (tf.compat.v1.placeholder(tf.float32, [None], name) for name in "za")
+            tf.subtract(z * tf.compat.v1.get_variable("w", initializer=3.0), a, name="y")
+
+        root, wrapped = tf.Module(), tf.compat.v1.wrap_function(build, [])
+        root.weights, root.f = list(wrapped.variables), wrapped.prune(["z:0", "a:0"], {"y": "y:0"})
+        tf.saved_model.save(root, folder, signatures={"served": root.f})
+
+    def read(tf, folder):
+        model, z, a = tf.saved_model.load(folder), tf.constant([2.0]), tf.constant([1.0])
+        results = model.f(z, a), model.f(a=a, z=z), model.signatures["served"](a=a, z=z)
+        return [float(result["y"][0]) for result in results]
+
+    theirs, again, ours = (str(tmp_path / name) for name in ("theirs", "again", "ours"))
+    oracle.run(write, theirs)
+    loaded = tf.saved_model.load(theirs)
+    tf.saved_model.save(loaded, again, loaded.signatures)
+    write(tf, ours)
+    for folder in (theirs, again, ours):
+        assert read(tf, folder) == oracle.run(read, folder) == [5, 5, 5]

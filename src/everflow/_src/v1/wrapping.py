@@ -12,6 +12,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.graph import Node
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.state import overridden
+from everflow._src.core.trackable import TrackableFunction
 from everflow._src.ops.variables import Variable
 from everflow._src.tracing.concrete import name_of, trace_with_specs
 from everflow._src.v1.graph import Graph
@@ -31,7 +32,7 @@ class _WrappedGraph(Graph):
         return variable
 
 
-class WrappedFunction:
+class WrappedFunction(TrackableFunction):
     """Part of a graph, from some of its tensors to others."""
 
     def __init__(self, state: GraphState, feeds: Any, fetches: Any) -> None:
@@ -57,13 +58,16 @@ class WrappedFunction:
         return nest.pack_sequence_as(self._fetches, values, expand_composites=True)
 
     @functools.cached_property
-    def _concrete(self) -> Any:
+    def _as_concrete_function(self) -> Any:
+        """What a call runs, and what a SavedModel stores."""
+
         def pruned(*arguments: Any) -> Any:
             operations = [element for element in self._elements if isinstance(element, Node)]
             feeds = dict(zip(map(id, self.inputs), arguments, strict=True))
-            return self._state.apply([*self.outputs, *operations], feeds)[: len(self.outputs)]
+            results = iter(self._state.apply([*self.outputs, *operations], feeds))
+            return self._packed([next(results) if tf.is_tensor(x) else None for x in self._elements])
 
-        specs = [TensorSpec(tensor.shape, tensor.dtype) for tensor in self.inputs]
+        specs = [TensorSpec(tensor.shape, tensor.dtype, tensor.op.name) for tensor in self.inputs]
         with overridden(graph=None, handler=None, recorders=()):
             return trace_with_specs(pruned, specs, self.graph.name, autograph=False)
 
@@ -76,8 +80,7 @@ class WrappedFunction:
                 f"`{self.graph.name}` takes {wanted}, got {len(given)} arguments and {list(kwargs)}."
             )
         values = zip([*given, *map(kwargs.get, names)], self.inputs, strict=True)
-        results = iter(self._concrete(*(tf.convert_to_tensor(value, like.dtype) for value, like in values)))
-        return self._packed([next(results) if tf.is_tensor(x) else None for x in self._elements])
+        return self._as_concrete_function(*(tf.convert_to_tensor(x, like.dtype) for x, like in values))
 
     @property
     def variables(self) -> tuple[Any, ...]:

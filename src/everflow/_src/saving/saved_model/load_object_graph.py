@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from everflow._src.core import errors, nest
+from everflow._src.core.specs import TensorSpec
 from everflow._src.core.state import state
 from everflow._src.core.tensor import Tensor
 from everflow._src.core.trackable import Trackable
@@ -126,7 +127,8 @@ class ObjectGraphLoader:
             stored = self._proto.concrete_functions[name]
 
             def describe() -> tuple[Any, Any]:
-                args, kwargs = load_structures.decode(stored.canonicalized_input_signature)
+                stated = load_structures.decode(stored.canonicalized_input_signature)
+                args, kwargs = stated or (self._flat_arguments(name, len(stored.bound_inputs)), {})
                 return (tuple(args), dict(kwargs)), structures.decode(stored.output_signature)
 
             def apply(inputs: list[Any]) -> Sequence[Any]:
@@ -139,6 +141,16 @@ class ObjectGraphLoader:
 
             self._concrete[name] = LoadedFunction(name, describe, apply)
         return self._concrete[name]
+
+    def _flat_arguments(self, name: str, captures: int) -> list[TensorSpec]:
+        """Those of a function that was pruned from a graph, which is stored without a signature."""
+        proto = self._importer.library.function(name).proto
+        arguments, specs = proto.signature.input_arg, []
+        for position, argument in enumerate(arguments[: len(arguments) - captures]):
+            shapes = proto.arg_attr[position].attr["_output_shapes"].list.shape
+            shape = attributes.decode_shape(shapes[0]) if shapes else None
+            specs.append(TensorSpec(shape, attributes.decode_dtype(argument.type)))
+        return specs
 
     def _bare_function(self, stored: Any) -> LoadedFunction:
         function = self._function(stored.concrete_function_name)

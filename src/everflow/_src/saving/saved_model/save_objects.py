@@ -116,7 +116,7 @@ class ObjectView:
             if self.signatures is None:
                 self.signatures = save_signatures.signature_map(save_signatures.default_signatures(children))
             children[save_signatures.ATTRIBUTE] = self.signatures
-        return {name: _unwrapped(child) for name, child in children.items()}
+        return {name: save_signatures.stored_form(_unwrapped(child)) for name, child in children.items()}
 
     def traces_of(self, function: Function) -> list[ConcreteFunction]:
         if id(function) not in self._traces:

@@ -19,7 +19,13 @@ ATTRIBUTE = "signatures"
 _DEFAULT_ATTRIBUTE = "_default_save_signature"
 
 
+def stored_form(value: Any) -> Any:
+    """The concrete function of what `wrap_function` made. Anything else is stored as it is."""
+    return value._as_concrete_function if hasattr(type(value), "_as_concrete_function") else value
+
+
 def _concrete(function: Any) -> ConcreteFunction | None:
+    function = stored_form(function)
     if isinstance(function, Function) and function.input_signature is not None:
         return without_replicas(function, function.get_concrete_function())
     return function if isinstance(function, ConcreteFunction) else None
