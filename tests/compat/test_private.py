@@ -133,6 +133,13 @@ def true_as_an_axis(tf):
     return tf.function(lambda x: tf.reduce_sum(x, [True]))(tf.ones([1, 3])).numpy().tolist()
 
 
+def requested_device(tf):
+    context = private(tf, "python.eager.context").context()
+    with tf.device("CPU:0"):
+        inside = context.device_spec.device_type
+    return [inside, context.device_spec.device_type]
+
+
 def local_devices(tf):
     first = private(tf, "python.client.device_lib").list_local_devices()[0]
     return [first.name, first.device_type, first.physical_device_desc]
@@ -177,6 +184,7 @@ RESULTS = {
     variable_of_another_make: 9,
     references_as_keys: [2, 4],
     true_as_an_axis: [3],
+    requested_device: ["CPU", None],
     local_devices: ["/device:CPU:0", "CPU", ""],
     older_versions_of_a_raw_op: [(5, 3.0), (5, 3.0), (6, 3.0)],
     singular_operators: [f"Singular operator:  {part}" for part in ("Diagonal", "Diagonal", "Spectrum")],

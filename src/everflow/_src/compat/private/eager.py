@@ -24,6 +24,11 @@ def async_wait() -> None:
 class Context:
     """The part of TensorFlow's eager context that libraries reach."""
 
+    @property
+    def device_spec(self) -> Any:
+        """What the enclosing `tf.device` blocks ask for."""
+        return tf.DeviceSpec.from_string(state.device)
+
     def executing_eagerly(self) -> bool:
         return tf.executing_eagerly()
 
