@@ -92,12 +92,20 @@ def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
 
 
 def _reader_of(ckpt_dir_or_file: PathLike, streamed: bool) -> CheckpointReader:
-    prefix = latest_checkpoint(ckpt_dir_or_file) if files.isdir(ckpt_dir_or_file) else ckpt_dir_or_file
-    if prefix is None:
-        raise ValueError(
-            f"Couldn't find 'checkpoint' file or checkpoints in given directory {as_path(ckpt_dir_or_file)}"
-        )
-    return CheckpointReader(prefix, streamed=streamed)
+    if files.isdir(ckpt_dir_or_file):
+        return files.rereading(lambda: _reader_of_latest(as_path(ckpt_dir_or_file), streamed))
+    return CheckpointReader(ckpt_dir_or_file, streamed=streamed)
+
+
+def _reader_of_latest(directory: str, streamed: bool) -> CheckpointReader:
+    if (prefix := latest_checkpoint(directory)) is None:
+        raise ValueError(f"Couldn't find 'checkpoint' file or checkpoints in given directory {directory}")
+    try:
+        return CheckpointReader(prefix, streamed=streamed)
+    except errors.NotFoundError:  # It was there just now, so a manager has retired it.
+        raise errors.fail(
+            files.FileChangedError, f"{prefix} was deleted while it was being opened."
+        ) from None
 
 
 @export("train.load_variable")
