@@ -17,16 +17,17 @@ import pytest
 
 import everflow as tf
 from everflow._src.cli.main import main
+from everflow._src.saving.checkpoint import reader as checkpoint_reader
 from everflow._src.storage import files
 from everflow._src.storage.filesystem import FOLDER_MARKER, LOCKS
 from everflow._src.storage.objects.cloud import CloudBucket
-from support.commits import KINDS, NEW, OLD, SavedDataset
+from support.commits import KINDS, NEW, OLD, Managed, SavedDataset
 
 servers = pytest.mark.servers
 CHANGES = ("put", "put_if", "put_stream", "copy", "delete")
 
 
-def write_until(kind, root, point):
+def write_until(kind, root, version, point):
     """Kills this process after its change number `point`, claims aside. A delete goes key by key."""
     steps = itertools.count()
 
@@ -43,7 +44,7 @@ def write_until(kind, root, point):
         setattr(CloudBucket, name, counted(getattr(CloudBucket, name)))
     delete = CloudBucket.delete
     CloudBucket.delete = lambda bucket, keys: [delete(bucket, [key]) for key in keys]
-    KINDS[kind](root).write(NEW)
+    KINDS[kind](root).write(version)
 
 
 def fork_writers(warm_up):
@@ -82,20 +83,22 @@ def doomed_writer(minio, tmp_path_factory):
 def test_a_killed_writer_leaves_old_or_new_and_the_next_cleans_up(kind, s3, minio, doomed_writer):
     seen = []
     for point in itertools.count():
-        stored = KINDS[kind](f"{s3}/{point}/data")
-        stored.prepare()
-        if (status := doomed_writer(kind, stored.root, point)) == 0:
+        if point == 0 or kind == "Cache":  # The others start from what the last round left.
+            stored, old = KINDS[kind](f"{s3}/{point}/data"), OLD
+            stored.prepare()
+        if (status := doomed_writer(kind, stored.root, old + 1, point)) == 0:
             break
         assert status == -signal.SIGKILL
-        seen.append(stored.read())
-        stored.write(NEW)
-        assert stored.read() == NEW
+        seen.append(stored.read() - old)
+        old += 1
+        stored.write(old)
+        assert stored.read() == old
         if kind == "Cache":  # A finished cache is read without the lock that would clear away a dead claim.
             files.lock(stored.root).close()
         keys = [key for key in minio.keys(stored.root) if not key.endswith(FOLDER_MARKER)]
         assert [key for key in keys if not re.fullmatch(stored.files, key)] == [], point
         assert stored.count <= len(keys) <= stored.count + 1, (point, keys)
-    assert seen == sorted(seen) and {*seen} == {OLD, NEW}
+    assert seen == sorted(seen) and {*seen} == {0, 1}
 
 
 @pytest.mark.parametrize("kind", ["SavedDataset", "Cache", "Checkpoint", "Managed", "SavedModel"])
@@ -121,6 +124,19 @@ def test_racing_writers_and_readers(kind, remote):
             writing.clear()
         assert set.union(*(reader.result() for reader in readers)) <= {*range(OLD, NEW + 6)}
     assert stored.read() >= NEW
+
+
+def test_a_reader_of_a_directory_goes_on_when_the_latest_checkpoint_is_retired(remote, monkeypatch):
+    stored, open_bundle = Managed(remote), checkpoint_reader.open_bundle
+    stored.prepare()
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(checkpoint_reader, "open_bundle", open_bundle)
+        stored.write(NEW)
+        return open_bundle(*arguments)
+
+    monkeypatch.setattr(checkpoint_reader, "open_bundle", overtaken)
+    assert stored.read() == NEW
 
 
 def test_a_loaded_dataset_and_an_open_checkpoint_outlast_their_replacement(remote):

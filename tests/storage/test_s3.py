@@ -37,7 +37,7 @@ def test_2500_keys_under_one_prefix(s3, minio):
     client, prefix = minio.client(), s3.removeprefix(f"s3://{BUCKET}/")
     names = [f"part-{index:04d}" for index in range(2500)]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda name: client.put(f"{prefix}/{name}", b""), names))
+        list(pool.map(lambda name: client.put(f"{prefix}/{name}", b"", use_multipart=False), names))
     assert gfile.listdir(s3) == names
     assert gfile.glob(f"{s3}/part-2*") == [f"{s3}/{name}" for name in names[2000:]]
     assert list(gfile.walk(s3)) == [(s3, [], names)]

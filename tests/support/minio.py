@@ -7,9 +7,11 @@ Tests that take these fixtures need the `servers` mark. `minio` is the server, a
 import functools
 import os
 import secrets
+import shutil
 import socket
 import ssl
 import subprocess
+import tempfile
 import time
 import urllib.request
 from contextlib import contextmanager
@@ -92,6 +94,10 @@ class Minio:
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
             "MINIO_CALLHOME_ENABLE": "off",
+            # These only save time.
+            "MINIO_API_ODIRECT": "off",
+            "MINIO_SCANNER_SPEED": "slowest",
+            "GOGC": "400",
         }
         command = ["minio", "server", "data", "--certs-dir", "certs", "--address", f"127.0.0.1:{self.port}"]
         command += ["--console-address", f"127.0.0.1:{free_port()}"]
@@ -164,7 +170,11 @@ def running(folder):
 
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
-    with running(tmp_path_factory.mktemp("minio")) as server:
+    # In memory the server does half the work. Killing it loses nothing there either.
+    has_room = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2 << 30
+    place = "/dev/shm" if has_room else tmp_path_factory.getbasetemp()
+    with tempfile.TemporaryDirectory(prefix="minio-", dir=place) as folder, running(folder) as server:
+        server.client().list_with_delimiter()  # Its first answer is slow, and everflow's first try is short.
         yield server
 
 
