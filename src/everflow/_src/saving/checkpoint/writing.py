@@ -18,7 +18,7 @@ from everflow._src.saving.checkpoint.object_graph import ObjectGraph, attribute_
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
-def _name_prefix(trackable: Any) -> str:
+def name_prefix(trackable: Any) -> str:
     """What precedes an object's own names in a checkpoint: a table's `-keys` is stored as `table-keys`."""
     return getattr(trackable, "_LEGACY_SAVEABLE_NAME", "")
 
@@ -37,12 +37,12 @@ def own_tensors(trackable: Any) -> dict[str, Any]:
             )
         return {}
     tensors = trackable._serialize_to_tensors()
-    return {_name_prefix(trackable) + name: convert_to_tensor(value) for name, value in tensors.items()}
+    return {name_prefix(trackable) + name: convert_to_tensor(value) for name, value in tensors.items()}
 
 
 def load_tensors(trackable: Any, tensors: Mapping[str, Any]) -> Any:
     """The inverse of `own_tensors`."""
-    prefix = _name_prefix(trackable)
+    prefix = name_prefix(trackable)
     return trackable._restore_from_tensors({name.removeprefix(prefix): tensors[name] for name in tensors})
 
 

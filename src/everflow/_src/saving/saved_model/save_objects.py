@@ -25,9 +25,10 @@ from everflow._src.saving.graph_export.library import CustomGradient, Library
 from everflow._src.saving.graph_export.nodes import PYTHON_OPS
 from everflow._src.saving.graph_import.attributes import encode_shape
 from everflow._src.saving.saved_model import save_functions, save_signatures
-from everflow._src.saving.saved_model.load_objects import OWN_TENSORS, SLOT_CHILD, _SignatureMap
+from everflow._src.saving.saved_model.load_objects import SLOT_CHILD, _SignatureMap
 from everflow._src.saving.saved_model.save_options import SaveOptions, VariablePolicy
-from everflow._src.tracing.concrete import ConcreteFunction, trace_with_specs
+from everflow._src.saving.saved_model.save_state import state_functions
+from everflow._src.tracing.concrete import ConcreteFunction
 from everflow._src.tracing.function import Function
 
 _WAY_OUT = (
@@ -189,7 +190,7 @@ class ObjectView:
             node.user_object.identifier = "_generic_user_object" if has_slots else value._object_identifier
             node.user_object.version.producer = node.user_object.version.min_consumer = 1
         if writing.holds_tensors(value) and not isinstance(value, PythonState):
-            self._describe_state(node.saveable_objects[OWN_TENSORS], value)
+            self._describe_state(node, value)
 
     def _describe_variable(self, proto: Any, variable: Variable) -> None:
         proto.dtype = variable.dtype.as_datatype_enum
@@ -221,17 +222,9 @@ class ObjectView:
         proto.allowed_positional_arguments = 0 if is_signature and len(names) > 1 else len(names)
         proto.function_spec.CopyFrom(save_functions.bare_function_spec(function))
 
-    def _describe_state(self, proto: Any, owner: Any) -> None:
-        """Adds the functions through which a loaded object, which has no code, reaches its tensors."""
-
-        def save_fn() -> dict[str, Any]:
-            return writing.own_tensors(owner)
-
-        def restore_fn(restored_tensors: dict[str, Any]) -> None:
-            writing.load_tensors(owner, restored_tensors)
-
-        save = trace_with_specs(save_fn, (), autograph=False)
-        restore = trace_with_specs(restore_fn, (save.output_specs,), autograph=False)
+    def _describe_state(self, node: Any, owner: Any) -> None:
+        name, save, restore = state_functions(owner)
+        proto = node.saveable_objects[name]
         proto.save_function, proto.restore_function = (
             self.graph.add(save, "save"),
             self.graph.add(restore, "load"),
