@@ -7,7 +7,9 @@ import numpy as np
 
 
 def mirrored(tf, count=2):
-    return tf.distribute.MirroredStrategy([f"GPU:{index}" for index in range(count)])
+    # TensorFlow's default all-reduce hangs on devices that it does not have.
+    devices = [f"GPU:{index}" for index in range(count)]
+    return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
 
 
 def replica_id(tf):

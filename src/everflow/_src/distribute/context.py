@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Mode(NamedTuple):
     strategy: Strategy
     replica: ReplicaContext | None  # None across replicas
-    index: int | None = None  # which of the local copies of a variable is meant, in a replica or an update
+    copy: int | None = None  # which of the local copies of a variable is meant, in a replica or an update
 
 
 class _Thread(threading.local):

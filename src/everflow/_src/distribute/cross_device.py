@@ -73,7 +73,8 @@ class CrossDeviceOps:
         raise NotImplementedError(f"{type(self).__name__} must define `reduce_implementation`.")
 
     def batch_reduce_implementation(self, reduce_op: Any, value_destination_pairs: Any, options: Any) -> Any:
-        return [self.reduce_implementation(reduce_op, *pair, options) for pair in value_destination_pairs]
+        pairs = value_destination_pairs
+        return [self.reduce_implementation(reduce_op, value, to, options) for value, to in pairs]
 
     def broadcast_implementation(self, tensor: Any, destinations: Any) -> Any:
         return mirrored_on(tensor, destinations)

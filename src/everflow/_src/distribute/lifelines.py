@@ -136,7 +136,7 @@ def reach_first(
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(line.close)
             line.send(rank=rank, cluster=cluster)
-            while not line.has_news(wait.next_span(f"{name} is waiting for another worker")):
+            while not line.has_news(wait.next_span(f"{name} is starting, or waits for another worker")):
                 pass
             answer = line.receive(_GREETING_SECONDS) or {}
             if "port" in answer:

@@ -94,7 +94,7 @@ class CommunicationOptions:
         for name in ("bytes_per_pack", "timeout_seconds"):
             if (getattr(self, name) or 0) < 0:
                 raise ValueError(f"`{name}` must not be negative, got {getattr(self, name)}.")
-        name = self.implementation
+        name: Any = self.implementation
         self.implementation = CommunicationImplementation(name.upper() if isinstance(name, str) else name)
 
 

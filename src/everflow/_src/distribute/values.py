@@ -58,12 +58,12 @@ class PerReplica(DistributedValues, CompositeTensor):
 
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
         mode = context.current()
-        if mode.index is None or mode.strategy is context.default_strategy():
+        if mode.copy is None or mode.strategy is context.default_strategy():
             raise ValueError(
                 "A PerReplica value is no single tensor outside a replica. Pass it to `strategy.run`, "
                 "`strategy.reduce`, `strategy.gather` or `strategy.experimental_local_results`."
             )
-        return convert_to_tensor(self._values[mode.index], dtype)
+        return convert_to_tensor(self._values[mode.copy], dtype)
 
     @property
     def _type_spec(self) -> PerReplicaSpec:

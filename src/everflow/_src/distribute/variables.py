@@ -60,8 +60,8 @@ class DistributedVariable(DistributedValues, Variable):
     def _own_copy(self) -> Any:
         """The copy that the running code means, or None if it means all."""
         mode = context.current()
-        if mode.strategy is self._strategy and mode.index is not None:
-            return self._values[mode.index % len(self._values)]
+        if mode.strategy is self._strategy and mode.copy is not None:
+            return self._values[mode.copy % len(self._values)]
         return self._values[0] if state.trace_scope == SAVING else None
 
     def _copies_meant(self) -> Sequence[Any]:
