@@ -15,7 +15,7 @@ from everflow._src.core.replay import trace
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.state import state
 from everflow._src.core.tensor import Tensor, handle_of
-from everflow._src.saving.graph_import.catalog import UNKNOWN_SHAPE, composition
+from everflow._src.saving.graph_import.catalog import UNKNOWN_SHAPE, composition, own
 from everflow._src.tracing import control_ops, control_rules  # noqa: F401
 from everflow._src.tracing.subgraphs import loosened, set_outputs
 
@@ -129,7 +129,7 @@ def _fake(*, dtype: DType, shape: TensorShape) -> Any:
 def _placeholder(site: Site, *, dtype: DType, shape: TensorShape = UNKNOWN_SHAPE) -> Any:
     if site.function and site.name == "unused_resource":
         # The handle of the object that initializes a TensorFlow 1 model inside a newer one. Nothing reads it.
-        return tf.raw_ops.HashTableV2(key_dtype=dtypes.int64, value_dtype=dtypes.int64)
+        return own("HashTableV2")(key_dtype=dtypes.int64, value_dtype=dtypes.int64)
     raise ValueError(f"this {dtype.name} placeholder of shape {shape} must be fed")
 
 

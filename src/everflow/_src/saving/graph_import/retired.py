@@ -196,7 +196,7 @@ def _add_generated(name: str, stateless: str, default: DType) -> None:
     ) -> Any:
         state = tf.bitcast(_skip(generator, algorithm, tf.reduce_prod(shape)), dtypes.uint64)
         inputs = (shape, state[2:], state[:2], tf.cast(algorithm, dtypes.int32), *bounds)
-        return own(stateless)(*inputs, **({} if bounds else {"dtype": dtype}))
+        return own(stateless)(*inputs) if bounds else own(stateless)(*inputs, dtype=dtype)
 
 
 _add_generated("StatefulStandardNormalV2", "StatelessRandomNormalV2", dtypes.float32)

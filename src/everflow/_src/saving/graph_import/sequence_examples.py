@@ -45,7 +45,7 @@ def _parsed(
     context_sparse, context_dense, list_sparse, list_dense = map(_vector, keys)
     is_optional = tf.reduce_any(tf.equal(list_dense[:, None], may_be_missing), 1)
     inputs = (context_sparse, context_dense, _vector(()), list_sparse, list_dense, _vector(()), is_optional)
-    stated = {name: attrs.get(name, ()) for name in _FORMS} | _NO_RAGGED
+    stated: dict[str, Any] = {name: attrs.get(name, ()) for name in _FORMS} | _NO_RAGGED
     stated |= {name: len(each) for name, each in zip(_COUNTS, keys, strict=True) if name != "Ncontext_dense"}
     return list(catalog.own("ParseSequenceExampleV2")(serialized, names, *inputs, *defaults, **stated))
 
