@@ -54,12 +54,14 @@ def test_tiles_of_other_vector_units(unit, monkeypatch):
     monkeypatch.setattr(native, "_library", native.Library())
     check_random_cases(40)
     check(np.random.default_rng(0), (2, 30, 30, 48), (3, 3, 48, 70), SAME_3X3)
+    check(np.random.default_rng(0), (3, 9, 11, 144), (3, 3, 144, 70), SAME_3X3)  # copied into strips
 
 
 @pytest.mark.parametrize(
     ("images", "filters"),
     [
         ((19, 31, 29, 3), (3, 3, 3, 32)),
+        ((3, 9, 11, 136), (3, 3, 136, 70)),
         ((16, 11, 13, 50), (3, 3, 50, 37)),
         ((1, 3, 3, 640), (3, 3, 640, 200)),
         ((1, 9, 9, 1024), (3, 3, 1024, 2)),

@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import everflow as tf
-from everflow._src.kernels import matmul
+from everflow._src.kernels import matmul, native
 
-sides = st.sampled_from([1, 3, 8, 15, 16, 17, 33, 64, 100, 400])
+sides = st.sampled_from([1, 3, 8, 14, 15, 16, 17, 33, 64, 100, 131, 400, 1100])
 
 
 def whole_numbers(*shape):
@@ -15,9 +15,10 @@ def whole_numbers(*shape):
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.sampled_from([(), (1,), (2, 3)]), sides, sides, sides, st.booleans(), st.booleans())
 def test_products_equal_numpys(leading, rows, depth, columns, flip_a, flip_b):
-    a = whole_numbers(*leading, depth, rows).mT if flip_a else whole_numbers(*leading, rows, depth)
-    b = whole_numbers(*leading, columns, depth).mT if flip_b else whole_numbers(*leading, depth, columns)
-    np.testing.assert_array_equal(matmul.multiply(a, b), a @ b, strict=True)
+    a, b = whole_numbers(*leading, rows, depth), whole_numbers(*leading, depth, columns)
+    left, right = a.mT if flip_a else a, b.mT if flip_b else b
+    plan = matmul.product(left.shape, right.shape, flip_a, flip_b)
+    np.testing.assert_array_equal(native.run(plan, left, right), a @ b, strict=True)
 
 
 def test_large_eager_products_take_any_view():
@@ -27,6 +28,6 @@ def test_large_eager_products_take_any_view():
         (a[0, :, :130], b[1]),
         (np.broadcast_to(a[0, :, :130], (3, 200, 130)), b),
     ):
-        assert matmul.suits(left, right)
-        np.testing.assert_array_equal(matmul.multiply(left, right), left @ right)
+        np.testing.assert_array_equal(matmul.multiply(left, right, False, False), left @ right)
+        np.testing.assert_array_equal(matmul.multiply(right, left, True, True), (left @ right).mT)
     np.testing.assert_array_equal(tf.matmul(a, a, transpose_b=True), a @ a.mT)

@@ -180,6 +180,11 @@ class Array:
         arguments = value, (self + index).pointer, self._code.constant(4, INT32), mask
         self._code.call(f"llvm.masked.store.v{mask.type.count}f32.p0", VOID, *arguments)
 
+    def prefetch(self, index: Operand) -> None:
+        """Asks for an element's cache line. The address need not be valid."""
+        for_reading, locality, of_data = (self._code.constant(number, INT32) for number in (0, 2, 1))
+        self._code.call("llvm.prefetch.p0", VOID, (self + index).pointer, for_reading, locality, of_data)
+
     def atomic_add(self, amount: int) -> Value:
         """Adds to the first element, and returns what it held before."""
         before = self._code.builder.atomic_rmw("add", self.pointer.raw, self.element(amount), "acq_rel")

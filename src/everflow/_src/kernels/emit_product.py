@@ -1,10 +1,8 @@
-"""Generates the matrix product that serves every convolution and both of its gradients."""
-
-from typing import Any, NamedTuple
+"""Generates the tasks of the matrix product, which also serves every convolution and its gradients."""
 
 from llvmlite import ir
 
-from everflow._src.kernels import stages
+from everflow._src.kernels import emit_tiles, stages
 from everflow._src.kernels.emit import (
     FLOAT,
     INT,
@@ -16,20 +14,23 @@ from everflow._src.kernels.emit import (
     Value,
     Variable,
     unravel,
-    vector,
 )
 from everflow._src.kernels.host import VectorUnit
-from everflow._src.kernels.stages import BlockedProduct, Kernel, Tile, Walk
+from everflow._src.kernels.plan import CACHE_LINE_FLOATS
+from everflow._src.kernels.stages import BlockedProduct, Kernel, LeftAccess, Tile, Walk
 
 _TABULATE = "everflow_tabulate"
 _PACK_COLUMNS = "everflow_pack_columns"
+_PACK_STRIPS = "everflow_pack_strips"
+_STEPS_FETCHED_AHEAD = 4
 
 
 def emit(module: ir.Module, unit: VectorUnit) -> None:
     _emit_tabulate(module)
     _emit_pack_columns(module, unit.lanes)
+    _emit_pack_strips(module, unit.lanes)
     for index, tile in enumerate(stages.tiles(unit)):
-        _emit_panel_product(module, tile, unit.lanes)
+        emit_tiles.emit(module, tile, unit.lanes)
         _emit_task(module, Kernel.PRODUCT + index, tile, unit.lanes)
 
 
@@ -81,9 +82,17 @@ def _emit_task(module: ir.Module, number: int, tile: Tile, lanes: int) -> None:
         capacity = stages.MAX_BLOCK_ROWS + tile.rows
         left_rows = _tabulate(code, product.left_rows, first_row, rows, capacity)
         result_rows = _tabulate(code, product.result_rows, first_row, rows, capacity)
+        has_strips = blocked.left_access.equals(LeftAccess.STRIPS)
+        strip_floats = stages.MAX_STRIP_ROWS * (stages.MAX_STRIP_DEPTH + stages.STRIP_GAP)
+        strips, strip_rows = code.stack(FLOAT, strip_floats, align=64), code.stack(INT, capacity)
+        strip_depth = blocked.block_depth + stages.STRIP_GAP
+        with code.when(has_strips), code.loop(0, rows) as row:
+            strip_rows[row] = (row & -lanes) * strip_depth + (row & lanes - 1)
+        source = has_strips.select(strips.pointer, left.pointer).array_of(FLOAT)
+        source_rows = has_strips.select(strip_rows.pointer, left_rows.pointer).array_of(INT)
         # A last tile that is short of rows computes its final row several times.
         with code.loop(rows, rows + tile.rows) as row:
-            left_rows[row] = left_rows[rows - 1]
+            source_rows[row] = source_rows[rows - 1]
             result_rows[row] = result_rows[rows - 1]
 
         first_column = column_block * blocked.task_columns
@@ -96,9 +105,13 @@ def _emit_task(module: ir.Module, number: int, tile: Tile, lanes: int) -> None:
             depth = (end_k - k).at_most(blocked.block_depth)
             left_depth = _tabulate(code, product.left_depth, k, depth, stages.MAX_BLOCK_DEPTH)
             right_depth = _tabulate(code, product.right_depth, k, depth, stages.MAX_BLOCK_DEPTH)
+            with code.when(has_strips):
+                pointers = (array.pointer for array in (strips, left, left_rows, left_depth))
+                code.call(_PACK_STRIPS, VOID, *pointers, rows, depth, strip_depth)
+            step = product.right_column_step
+            lines = _panel_lines(code, right_depth, step, k, depth)
             with code.loop(first_column, end_column, width) as column:
                 columns = (end_column - column).at_most(width)
-                step = product.right_column_step
                 if width == 1 or tile.channelwise:
                     _pack(code, panel, width, right + column * step, right_depth, depth, columns)
                 else:
@@ -106,14 +119,32 @@ def _emit_task(module: ir.Module, number: int, tile: Tile, lanes: int) -> None:
                         with by_rows:
                             _pack(code, panel, width, right + column, right_depth, depth, columns)
                         with by_columns:
-                            pointers = panel.pointer, (right + column * step + k).pointer
-                            code.call(
-                                _PACK_COLUMNS, VOID, *pointers, code.constant(width), step, depth, columns
-                            )
-                left_columns = left + column if tile.channelwise else left
-                arrays = (left_columns, left_rows, left_depth, panel, result + column, result_rows)
-                addresses = (array.pointer for array in arrays)
-                code.call(_panel_product_name(tile), VOID, *addresses, rows, columns, depth, k - first_k)
+                            sides = panel.pointer, (right + column * step + k).pointer
+                            code.call(_PACK_COLUMNS, VOID, *sides, code.constant(width), step, depth, columns)
+                emit_tiles.PanelProduct(
+                    left=source + column if tile.channelwise else source,
+                    left_rows=source_rows,
+                    left_depth=left_depth,
+                    panel=panel,
+                    result=result + column,
+                    result_rows=result_rows,
+                    next_panel=right + (column + width) * step,
+                    next_lines=lines,
+                    rows=rows,
+                    columns=columns,
+                    depth=depth,
+                    summed_before=k - first_k,
+                    left_access=blocked.left_access,
+                ).call(code, tile)
+
+
+def _panel_lines(code: Function, right_depth: Array, step: Value, start: Value, depth: Value) -> Array:
+    """The offsets of the cache lines that hold the first sixteen columns of a panel."""
+    lines = code.stack(INT, stages.MAX_BLOCK_DEPTH)
+    with code.loop(0, depth) as k:
+        transposed = (k & CACHE_LINE_FLOATS - 1) * step + start + (k & -CACHE_LINE_FLOATS)
+        lines[k] = step.equals(1).select(right_depth[k], transposed)
+    return lines
 
 
 def _pack(
@@ -145,80 +176,19 @@ def _emit_pack_columns(module: ir.Module, lanes: int) -> None:
                     panel[(k + row) * width + first] = values
 
 
-def _panel_product_name(tile: Tile) -> str:
-    return f"everflow_panel_product_{tile.rows}x{tile.columns}"
-
-
-class _PanelProduct(NamedTuple):
-    """The parameters of a function that multiplies a block's rows by one packed panel."""
-
-    left: Array
-    left_rows: Array
-    left_depth: Array
-    panel: Array
-    result: Array
-    result_rows: Array
-    rows: Value
-    columns: Value
-    depth: Value
-    summed_before: Value
-
-
-def _emit_panel_product(module: ir.Module, tile: Tile, lanes: int) -> None:
-    elements = (FLOAT, INT, INT, FLOAT, FLOAT, INT)
-    with Function(module, _panel_product_name(tile), VOID, [POINTER] * len(elements) + [INT] * 4) as code:
-        parameters: list[Any] = list(map(Value.array_of, code.parameters, elements))
-        block = _PanelProduct(*parameters, *code.parameters[len(elements) :])
-        with code.loop(0, block.rows, tile.rows) as first_row:
-            emit_tile = _emit_column_tile if tile.columns == 1 else _emit_wide_tile
-            emit_tile(code, block, first_row, tile, lanes)
-
-
-def _emit_wide_tile(code: Function, block: _PanelProduct, first_row: Value, tile: Tile, lanes: int) -> None:
-    if tile.channelwise:
-        lanes = tile.columns
-    starts = range(0, tile.columns, lanes)
-    sources = [block.left + block.left_rows[first_row + row] for row in range(tile.rows)]
-    zero = code.constant(0, vector(FLOAT, lanes))
-    sums = {(row, column): Variable(zero) for row in range(tile.rows) for column in starts}
-    with code.loop(0, block.depth) as k:
-        offset = block.left_depth[k]
-        factors = {column: block.panel.load(k * tile.columns + column, lanes) for column in starts}
-        for row, source in enumerate(sources):
-            value = source.load(offset, lanes) if tile.channelwise else source[offset].splat(lanes)
-            for column, factor in factors.items():
-                sums[row, column].set(value.multiply_add(factor, sums[row, column].get()))
-
-    targets = [block.result + block.result_rows[first_row + row] for row in range(tile.rows)]
-    # Every load comes before any store, because the last rows may be the same one.
-    with code.branches(block.columns.equals(tile.columns)) as (whole, partial):
-        with whole:
-            with code.when(block.summed_before > 0):
-                for (row, column), total in sums.items():
-                    total.add(targets[row].load(column, lanes))
-            for (row, column), total in sums.items():
-                targets[row][column] = total.get()
-        with partial:
-            masks = {column: code.first_lanes(block.columns - column, lanes) for column in starts}
-            with code.when(block.summed_before > 0):
-                for (row, column), total in sums.items():
-                    total.add(targets[row].load_some(column, masks[column]))
-            for (row, column), total in sums.items():
-                targets[row].store_some(column, total.get(), masks[column])
-
-
-def _emit_column_tile(code: Function, block: _PanelProduct, first_row: Value, tile: Tile, lanes: int) -> None:
-    """The depth must come in runs of `lanes` adjacent values."""
-    sources = [block.left + block.left_rows[first_row + row] for row in range(tile.rows)]
-    sums = [Variable(code.constant(0, vector(FLOAT, lanes))) for _ in sources]
-    with code.loop(0, block.depth, lanes) as k:
-        offset, factor = block.left_depth[k], block.panel.load(k, lanes)
-        for source, total in zip(sources, sums, strict=True):
-            total.set(source.load(offset, lanes).multiply_add(factor, total.get()))
-    totals = [Variable(total.get().sum_of_lanes()) for total in sums]
-    targets = [block.result + block.result_rows[first_row + row] for row in range(tile.rows)]
-    with code.when(block.summed_before > 0):
-        for target, total in zip(targets, totals, strict=True):
-            total.add(target[0])
-    for target, total in zip(targets, totals, strict=True):
-        target[0] = total.get()
+def _emit_pack_strips(module: ir.Module, lanes: int) -> None:
+    """Copies a block of the left operand into strips, and makes `offsets` those of the copy."""
+    with Function(module, _PACK_STRIPS, VOID, [POINTER] * 4 + [INT] * 3) as code:
+        strips, left, left_rows, offsets = map(Value.array_of, code.parameters, (FLOAT, FLOAT, INT, INT))
+        rows, depth, strip_depth = code.parameters[4:]
+        whole = rows & -lanes
+        with code.loop(0, depth) as k:
+            source, target = left + offsets[k], strips + k * lanes
+            later = left + offsets[(k + _STEPS_FETCHED_AHEAD).at_most(depth - 1)]
+            with code.loop(0, whole, lanes) as row:
+                later.prefetch(left_rows[row])
+                target[row * strip_depth] = source.load(left_rows[row], lanes)
+            with code.when(whole < rows):
+                mask = code.first_lanes(rows - whole, lanes)
+                target[whole * strip_depth] = source.load_some(left_rows[whole], mask)
+            offsets[k] = k * lanes

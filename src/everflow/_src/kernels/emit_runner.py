@@ -21,7 +21,16 @@ from everflow._src.kernels.emit import (
     Variable,
     kernel_name,
 )
-from everflow._src.kernels.native import MAX_HELPERS, MINOR_VERSION, RUN, SEATS, THREAD_LIMIT, XLA_HANDLER
+from everflow._src.kernels.native import (
+    DATA_OFFSET,
+    LIST_OFFSETS,
+    MAX_HELPERS,
+    MINOR_VERSION,
+    RUN,
+    SEATS,
+    THREAD_LIMIT,
+    XLA_HANDLER,
+)
 from everflow._src.kernels.plan import MAX_BUFFERS, Header, StageHeader
 
 _WORK = "everflow_work"
@@ -139,7 +148,7 @@ def _run(
 
 
 def _emit_eager_entry(module: ir.Module) -> None:
-    """`run(plan, buffers, threads)`. A helper lingers briefly for the next call, and then ends.
+    """`run(plan, threads, arrays)`. A helper lingers briefly for the next call, and then ends.
 
     So a run of eager ops starts few threads, and no thread is left to compete with XLA's or BLAS's.
     """
@@ -162,7 +171,7 @@ def _emit_eager_entry(module: ir.Module) -> None:
                     with code.when(is_late), code.when(seat.atomic_replace(_WAITING, _EMPTY)):
                         code.leave()
 
-    with Function(module, RUN, VOID, [POINTER, POINTER, INT]) as code:
+    with Function(module, RUN, VOID, [POINTER, INT, POINTER]) as code:
 
         def hire(job: Value, number: Value) -> Value:
             seat, word = code.address_of(SEATS).array_of(INT) + (number - 1), code.stack(INT, 1)
@@ -179,8 +188,12 @@ def _emit_eager_entry(module: ir.Module) -> None:
                         code.call("pthread_detach", INT32, thread[0])
             return failed.get()
 
-        plan, buffers, threads = code.parameters
-        _run(code, plan, buffers, threads.at_most(MAX_HELPERS + 1), hire)
+        plan, threads, arrays = code.parameters
+        buffers = code.stack(POINTER, MAX_BUFFERS)
+        items = _field(arrays, LIST_OFFSETS[1])[0].array_of(POINTER)
+        with code.loop(0, _field(arrays, LIST_OFFSETS[0], INT)[0]) as index:
+            buffers[index] = _field(items[index], DATA_OFFSET)[0]
+        _run(code, plan, buffers.pointer, threads.at_most(MAX_HELPERS + 1), hire)
 
 
 def _emit_xla_handler(module: ir.Module) -> None:

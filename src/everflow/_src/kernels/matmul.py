@@ -2,41 +2,42 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
-from everflow._src.kernels import ffi, host, native
+from everflow._src.kernels import host, native
 from everflow._src.kernels.plan import Plan, PlanBuilder, Shape
 from everflow._src.kernels.product import add_product
 from everflow._src.kernels.stages import Product, Walk
 
 _CACHED_PLANS = 1024
-# In multiply-adds. Below these the call, from Python or from XLA, costs more than it saves.
-_LEAST_EAGER_WORK = 2**20
-_LEAST_COMPILED_WORK = 2**18
 # A narrower product is bound by memory, and copying panels would double its time.
 _LEAST_SIDE = 4
+_FLOAT32 = np.dtype(np.float32)
 
 
-def suits(a: Any, b: Any, compiled: bool = False) -> bool:
-    """Whether our kernel takes `a @ b`, and is the quicker for it."""
-    rows, depth = a.shape[-2:]
-    columns = b.shape[-1]
-    if a.size * columns < (_LEAST_COMPILED_WORK if compiled else _LEAST_EAGER_WORK):
-        return False
-    fits = a.dtype == np.float32 and b.shape == (*a.shape[:-2], depth, columns)
-    return fits and min(rows, columns) >= _LEAST_SIDE and (ffi.available() if compiled else host.supported())
-
-
-def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """`a @ b`. An operand that is a transposed view is not copied."""
-    transpose_a, transpose_b = a.strides[-1] > a.strides[-2], b.strides[-1] > b.strides[-2]
-    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
-    return native.run(product(a.shape, b.shape, transpose_a, transpose_b), a, b)
+def multiply(a: np.ndarray, b: np.ndarray, transpose_a: bool, transpose_b: bool) -> np.ndarray | None:
+    """The product, or None where BLAS should compute it. A transposed view is not copied."""
+    if a.dtype != _FLOAT32:
+        return None
+    if not a.flags.c_contiguous and a.strides[-1] > a.strides[-2]:
+        a, transpose_a = a.mT, not transpose_a
+    if not b.flags.c_contiguous and b.strides[-1] > b.strides[-2]:
+        b, transpose_b = b.mT, not transpose_b
+    plan = plan_if_quicker(a.shape, b.shape, transpose_a, transpose_b)
+    return None if plan is None else native.run(plan, a, b)
 
 
 @functools.lru_cache(_CACHED_PLANS)
+def plan_if_quicker(a: Shape, b: Shape, transpose_a: bool, transpose_b: bool) -> Plan | None:
+    rows, depth = a[:-3:-1] if transpose_a else a[-2:]
+    inner, columns = b[:-3:-1] if transpose_b else b[-2:]
+    fits = inner == depth and a[:-2] == b[:-2] and host.supported()
+    return (
+        product(a, b, transpose_a, transpose_b) if fits and min(rows, columns, depth) >= _LEAST_SIDE else None
+    )
+
+
 def product(a: Shape, b: Shape, transpose_a: bool, transpose_b: bool) -> Plan:
     """The plan from (a, b), whose leading axes are the same, to their product."""
     rows, depth = a[:-3:-1] if transpose_a else a[-2:]

@@ -8,7 +8,7 @@ import numpy as np
 
 from everflow._src.core import config
 from everflow._src.kernels import allocator, host, linking, stages
-from everflow._src.kernels.plan import MAX_BUFFERS, Plan
+from everflow._src.kernels.plan import Plan
 
 # The symbols that the generated code exports.
 RUN = "everflow_run"
@@ -18,8 +18,12 @@ MINOR_VERSION = "everflow_ffi_minor_version"
 SEATS = "everflow_seats"
 
 MAX_HELPERS = 255
+# Where a list keeps its length and items, and a NumPy array its data. Compiled extensions rely on these too.
+LIST_OFFSETS = object.__basicsize__, object.__basicsize__ + ctypes.sizeof(ctypes.c_ssize_t)
+DATA_OFFSET = object.__basicsize__
 
-_Buffers = ctypes.c_void_p * MAX_BUFFERS
+_PLAIN_LAYOUT = 0x101  # NPY_ARRAY_C_CONTIGUOUS and NPY_ARRAY_ALIGNED
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Library:
@@ -28,8 +32,8 @@ class Library:
     def __init__(self) -> None:
         allocator.tune()
         symbols = RUN, XLA_HANDLER, THREAD_LIMIT, MINOR_VERSION, SEATS
-        addresses = linking.load(("plans", host.vector_unit()), _emit, symbols)
-        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _Buffers, ctypes.c_int64)(addresses[RUN])
+        addresses = linking.load(("plans", host.vector_unit(), DATA_OFFSET), _emit, symbols)
+        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.py_object)(addresses[RUN])
         self.xla_handler = ctypes.CFUNCTYPE(None)(addresses[XLA_HANDLER])
         self.xla_thread_limit = ctypes.c_int64.from_address(addresses[THREAD_LIMIT])
         self.xla_minor_version = ctypes.c_int32.from_address(addresses[MINOR_VERSION])
@@ -62,12 +66,19 @@ def library() -> Library:
 
 def run(plan: Plan, *inputs: np.ndarray) -> np.ndarray:
     """Runs `plan` with the GIL released, and returns its result in a new array."""
-    check_inputs(plan, inputs)
-    arrays = [array if array.flags.c_contiguous and array.flags.aligned else array.copy() for array in inputs]
-    output = np.empty(plan.output_shape, np.float32)
-    workspace = np.empty(plan.workspace_size, np.float32)
-    buffers = _Buffers(*[array.ctypes.data for array in (*arrays, output, workspace)])
-    library().run(plan.address, buffers, config.intra_op_threads())
+    arrays = []
+    for array, shape in zip(inputs, plan.input_shapes, strict=True):
+        if array.shape != shape or array.dtype is not _FLOAT32:
+            check_inputs(plan, inputs)
+        is_plain = type(array) is np.ndarray and array.flags.num & _PLAIN_LAYOUT == _PLAIN_LAYOUT
+        arrays.append(array if is_plain else np.array(array, order="C"))
+    output = np.empty(plan.output_shape, _FLOAT32)
+    arrays.append(output)
+    if plan.workspace_size > 1:
+        arrays.append(np.empty(plan.workspace_size, _FLOAT32))
+    threads = config.intra_op_threads() if plan.threads > 1 else 1
+    # The native side finds the data, since `array.ctypes` would cost as much as a small product.
+    (_library or library()).run(plan.address, threads, arrays)
     return output
 
 

@@ -26,7 +26,7 @@ MOVE_COST = 16
 _WORK_PER_THREAD = 1_000_000
 _WORK_PER_TASK = 500_000
 _MAX_TASKS = 256
-_CACHE_LINE_FLOATS = 16
+CACHE_LINE_FLOATS = 16
 # More than any machine has, and little enough that no offset overflows a word.
 _MAX_WORKSPACE_FLOATS = 1 << 44
 
@@ -87,6 +87,7 @@ class Plan:
     input_shapes: tuple[Shape, ...]
     output_shape: Shape
     workspace_size: int
+    threads: int
 
     @functools.cached_property
     def address(self) -> int:
@@ -107,7 +108,7 @@ class PlanBuilder:
     def reserve(self, size: int) -> Place:
         """A part of the workspace that holds `size` values."""
         place = Place(self.output.buffer + 1, self._workspace_size)
-        self._workspace_size += round_up(size, _CACHE_LINE_FLOATS)
+        self._workspace_size += round_up(size, CACHE_LINE_FLOATS)
         if self._workspace_size > _MAX_WORKSPACE_FLOATS:
             raise MemoryError(f"Padding makes an array of {size} values.")
         return place
@@ -129,7 +130,7 @@ class PlanBuilder:
         shares = sum(stage.work for stage in self._stages) // _WORK_PER_THREAD
         threads = max(1, min(first, shares, 2 * math.isqrt(shares)))
         encoded = np.array([*Header(threads, first), *words], np.int64)
-        return Plan(encoded, self._input_shapes, self._output_shape, max(1, self._workspace_size))
+        return Plan(encoded, self._input_shapes, self._output_shape, max(1, self._workspace_size), threads)
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -11,6 +11,12 @@ from everflow._src.kernels.plan import Axes, Place, Word
 MAX_BLOCK_ROWS = 384
 MAX_BLOCK_DEPTH = 384
 PANEL_FLOATS = 6144
+# The same for a block whose left operand is copied into strips. Their gap keeps them in different cache sets.
+MAX_STRIP_ROWS = 192
+MAX_STRIP_DEPTH = 256
+STRIP_GAP = 2
+# The innermost loop takes this many steps of the depth at a time, where it can.
+UNROLLED_DEPTH = 4
 # A transposed band fills whole cache lines.
 BAND_ROWS = 16
 
@@ -103,6 +109,17 @@ class Product(NamedTuple):
     right_column_step: Word = 1
 
 
+class LeftAccess(enum.IntEnum):
+    """How a product reads its left operand."""
+
+    # In place, looking up each step of the depth.
+    TABLE = 0
+    # In place, where the depth comes in runs of `UNROLLED_DEPTH` adjacent values.
+    RUNS = 1
+    # From a copy, in strips of as many rows as a vector has lanes. Those rows must be adjacent.
+    STRIPS = 2
+
+
 class BlockedProduct(NamedTuple):
     """A product cut into tasks. Each part of the depth has its own result, `part_step` further on."""
 
@@ -113,6 +130,7 @@ class BlockedProduct(NamedTuple):
     block_depth: Word
     parts: Word
     part_step: Word
+    left_access: Word
 
 
 class SumParts(NamedTuple):

@@ -49,18 +49,14 @@ BatchMatMulV2 = Op(
 def _matmul(a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
     if a.ndim != 2 or b.ndim != 2:
         raise ValueError("both inputs must be matrices.")
-    if transpose_a:
-        a = a.T
-    if transpose_b:
-        b = b.T
     if a.dtype in HALVES:
-        return (a.astype(np.float32) @ b.astype(np.float32)).astype(a.dtype)
-    work = a.size * b.shape[1]
-    if work > _SERIAL_WORK and a.shape[1] == b.shape[0]:
-        if tuned.suits(a, b):
-            return tuned.multiply(a, b)
-        if work <= _THREADED_WORK:
-            return _product_in_pieces(a, b)
+        return _matmul(a.astype(np.float32), b.astype(np.float32), transpose_a, transpose_b).astype(a.dtype)
+    work = a.size * b.shape[not transpose_b]
+    if work > _SERIAL_WORK and (product := tuned.multiply(a, b, transpose_a, transpose_b)) is not None:
+        return product
+    a, b = a.T if transpose_a else a, b.T if transpose_b else b
+    if _SERIAL_WORK < work <= _THREADED_WORK and a.shape[1] == b.shape[0]:
+        return _product_in_pieces(a, b)
     return _plain_product(a, b)
 
 
@@ -89,8 +85,9 @@ def _product_in_pieces(a: Any, b: Any) -> Any:
 @MatMul.rule("xla")
 def _matmul_xla(cx: Lowering, a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
     """Also for stacks of matrices with the same leading axes."""
-    if cx.platform == "cpu" and tuned.suits(a.mT if transpose_a else a, b.mT if transpose_b else b, True):
-        return ffi.call(tuned.product(a.shape, b.shape, transpose_a, transpose_b), a, b)
+    is_tuned = cx.platform == "cpu" and a.dtype == np.float32 and ffi.available()
+    if is_tuned and (plan := tuned.plan_if_quicker(a.shape, b.shape, transpose_a, transpose_b)):
+        return ffi.call(plan, a, b)
     leading = tuple(range(a.ndim - 2))
     contracted = (len(leading) + (not transpose_a),), (len(leading) + transpose_b,)
     accumulator = np.float32 if a.dtype in HALVES else a.dtype
@@ -165,7 +162,8 @@ def _batch_matmul(x: Any, y: Any, adj_x: bool, adj_y: bool) -> Any:
         y = _conjugated(y, True).mT
     if y.ndim == 2:
         return _matmul(_flattened(x), y, False, False).reshape(*x.shape[:-1], y.shape[1])
-    return tuned.multiply(x, y) if tuned.suits(x, y) else x @ y
+    product = tuned.multiply(x, y, False, False) if x.size * y.shape[-1] > _SERIAL_WORK else None
+    return x @ y if product is None else product
 
 
 @BatchMatMulV2.rule("xla")
