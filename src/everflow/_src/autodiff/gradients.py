@@ -12,6 +12,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import EagerTensor, Tensor, handle_of
+from everflow._src.ops.arithmetic import AddV2
 from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.ops.resources import ReadVariableOp
 
@@ -39,7 +40,7 @@ def read_handle(resource: Tensor) -> Tensor:
 def add_gradients(a: Any, b: Any) -> Any:
     """The sum of two gradients of one tensor. Two sets of slices stay slices."""
     if type(a) is EagerTensor and type(b) is EagerTensor and a.dtype.size:
-        return a + b
+        return AddV2.on_pair(a, b, "add")
     if type(a) is IndexedSlices and type(b) is IndexedSlices:
         indices = [a.indices, b.indices]
         if a.indices.dtype is not b.indices.dtype:

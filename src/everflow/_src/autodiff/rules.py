@@ -12,12 +12,15 @@ import numpy as np
 from everflow._src.autodiff.gradients import dense, unbroadcast, zero_gradient
 from everflow._src.core.dtypes import DType
 from everflow._src.core.op import Op
+from everflow._src.core.shapes import TensorShape
 from everflow._src.core.signature import layout
 from everflow._src.core.tensor import EagerTensor, Tensor, wrap
+from everflow._src.ops.indexed_slices import IndexedSlices
 
 _ZEROS = bytes(16)
 _KEPT_PLANS = 8192
 _MOST_SPELLED_OUT = 8
+_PLAIN = (bool, int, float, str, tuple, DType, TensorShape)
 
 
 class Step:
@@ -57,6 +60,9 @@ class _Plan:
         self.saves_input = [False] * len(needs)
         self.saves_output = [False] * output_count
         self.asked: set[str] = set()  # the parameters of the rules that may run
+        self.static_positions = op.positions(op.static, len(needs), attrs)
+        # Whether a call's tensors and attributes say all about its gradient, unlike a function's.
+        self.repeatable = not op.has_several_lists and all(isinstance(x, _PLAIN) for x in attrs.values())
         self._inputs = _spans(op.inputs, len(needs), attrs)
         self._outputs = _spans(op.outputs, output_count, attrs)
         self._scope: dict[str, Any] = {"op": op, **_HELPERS}
@@ -77,7 +83,8 @@ class _Plan:
             return ["raise lacks_gradient(op)"]
         lines = [f"result = [None] * {count}"]
         if not op.sparse_upstream:
-            lines.append("g = [dense(g[0])]" if op.single_output else "g = list(map(dense, g))")
+            single = "if type(g[0]) is Slices: g = [dense(g[0])]"
+            lines.append(single if op.single_output else "g = list(map(dense, g))")
         if isinstance(op.grad, Mapping):
             rules = [(function, [name]) for name, function in op.grad.items()]
         else:
@@ -178,6 +185,8 @@ def _new_plan(op: Op, needs: tuple[bool, ...], output_count: int, attrs: Mapping
 
 def _blank_like(tensor: Any) -> Tensor:
     """A tensor with this one's shape and dtype that holds no memory."""
+    if type(tensor) is EagerTensor and tensor.dtype.size:  # quicker than `_dims`
+        return _blank(tensor._value.shape, tensor.dtype)
     if not isinstance(tensor, EagerTensor) or not tensor.dtype.size:
         return tensor
     return _blank(tensor._dims, tensor.dtype)
@@ -201,6 +210,7 @@ def _miscounted(op: Op, given: int, inputs: int) -> ValueError:
 
 
 _HELPERS = {
+    "Slices": IndexedSlices,
     "blank": _blank_like,
     "dense": dense,
     "filled": _filled,

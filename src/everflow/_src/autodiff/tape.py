@@ -7,7 +7,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from everflow._src.autodiff.backward import walk_back
 from everflow._src.autodiff.gradients import DIFFERENTIABLE, add_gradients
+from everflow._src.autodiff.repeats import walk_back_eagerly
 from everflow._src.autodiff.rules import Step
 from everflow._src.core import dtypes
 from everflow._src.core.op import Op, no_gradient
@@ -16,6 +18,8 @@ from everflow._src.core.tensor import Tensor, handle_of
 
 _marks = itertools.count(1)
 _RESOURCE = dtypes.resource
+NO_OUTPUT = -1
+"""The mark of an output that has no gradient. That of an unwatched input is 0, so they never meet."""
 
 
 def mark_of(tensor: Tensor) -> int:
@@ -63,28 +67,27 @@ class Tape:
     def record(
         self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any], outputs: Sequence[Tensor]
     ) -> None:
-        watched, marks, needs = self.watched, [], []
-        for x in inputs:
-            is_watched = x._mark in watched or (x.dtype is _RESOURCE and self.watches(x))
-            marks.append(x._mark if is_watched else 0)
-            needs.append(is_watched)
+        # Spelled out for two inputs and for one output, since eager training spends its time here.
+        watched = self.watched
+        marks = [
+            x._mark if x._mark in watched or (x.dtype is _RESOURCE and self.watches(x)) else 0 for x in inputs
+        ]
+        needs = (marks[0] > 0, marks[1] > 0) if len(marks) == 2 else tuple(map(bool, marks))
         if True not in needs or not outputs:
             return
-        output_marks = []
-        for y in outputs:
-            if y.dtype in DIFFERENTIABLE:
-                y._mark = y._mark or next(_marks)
-                output_marks.append(y._mark)
-            else:
-                output_marks.append(0)
-        if op.grad is no_gradient or not any(output_marks):
+        if len(outputs) == 1 and (y := outputs[0]).dtype in DIFFERENTIABLE:
+            mark = y._mark = y._mark or next(_marks)
+            output_marks = [mark]
+        else:
+            output_marks = [mark_of(y) if y.dtype in DIFFERENTIABLE else NO_OUTPUT for y in outputs]
+            mark = max(output_marks)
+        if op.grad is no_gradient or mark == NO_OUTPUT:
             self.dead_ends[op] = outputs[0].dtype
             return
-        step = Step(op, inputs, attrs, outputs, tuple(needs))
+        step = Step(op, inputs, attrs, outputs, needs)
         step.input_marks, step.output_marks = marks, output_marks
         self.steps.append(step)
         watched.update(output_marks)
-        watched.discard(0)
 
     def gradients(
         self, targets: Sequence[Tensor], upstream: Sequence[Any], sources: Sequence[Tensor], keep: bool = True
@@ -93,28 +96,16 @@ class Tape:
 
         A None in `upstream` leaves its target out. Unless `keep`, each step is freed as soon as it is used.
         """
-        wanted = {source._mark for source in sources if source._mark in self.watched}
-        steps, reached = self._steps_after(wanted)
+        marks = [source._mark if source._mark in self.watched else 0 for source in sources]
+        steps, reached = self._steps_after(set(marks) - {0})
         if not keep:
             self.steps = []
         found: dict[int, Any] = {}
         for target, gradient in zip(targets, upstream, strict=True):
             if gradient is not None and target._mark in reached:
                 _accumulate(found, target._mark, gradient)
-        while steps:
-            step = steps.pop()
-            outer, is_reached = [], False
-            for mark in step.output_marks:
-                gradient = found.get(mark) if mark in wanted else found.pop(mark, None)
-                is_reached = is_reached or gradient is not None
-                outer.append(gradient)
-            if is_reached:
-                needs = [mark in reached for mark in step.input_marks]
-                inner = step.plan.backward(outer, needs, step.inputs, step.outputs, step.attrs)
-                for mark, gradient in zip(step.input_marks, inner, strict=False):
-                    if gradient is not None and mark in reached:
-                        found[mark] = add_gradients(found[mark], gradient) if mark in found else gradient
-        return [found.get(source._mark) for source in sources]
+        walk = walk_back_eagerly if state.handler is None and not state.recorders else walk_back
+        return walk(steps, found, reached, marks)
 
     def _steps_after(self, marks: set[int]) -> tuple[list[Step], set[int]]:
         """The steps that depend on `marks`, and all that they reach."""
@@ -124,7 +115,6 @@ class Tape:
             if not reached.isdisjoint(step.input_marks):
                 steps.append(step)
                 reached.update(step.output_marks)
-                reached.discard(0)
         return steps, reached
 
 

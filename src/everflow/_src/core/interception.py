@@ -60,6 +60,10 @@ def intercept(function: Any, handler: Handler) -> None:
         _interceptions[function].handlers += (handler,)
 
 
+def is_intercepted(function: Any) -> bool:
+    return function in _interceptions
+
+
 def release(function: Any, handler: Handler) -> None:
     """Undoes `intercept`."""
     with _lock:

@@ -83,6 +83,7 @@ OnesLike = Op(
     "x: T -> y: T",
     types={"T": NUMERIC | {dtypes.bool_}},
     kernel=lambda xp, value: xp.ones(value.shape, value.dtype),
+    numpy=lambda value: np.ones(value.shape, value.dtype) if value.ndim else value.dtype.type(1),
     shape=same_shape,
     grad=no_gradient,
     elementwise=True,

@@ -30,6 +30,15 @@ BroadcastTo = Op(
 )
 
 
+@BroadcastTo.rule("numpy")
+def _broadcast_to(value: Any, shape: Any) -> Any:
+    dims = shape.tolist()
+    # The gradient of every loss spreads one number, and this way is five times as quick.
+    if not value.ndim and shape.ndim == 1 and value.dtype.kind == "f" and min(dims, default=0) > 0:
+        return np.ndarray(dims, value.dtype, value.tobytes(), 0, [0] * len(dims))
+    return np.broadcast_to(value, dims)
+
+
 @BroadcastTo.rule("shape")
 def _broadcast_to_shape(x: Tensor, shape: Tensor) -> Any:
     wanted = static_shape(shape)

@@ -76,17 +76,18 @@ def _sparse_cross_entropy(xp: Any, logits: Any, labels: Any) -> Any:
         raise ValueError("the logits must be a matrix with at least one class, and a row for each label.")
     rows, classes = logits.shape
     # Seen as unsigned, a negative label is too large as well.
-    valid = labels.view(f"u{labels.dtype.itemsize}") < classes
-    if xp is not np or not valid.all():
+    unsigned = labels.view(np.uint32 if labels.dtype.itemsize == 4 else np.uint64)
+    if xp is not np or np.maximum.reduce(unsigned, initial=0) >= classes:
+        valid = unsigned < classes
         require(xp, valid, lambda: f"the label {labels[~valid][0]} is outside the range [0, {classes}).")
     shifted = _shifted(xp, logits)
     weights = xp.exp(shifted)
     totals = _row_sums(xp, weights)
     weights /= totals
     if xp is np:
-        chosen = (np.arange(rows), labels)
-        weights[chosen] -= 1
-        return np.log(totals[:, 0]) - shifted[chosen], weights
+        chosen = np.arange(0, rows * classes, classes) + labels
+        weights.put(chosen, weights.take(chosen) - 1)
+        return np.log(totals[:, 0]) - shifted.take(chosen), weights
     is_label = labels[:, None] == xp.arange(classes)
     return xp.log(totals[:, 0]) - xp.where(is_label, shifted, 0).sum(1), weights - is_label
 

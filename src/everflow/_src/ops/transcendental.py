@@ -75,7 +75,7 @@ def _tanh_grad(y: Any, dy: Any) -> Any:
         return TanhGrad.kernel(np, y, dy)  # type: ignore[misc]
     # One temporary in place of three.
     slope = y * y
-    np.subtract(1, slope, out=slope)
+    np.subtract(1, slope, slope)
     slope *= dy
     return slope
 

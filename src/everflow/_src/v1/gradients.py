@@ -8,7 +8,7 @@ from typing import Any
 
 import everflow as tf
 from everflow._src.autodiff.gradients import DIFFERENTIABLE, dense, zero_gradient
-from everflow._src.autodiff.tape import Tape, mark_of
+from everflow._src.autodiff.tape import NO_OUTPUT, Tape, mark_of
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.graph import Graph, Node
@@ -74,7 +74,7 @@ def _recorded(graph: Graph, targets: Sequence[Any], sources: Sequence[Any], stop
         count = len(tape.steps)
         gradient_registry.record(tape, node)
         for step in tape.steps[count:]:
-            step.output_marks = [0 if mark in stopped else mark for mark in step.output_marks]
+            step.output_marks = [NO_OUTPUT if mark in stopped else mark for mark in step.output_marks]
     return tape
 
 
