@@ -24,6 +24,7 @@ T = TypeVar("T")
 CONNECT_SECONDS = 30.0
 DEFAULT_THREADS = min(os.cpu_count() or 1, 4)
 _CLOSE_SECONDS = 5.0
+_SIGNAL_SECONDS = 0.25
 # Dask samples stacks and its event loop a hundred times a second, for a dashboard that is off.
 _NO_SAMPLING = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
 
@@ -71,7 +72,11 @@ def launch(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
 
 
 def _run(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    return launch(coroutine).result()
+    future = launch(coroutine)
+    # A signal that another thread takes does not wake this one, which has to run its handler.
+    while not future.done():
+        concurrent.futures.wait([future], _SIGNAL_SECONDS)
+    return future.result()
 
 
 class Node:
