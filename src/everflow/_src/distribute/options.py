@@ -94,8 +94,8 @@ class CommunicationOptions:
         for name in ("bytes_per_pack", "timeout_seconds"):
             if (getattr(self, name) or 0) < 0:
                 raise ValueError(f"`{name}` must not be negative, got {getattr(self, name)}.")
-        name: Any = self.implementation
-        self.implementation = CommunicationImplementation(name.upper() if isinstance(name, str) else name)
+        given: Any = self.implementation
+        self.implementation = CommunicationImplementation(given.upper() if isinstance(given, str) else given)
 
 
 @export("distribute.experimental.CollectiveHints")
