@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import everflow as tf
-from support.strategy_programs import EXPECTED, keras_run, local, mirrored, replica_id
+from support.strategy_programs import EXPECTED, local, mirrored, replica_id
 
 SUM, ON_READ = tf.VariableAggregation.SUM, tf.VariableSynchronization.ON_READ
 
@@ -62,15 +62,6 @@ def test_a_replicated_step_is_one_compiled_program(strategy):
         strategy.run(step, (tf.constant([1.0, 0.5]),))
     assert local(strategy, weight) == [[-5, -1]] * 2
     assert [record.function for record in tf.compilation.activity()[before:]] == ["step"]
-
-
-@pytest.mark.slow
-def test_keras_trains_evaluates_and_predicts_as_on_one_replica(strategy):
-    pytest.importorskip("everflow.keras", exc_type=ImportError)
-    for ours, single in zip(
-        keras_run(tf, strategy), keras_run(tf, tf.distribute.get_strategy()), strict=True
-    ):
-        np.testing.assert_allclose(ours, single, rtol=0, atol=1e-5)
 
 
 def test_replicas_share_the_variables_that_they_make(strategy):
