@@ -79,7 +79,7 @@ def _through(path: str, is_reflected: bool = False) -> Any:
     return method
 
 
-def _redirect(cls: type) -> None:
+def _redirect(cls: Any) -> None:
     for name, path in _FUNCTIONS.items():
         for method, is_reflected in ((f"__{name}__", False), (f"__r{name}__", True)):
             if (own := vars(cls).get(method)) is None:

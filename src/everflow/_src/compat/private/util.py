@@ -54,7 +54,7 @@ export("python.util.tf_inspect.isroutine")(isroutine)
 export("python.util.tf_inspect.signature")(signature)
 export("python.util.tf_inspect.stack")(stack)
 
-ArgSpec = export("python.util.tf_inspect.ArgSpec")(
+ArgSpec: Any = export("python.util.tf_inspect.ArgSpec")(
     collections.namedtuple("ArgSpec", "args varargs keywords defaults")
 )
 
@@ -144,7 +144,7 @@ def make_decorator(
 
 def _signature_of(spec: FullArgSpec) -> Signature:
     defaults = _defaults(spec)
-    groups = {
+    groups: dict[Any, Any] = {
         Parameter.POSITIONAL_OR_KEYWORD: spec.args,
         Parameter.VAR_POSITIONAL: [spec.varargs],
         Parameter.KEYWORD_ONLY: spec.kwonlyargs,
