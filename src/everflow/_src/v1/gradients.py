@@ -14,7 +14,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.graph import Graph, Node
 from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import SymbolicTensor, Tensor
-from everflow._src.ops.identity import IdentityN
+from everflow._src.ops.identity import Identity, IdentityN
 from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.ops.variables import Variable
 from everflow._src.saving.graph_import.stateful_arrays import gradient_source
@@ -31,7 +31,30 @@ def _source(graph: Graph, x: Any) -> SymbolicTensor:
     return graph.capture(x.handle if isinstance(x, Variable) else convert_to_tensor(x))
 
 
-def _ancestors(targets: Sequence[SymbolicTensor]) -> list[Node]:
+def _outer_forms(graph: Graph, source: SymbolicTensor) -> list[SymbolicTensor]:
+    """What stands for a captured tensor in the graphs around this one."""
+    origin = next((outside for outside, inside in graph.captures if inside is source), None)
+    _, *outers = graph.lineage()
+    forms = [inside for outer in outers for outside, inside in outer.captures if outside is origin]
+    return [*forms, origin] if isinstance(origin, SymbolicTensor) else forms
+
+
+def _links(graph: Graph, sources: Sequence[Any]) -> dict[Node, Node]:
+    """For the placeholder of each tensor of an outer graph, a node that makes it from that tensor."""
+    links, is_source = {}, set(map(id, sources))
+    for outside, inside in (pair for each in graph.lineage() for pair in each.captures):
+        if isinstance(outside, SymbolicTensor) and id(inside) not in is_source:
+            links[inside.op] = link = Node(inside.graph, Identity, (outside,), {}, inside.op.name)
+            link.outputs = (inside,)
+    return links
+
+
+def _sum(parts: Sequence[Any]) -> Any:
+    present = [part for part in parts if part is not None]
+    return tf.add_n(list(map(dense, present))) if len(present) > 1 else next(iter(present), None)
+
+
+def _ancestors(targets: Sequence[SymbolicTensor], links: dict[Node, Node]) -> list[Node]:
     """The nodes that the targets are computed from, each after those that it takes."""
     done: dict[Node, None] = {}
     entered = set()
@@ -42,8 +65,9 @@ def _ancestors(targets: Sequence[SymbolicTensor]) -> list[Node]:
             done.setdefault(pending.pop())
         else:
             entered.add(node)
-            pending += [tensor.op for tensor in reversed(node.inputs) if tensor.op not in entered]
-    return list(done)
+            inputs = links.get(node, node).inputs
+            pending += [tensor.op for tensor in reversed(inputs) if tensor.op not in entered]
+    return [links.get(node, node) for node in done]
 
 
 def _keep_residuals(graph: Graph, node: Node, tape: Tape) -> None:
@@ -66,11 +90,12 @@ def _recorded(graph: Graph, targets: Sequence[Any], sources: Sequence[Any], stop
         if source.dtype in DIFFERENTIABLE:
             tape.watch(source)
     stopped = {mark_of(tensor) for tensor in stops}
-    for node in _ancestors(targets):
+    for node in _ancestors(targets, _links(graph, sources)):
         if not any(map(tape.watches, node.inputs)) or all(y._mark in stopped for y in node.outputs):
             continue
         if isinstance(node.definition, SubgraphOp):
-            _keep_residuals(graph, node, tape)
+            with contextlib.nullcontext() if node.graph is graph else node.graph.as_default():
+                _keep_residuals(node.graph, node, tape)
         count = len(tape.steps)
         gradient_registry.record(tape, node)
         for step in tape.steps[count:]:
@@ -122,8 +147,13 @@ def gradients(
             targets = [graph.capture(convert_to_tensor(y)) for y in ys]
             sources = [_source(graph, x) for x in xs]
             stops = [] if stop_gradients is None else [_source(graph, x) for x in _listed(stop_gradients)]
-            tape = _recorded(graph, targets, sources, stops)
-            found = tape.gradients(targets, list(map(_upstream, targets, weights)), sources)
+            # In a branch or a loop's body, part of the way from `xs` may lie outside.
+            forms = [[source, *_outer_forms(graph, source)] for source in sources]
+            every_form = [form for group in forms for form in group]
+            stops += [form for stop in stops for form in _outer_forms(graph, stop)]
+            tape = _recorded(graph, targets, every_form, stops)
+            parts = iter(tape.gradients(targets, list(map(_upstream, targets, weights)), every_form))
+            found = [_sum([next(parts) for _ in group]) for group in forms]
             if zero_if_unconnected:
                 found = [zero_gradient(x) if g is None else g for g, x in zip(found, sources, strict=True)]
             return tf.tuple(found) if gate_gradients else found
