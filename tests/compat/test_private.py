@@ -4,6 +4,7 @@ Each program runs on both runtimes, and must give the listed result.
 """
 
 import importlib
+import types
 
 import pytest
 
@@ -140,6 +141,44 @@ def requested_device(tf):
     return [inside, context.device_spec.device_type]
 
 
+def attributes_of_what_a_function_wraps(tf):
+    class Scale(tf.Module):
+        def __call__(self, x):
+            return x * self.factor
+
+    module = Scale()
+    module.factor = tf.Variable(3)
+    return tf.function(module).factor is module.factor
+
+
+def control_flow_in_a_method_of_a_library(tf):
+    def sign(self, x):
+        return 1 if x > 0 else -1
+
+    in_library = types.FunctionType(sign.__code__, {"__name__": "tensorflow_probability.layer"})
+    return int(type("Layer", (), {"sign": tf.function(in_library)})().sign(tf.constant(-2)))
+
+
+def jacobian_of_a_custom_gradient_in_a_graph(tf):
+    @tf.custom_gradient
+    def exp(x):
+        return tf.exp(x), lambda g: g * exp(x)
+
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x = tf.zeros(2)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = exp(x)
+        return session.run(tape.jacobian(y, x)).tolist()
+
+
+def shape_in_a_variable(tf):
+    tf.compat.v2.enable_v2_behavior()
+    with tf.Graph().as_default():
+        as_shape = private(tf, "python.framework.tensor_util").constant_value_as_shape
+        return as_shape(tf.Variable([4, 5])).as_list()
+
+
 def local_devices(tf):
     first = private(tf, "python.client.device_lib").list_local_devices()[0]
     return [first.name, first.device_type, first.physical_device_desc]
@@ -185,6 +224,10 @@ RESULTS = {
     references_as_keys: [2, 4],
     true_as_an_axis: [3],
     requested_device: ["CPU", None],
+    attributes_of_what_a_function_wraps: True,
+    control_flow_in_a_method_of_a_library: -1,
+    jacobian_of_a_custom_gradient_in_a_graph: [[1, 0], [0, 1]],
+    shape_in_a_variable: [None, None],
     local_devices: ["/device:CPU:0", "CPU", ""],
     older_versions_of_a_raw_op: [(5, 3.0), (5, 3.0), (6, 3.0)],
     singular_operators: [f"Singular operator:  {part}" for part in ("Diagonal", "Diagonal", "Spectrum")],

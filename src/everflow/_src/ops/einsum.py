@@ -67,7 +67,7 @@ def _measured(equation: str, *shapes: Any) -> tuple[dict[str, Any], TensorShape]
             continue
         end = len(dims) - len(after)
         if end < len(before) or (end > len(before) and not (dots and "..." in output)):
-            raise ValueError(f"the term {term!r} of {equation!r} does not fit the shape {list(dims)}.")
+            raise ValueError(f"the term {term!r} of {equation!r} does not fit the rank of {list(dims)}.")
         ellipsis = broadcast_shapes(ellipsis, TensorShape(dims[len(before) : end]))
         for label, dim in zip(before + after, dims[: len(before)] + dims[end:], strict=True):
             if dim is not None and sizes.setdefault(label, dim) != dim:

@@ -98,7 +98,11 @@ def _resolved(dims: list[Any], old: tuple[Any, ...] | None) -> list[Any]:
     else:
         resolved = dims
     if math.prod(resolved) != math.prod(old):
-        raise ValueError(f"cannot reshape a tensor with {math.prod(old)} values to shape {dims}.")
+        wanted = "requires a multiple of" if -1 in dims else "has"
+        raise ValueError(
+            f"cannot reshape to {dims}: the input is a tensor with {math.prod(old)} values, "
+            f"but the requested shape {wanted} {abs(math.prod(dims))}."
+        )
     return resolved
 
 

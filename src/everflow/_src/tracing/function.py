@@ -60,6 +60,9 @@ class Function(TrackableFunction):
         if not callable(python_function):
             raise TypeError(f"tf.function needs a callable, got {python_function!r}.")
         functools.update_wrapper(self, python_function, updated=())
+        for key, value in getattr(python_function, "__dict__", {}).items():
+            if key[0] != "_" and not hasattr(type(self), key):  # such as the variables of a module
+                vars(self)[key] = value
         self.__name__ = name_of(python_function)
         self._python_function = python_function
         self._start_afresh()

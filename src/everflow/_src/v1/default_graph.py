@@ -60,7 +60,7 @@ def disable_v2_behavior() -> None:
     disable_eager_execution()
 
 
-@export("compat.v1.enable_v2_behavior")
+@export("compat.v1.enable_v2_behavior", "enable_v2_behavior")  # the second for `compat.v2`
 def enable_v2_behavior() -> None:
     """Enables eager execution."""
     enable_eager_execution()

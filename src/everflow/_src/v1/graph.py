@@ -170,7 +170,9 @@ class Graph(core.Graph, metaclass=_GraphType):
         self, op: Op, inputs: Sequence[Tensor], attrs: dict[str, Any], name: str | None
     ) -> tuple[SymbolicTensor, ...]:
         self._check_not_finalized()
-        outputs = super().apply(op, inputs, attrs, name or op.name.lstrip("_"))
+        name = name or op.name
+        # Our own op types start with an underscore, as do their nodes in a trace. Names here may not.
+        outputs = super().apply(op, inputs, attrs, name.lstrip("_") if op.name[0] == "_" else name)
         node = self.nodes[-1]
         node.waits_for = self._scopes.waits_for
         for tensor in outputs:

@@ -102,6 +102,8 @@ def try_evaluate_constant(tensor: Any) -> Any:
 @export("python.framework.tensor_util.constant_value_as_shape")
 def constant_value_as_shape(tensor: Any) -> TensorShape:
     """The shape that an integer vector describes, as far as it is known. -1 stands for the unknown."""
+    if isinstance(tensor, tf.Variable):
+        return TensorShape(None).with_rank(tensor.shape.with_rank(1)[0])
     items = static_items(tensor)
     if tensor.shape.rank == 0 and items == [-1]:
         return TensorShape(None)

@@ -57,6 +57,9 @@ def _convert_function(function: types.FunctionType, runtime: Any) -> types.Funct
 
 def convert_traced(target: Any, runtime: Any) -> Any:
     """`convert` for what was given to `tf.function`. There a library has asked for it itself."""
+    if type(target) is types.MethodType:
+        function = convert_traced(target.__func__, runtime)
+        return target if function is target.__func__ else types.MethodType(function, target.__self__)
     is_asked_for = (
         type(target) is types.FunctionType
         and _package(target.__globals__) in _TRACING_LIBRARIES
