@@ -128,3 +128,16 @@ def test_determinism_can_be_switched_off_again():
     config.enable_op_determinism()
     config.disable_op_determinism()
     assert not config.is_op_determinism_enabled()
+
+
+def gathered_shapes(tf):
+    uniform = tf.RaggedTensor.from_tensor(tf.ones([3, 4, 2]), ragged_rank=2)
+    return [tf.gather(uniform, indices).shape.as_list() for indices in ([2, 0], 1)]
+
+
+def test_a_batch_of_uniform_ragged_rows_is_ragged():
+    assert gathered_shapes(tf) == [[2, None, None], [4, None]]
+
+
+def test_a_batch_of_uniform_ragged_rows_has_the_shape_of_tensorflow(oracle):
+    assert gathered_shapes(tf) == oracle.run(gathered_shapes)

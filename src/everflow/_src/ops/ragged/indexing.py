@@ -152,6 +152,8 @@ def _take_shaped(params: Any, indices: Any, dtype: Any) -> Any:
         return indices.with_flat_values(_take_shaped(params, indices.flat_values, dtype))
     if not is_ragged(params):
         return tf.gather(params, indices)
+    # As in TensorFlow, the rows that are gathered count as ragged even where they were uniform.
+    params = rows.nested(params.flat_values, list(map(Partition, params.nested_row_splits)))
     rank = rows.rank_of(indices, "Gathering from a ragged tensor")
     if rank > 1:
         levels = rows.with_ragged_rank(indices, rank - 1, dtype)
