@@ -112,6 +112,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.decompositions import eig
     from everflow._src.ops.decompositions import eigvals
     from everflow._src.ops.einsum import einsum
+    from everflow._src.v1.default_graph import enable_v2_behavior
     from everflow._src.ops.shapes import ensure_shape
     from everflow._src.ops.comparison import equal
     from everflow import errors
@@ -427,6 +428,7 @@ __all__ = [
     "eig",
     "eigvals",
     "einsum",
+    "enable_v2_behavior",
     "ensure_shape",
     "equal",
     "errors",
@@ -727,6 +729,7 @@ _SOURCES = {
     "eig": "ops.decompositions",
     "eigvals": "ops.decompositions",
     "einsum": "ops.einsum",
+    "enable_v2_behavior": "v1.default_graph",
     "ensure_shape": "ops.shapes",
     "equal": "ops.comparison",
     "executing_eagerly": "core.state",

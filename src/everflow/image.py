@@ -24,6 +24,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.image.codecs import decode_gif
     from everflow._src.ops.image.codecs import decode_image
     from everflow._src.ops.image.codecs import decode_jpeg
+    from everflow._src.ops.image.codecs import decode_jxl
     from everflow._src.ops.image.codecs import decode_png
     from everflow._src.ops.image.codecs import decode_webp
     from everflow._src.ops.image.drawing import draw_bounding_boxes
@@ -98,6 +99,7 @@ __all__ = [
     "decode_gif",
     "decode_image",
     "decode_jpeg",
+    "decode_jxl",
     "decode_png",
     "decode_webp",
     "draw_bounding_boxes",
@@ -173,6 +175,7 @@ _SOURCES = {
     "decode_gif": "ops.image.codecs",
     "decode_image": "ops.image.codecs",
     "decode_jpeg": "ops.image.codecs",
+    "decode_jxl": "ops.image.codecs",
     "decode_png": "ops.image.codecs",
     "decode_webp": "ops.image.codecs",
     "draw_bounding_boxes": "ops.image.drawing",

@@ -10,6 +10,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.runtime.executor import Executor
     from everflow._src.runtime.context import current_executor
     from everflow._src.runtime.context import executor_scope
+    from everflow._src.distribute.remote.api import pack_eager_tensors
     from everflow._src.runtime.context import set_executor
     from everflow._src.runtime.context import step_scope
 
@@ -17,6 +18,7 @@ __all__ = [
     "Executor",
     "current_executor",
     "executor_scope",
+    "pack_eager_tensors",
     "set_executor",
     "step_scope",
 ]
@@ -25,6 +27,7 @@ _SOURCES = {
     "Executor": "runtime.executor",
     "current_executor": "runtime.context",
     "executor_scope": "runtime.context",
+    "pack_eager_tensors": "distribute.remote.api",
     "set_executor": "runtime.context",
     "step_scope": "runtime.context",
 }

@@ -11,6 +11,8 @@ if _typing.TYPE_CHECKING:
     from everflow._src.runtime.inventory import LogicalDeviceConfiguration
     from everflow._src.runtime.inventory import PhysicalDevice
     from everflow.config import experimental
+    from everflow._src.distribute.remote.api import connect_to_cluster as experimental_connect_to_cluster
+    from everflow._src.distribute.remote.api import connect_to_host as experimental_connect_to_host
     from everflow._src.tracing.function import functions_run_eagerly as experimental_functions_run_eagerly
     from everflow._src.tracing.function import run_functions_eagerly as experimental_run_functions_eagerly
     from everflow._src.tracing.function import functions_run_eagerly
@@ -31,6 +33,8 @@ __all__ = [
     "LogicalDeviceConfiguration",
     "PhysicalDevice",
     "experimental",
+    "experimental_connect_to_cluster",
+    "experimental_connect_to_host",
     "experimental_functions_run_eagerly",
     "experimental_run_functions_eagerly",
     "functions_run_eagerly",
@@ -51,6 +55,8 @@ _SOURCES = {
     "LogicalDevice": "runtime.inventory",
     "LogicalDeviceConfiguration": "runtime.inventory",
     "PhysicalDevice": "runtime.inventory",
+    "experimental_connect_to_cluster": "distribute.remote.api:connect_to_cluster",
+    "experimental_connect_to_host": "distribute.remote.api:connect_to_host",
     "experimental_functions_run_eagerly": "tracing.function:functions_run_eagerly",
     "experimental_run_functions_eagerly": "tracing.function:run_functions_eagerly",
     "functions_run_eagerly": "tracing.function",

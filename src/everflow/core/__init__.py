@@ -7,12 +7,16 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow.core import example
     from everflow.core import framework
     from everflow.core import protobuf
+    from everflow.core import util
 
 __all__ = [
+    "example",
     "framework",
     "protobuf",
+    "util",
 ]
 
 _SOURCES: dict[str, str] = {}

@@ -24,6 +24,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.distribute.cross_device import ReductionToOneDevice
     from everflow._src.distribute.replicas import ReplicaContext
     from everflow._src.distribute.options import RunOptions
+    from everflow._src.distribute.remote.server import Server
     from everflow._src.distribute.strategy import Strategy
     from everflow._src.distribute.extended import StrategyExtended
     from everflow._src.distribute.strategy import TPUStrategy
@@ -53,6 +54,7 @@ __all__ = [
     "ReductionToOneDevice",
     "ReplicaContext",
     "RunOptions",
+    "Server",
     "Strategy",
     "StrategyExtended",
     "TPUStrategy",
@@ -83,6 +85,7 @@ _SOURCES = {
     "ReductionToOneDevice": "distribute.cross_device",
     "ReplicaContext": "distribute.replicas",
     "RunOptions": "distribute.options",
+    "Server": "distribute.remote.server",
     "Strategy": "distribute.strategy",
     "StrategyExtended": "distribute.extended",
     "TPUStrategy": "distribute.strategy",

@@ -8,13 +8,19 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.compat.private_paths import UNSHARDED
+    from everflow._src.compat.internal.absent import DTensor as DTensorDataset
+    from everflow._src.compat.internal.absent import DTensor as DVariable
 
 __all__ = [
     "UNSHARDED",
+    "DTensorDataset",
+    "DVariable",
 ]
 
 _SOURCES = {
     "UNSHARDED": "compat.private_paths",
+    "DTensorDataset": "compat.internal.absent:DTensor",
+    "DVariable": "compat.internal.absent:DTensor",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

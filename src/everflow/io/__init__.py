@@ -23,6 +23,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.image.codecs import decode_image
     from everflow._src.ops.image.codecs import decode_jpeg
     from everflow._src.ops.parsing.json_examples import decode_json_example
+    from everflow._src.ops.image.codecs import decode_jxl
     from everflow._src.ops.image.codecs import decode_png
     from everflow._src.ops.parsing.any_protos import decode_proto
     from everflow._src.ops.strings_conversion import decode_raw
@@ -66,6 +67,7 @@ __all__ = [
     "decode_image",
     "decode_jpeg",
     "decode_json_example",
+    "decode_jxl",
     "decode_png",
     "decode_proto",
     "decode_raw",
@@ -110,6 +112,7 @@ _SOURCES = {
     "decode_image": "ops.image.codecs",
     "decode_jpeg": "ops.image.codecs",
     "decode_json_example": "ops.parsing.json_examples",
+    "decode_jxl": "ops.image.codecs",
     "decode_png": "ops.image.codecs",
     "decode_proto": "ops.parsing.any_protos",
     "decode_raw": "ops.strings_conversion",

@@ -8,6 +8,7 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow.python import autograph
+    from everflow.python import client
     from everflow.python import data
     from everflow.python import distribute
     from everflow.python import eager
@@ -20,10 +21,12 @@ if _typing.TYPE_CHECKING:
     from everflow.python import saved_model
     from everflow.python import tf2
     from everflow.python import trackable
+    from everflow.python import training
     from everflow.python import util
 
 __all__ = [
     "autograph",
+    "client",
     "data",
     "distribute",
     "eager",
@@ -36,6 +39,7 @@ __all__ = [
     "saved_model",
     "tf2",
     "trackable",
+    "training",
     "util",
 ]
 

@@ -7,14 +7,14 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private.framework import tf2_enabled as enabled
+    from everflow._src.compat.private_paths import tf2_enabled as enabled
 
 __all__ = [
     "enabled",
 ]
 
 _SOURCES = {
-    "enabled": "compat.private.framework:tf2_enabled",
+    "enabled": "compat.private_paths:tf2_enabled",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -25,6 +25,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.protos.messages import Int64List
     from everflow._src.protos.messages import JobDef
     from everflow._src.protos.messages import SequenceExample
+    from everflow._src.protos.messages import ServerDef
     from everflow._src.saving.checkpoint.views import TrackableView
     from everflow._src.saving.checkpoint.state_file import checkpoints_iterator
     from everflow.train import experimental
@@ -53,6 +54,7 @@ __all__ = [
     "Int64List",
     "JobDef",
     "SequenceExample",
+    "ServerDef",
     "TrackableView",
     "checkpoints_iterator",
     "experimental",
@@ -82,6 +84,7 @@ _SOURCES = {
     "Int64List": "protos.messages",
     "JobDef": "protos.messages",
     "SequenceExample": "protos.messages",
+    "ServerDef": "protos.messages",
     "TrackableView": "saving.checkpoint.views",
     "checkpoints_iterator": "saving.checkpoint.state_file",
     "get_checkpoint_state": "saving.checkpoint.state_file",

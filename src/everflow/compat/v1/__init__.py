@@ -319,6 +319,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.core.specs import is_tensor
     from everflow._src.v1.variables import is_variable_initialized
     from everflow._src.compat.keras import keras_v1 as keras
+    from everflow._src.compat.keras import layers_v1 as layers
     from everflow._src.ops.special import lbeta
     from everflow._src.ops.comparison import less
     from everflow._src.ops.comparison import less_equal
@@ -930,6 +931,7 @@ __all__ = [
     "is_tensor",
     "is_variable_initialized",
     "keras",
+    "layers",
     "lbeta",
     "less",
     "less_equal",
@@ -1525,6 +1527,7 @@ _SOURCES = {
     "is_tensor": "core.specs",
     "is_variable_initialized": "v1.variables",
     "keras": "compat.keras:keras_v1",
+    "layers": "compat.keras:layers_v1",
     "lbeta": "ops.special",
     "less": "ops.comparison",
     "less_equal": "ops.comparison",

@@ -8,9 +8,19 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow.core.framework import attr_value_pb2
+    from everflow.core.framework import graph_pb2
+    from everflow.core.framework import node_def_pb2
+    from everflow.core.framework import summary_pb2
+    from everflow.core.framework import tensor_pb2
+    from everflow.core.framework import tensor_shape_pb2
 
 __all__ = [
     "attr_value_pb2",
+    "graph_pb2",
+    "node_def_pb2",
+    "summary_pb2",
+    "tensor_pb2",
+    "tensor_shape_pb2",
 ]
 
 _SOURCES: dict[str, str] = {}

@@ -8,13 +8,16 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.compat.internal.runtime import AttrValue
+    from everflow._src.v1.graph_defs import NameAttrList
 
 __all__ = [
     "AttrValue",
+    "NameAttrList",
 ]
 
 _SOURCES = {
     "AttrValue": "compat.internal.runtime",
+    "NameAttrList": "v1.graph_defs",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -9,10 +9,20 @@ from everflow._src.core import exports as _exports
 if _typing.TYPE_CHECKING:
     from everflow.core.protobuf import cluster_pb2
     from everflow.core.protobuf import config_pb2
+    from everflow.core.protobuf import meta_graph_pb2
+    from everflow.core.protobuf import saved_model_pb2
+    from everflow.core.protobuf import saver_pb2
+    from everflow.core.protobuf import struct_pb2
+    from everflow.core.protobuf import trackable_object_graph_pb2
 
 __all__ = [
     "cluster_pb2",
     "config_pb2",
+    "meta_graph_pb2",
+    "saved_model_pb2",
+    "saver_pb2",
+    "struct_pb2",
+    "trackable_object_graph_pb2",
 ]
 
 _SOURCES: dict[str, str] = {}

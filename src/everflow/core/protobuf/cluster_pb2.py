@@ -7,13 +7,19 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.protos.messages import ClusterDef
+    from everflow._src.protos.messages import JobDef
     from everflow._src.compat.internal.absent import find_nothing as _find
 
 __all__ = [
+    "ClusterDef",
+    "JobDef",
     "_find",
 ]
 
 _SOURCES = {
+    "ClusterDef": "protos.messages",
+    "JobDef": "protos.messages",
     "_find": "compat.internal.absent:find_nothing",
 }
 

@@ -7,14 +7,26 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.compat.internal.runtime import CallableOptions
     from everflow._src.compat.internal.runtime import ConfigProto
+    from everflow._src.v1.graph_defs import GPUOptions
+    from everflow._src.v1.graph_defs import GraphOptions
+    from everflow._src.v1.graph_defs import OptimizerOptions
 
 __all__ = [
+    "CallableOptions",
     "ConfigProto",
+    "GPUOptions",
+    "GraphOptions",
+    "OptimizerOptions",
 ]
 
 _SOURCES = {
+    "CallableOptions": "compat.internal.runtime",
     "ConfigProto": "compat.internal.runtime",
+    "GPUOptions": "v1.graph_defs",
+    "GraphOptions": "v1.graph_defs",
+    "OptimizerOptions": "v1.graph_defs",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -7,10 +7,12 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow.python.data import experimental
     from everflow.python.data import ops
     from everflow.python.data import util
 
 __all__ = [
+    "experimental",
     "ops",
     "util",
 ]

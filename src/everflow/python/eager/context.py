@@ -10,6 +10,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.runtime.inventory import LogicalDevice
     from everflow._src.runtime.inventory import LogicalDeviceConfiguration
     from everflow._src.runtime.inventory import PhysicalDevice
+    from everflow._src.compat.private.eager import _reset_context
     from everflow._src.compat.private.eager import async_wait
     from everflow._src.compat.private.eager import context
     from everflow._src.compat.private.eager import eager_mode
@@ -25,6 +26,7 @@ __all__ = [
     "LogicalDevice",
     "LogicalDeviceConfiguration",
     "PhysicalDevice",
+    "_reset_context",
     "async_wait",
     "context",
     "eager_mode",
@@ -41,6 +43,7 @@ _SOURCES = {
     "LogicalDevice": "runtime.inventory",
     "LogicalDeviceConfiguration": "runtime.inventory",
     "PhysicalDevice": "runtime.inventory",
+    "_reset_context": "compat.private.eager",
     "async_wait": "compat.private.eager",
     "context": "compat.private.eager",
     "eager_mode": "compat.private.eager",

@@ -11,13 +11,17 @@ if _typing.TYPE_CHECKING:
     from everflow.python.framework import composite_tensor_gradient
     from everflow.python.framework import config
     from everflow.python.framework import constant_op
+    from everflow.python.framework import convert_to_constants
     from everflow.python.framework import dtypes
     from everflow.python.framework import errors
     from everflow.python.framework import errors_impl
     from everflow.python.framework import extension_type
+    from everflow.python.framework import graph_io
+    from everflow.python.framework import graph_util
     from everflow.python.framework import indexed_slices
     from everflow.python.framework import ops
     from everflow.python.framework import random_seed
+    from everflow.python.framework import smart_cond
     from everflow.python.framework import sparse_tensor
     from everflow.python.framework import tensor
     from everflow.python.framework import tensor_shape
@@ -32,13 +36,17 @@ __all__ = [
     "composite_tensor_gradient",
     "config",
     "constant_op",
+    "convert_to_constants",
     "dtypes",
     "errors",
     "errors_impl",
     "extension_type",
+    "graph_io",
+    "graph_util",
     "indexed_slices",
     "ops",
     "random_seed",
+    "smart_cond",
     "sparse_tensor",
     "tensor",
     "tensor_shape",

@@ -8,6 +8,7 @@ from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from everflow._src.runtime.options import choose_bridge as disable_mlir_bridge
+    from everflow._src.compat.private.framework import disable_op_determinism
     from everflow._src.runtime.options import choose_bridge as enable_mlir_bridge
     from everflow._src.runtime.settings import enable_op_determinism
     from everflow._src.runtime.options import enable_tensor_float_32_execution
@@ -42,6 +43,7 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "disable_mlir_bridge",
+    "disable_op_determinism",
     "enable_mlir_bridge",
     "enable_op_determinism",
     "enable_tensor_float_32_execution",
@@ -77,6 +79,7 @@ __all__ = [
 
 _SOURCES = {
     "disable_mlir_bridge": "runtime.options:choose_bridge",
+    "disable_op_determinism": "compat.private.framework",
     "enable_mlir_bridge": "runtime.options:choose_bridge",
     "enable_op_determinism": "runtime.settings",
     "enable_tensor_float_32_execution": "runtime.options",

@@ -35,6 +35,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.default_graph import name_scope as name_scope_v1
     from everflow._src.ops.scopes import name_scope as name_scope_v2
     from everflow._src.v1.gradient_registry import no_gradient
+    from everflow._src.distribute.remote.api import pack_eager_tensors
     from everflow._src.v1.default_graph import reset_default_graph
 
 __all__ = [
@@ -66,6 +67,7 @@ __all__ = [
     "name_scope_v1",
     "name_scope_v2",
     "no_gradient",
+    "pack_eager_tensors",
     "reset_default_graph",
 ]
 
@@ -98,6 +100,7 @@ _SOURCES = {
     "name_scope_v1": "v1.default_graph:name_scope",
     "name_scope_v2": "ops.scopes:name_scope",
     "no_gradient": "v1.gradient_registry",
+    "pack_eager_tensors": "distribute.remote.api",
     "reset_default_graph": "v1.default_graph",
 }
 

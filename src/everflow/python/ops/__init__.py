@@ -11,19 +11,23 @@ if _typing.TYPE_CHECKING:
     from everflow.python.ops import array_ops_stack
     from everflow.python.ops import check_ops
     from everflow.python.ops import clip_ops
+    from everflow.python.ops import clustering_ops
     from everflow.python.ops import cond
     from everflow.python.ops import control_flow_case
     from everflow.python.ops import control_flow_ops
     from everflow.python.ops import control_flow_util
     from everflow.python.ops import custom_gradient
     from everflow.python.ops import distributions
+    from everflow.python.ops import embedding_ops
     from everflow.python.ops import gen_resource_variable_ops
     from everflow.python.ops import gradients_impl
     from everflow.python.ops import init_ops
     from everflow.python.ops import linalg
     from everflow.python.ops import linalg_ops
     from everflow.python.ops import lookup_ops
+    from everflow.python.ops import map_fn
     from everflow.python.ops import math_ops
+    from everflow.python.ops import nn_impl
     from everflow.python.ops import nn_ops
     from everflow.python.ops import numpy_ops
     from everflow.python.ops import parallel_for
@@ -36,6 +40,7 @@ if _typing.TYPE_CHECKING:
     from everflow.python.ops import tensor_array_ops
     from everflow.python.ops import variable_scope
     from everflow.python.ops import variables
+    from everflow.python.ops import weights_broadcast_ops
     from everflow.python.ops import while_loop
 
 __all__ = [
@@ -43,19 +48,23 @@ __all__ = [
     "array_ops_stack",
     "check_ops",
     "clip_ops",
+    "clustering_ops",
     "cond",
     "control_flow_case",
     "control_flow_ops",
     "control_flow_util",
     "custom_gradient",
     "distributions",
+    "embedding_ops",
     "gen_resource_variable_ops",
     "gradients_impl",
     "init_ops",
     "linalg",
     "linalg_ops",
     "lookup_ops",
+    "map_fn",
     "math_ops",
+    "nn_impl",
     "nn_ops",
     "numpy_ops",
     "parallel_for",
@@ -68,6 +77,7 @@ __all__ = [
     "tensor_array_ops",
     "variable_scope",
     "variables",
+    "weights_broadcast_ops",
     "while_loop",
 ]
 

@@ -7,14 +7,47 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow._src.ops.lookup_mutable import DenseHashTable
+    from everflow._src.ops.lookup import KeyValueTensorInitializer
     from everflow._src.compat.internal.runtime import LookupInterface
+    from everflow._src.ops.lookup_mutable import MutableHashTable
+    from everflow._src.ops.lookup import StaticHashTable
+    from everflow._src.v1.tables import StaticHashTable as StaticHashTableV1
+    from everflow._src.ops.lookup import StaticVocabularyTable
+    from everflow._src.v1.tables import StaticVocabularyTable as StaticVocabularyTableV1
+    from everflow._src.ops.lookup_files import TextFileIndex
+    from everflow._src.ops.lookup import TextFileInitializer
+    from everflow._src.v1.variables import tables_initializer as initialize_all_tables
+    from everflow._src.v1.variables import tables_initializer
 
 __all__ = [
+    "DenseHashTable",
+    "KeyValueTensorInitializer",
     "LookupInterface",
+    "MutableHashTable",
+    "StaticHashTable",
+    "StaticHashTableV1",
+    "StaticVocabularyTable",
+    "StaticVocabularyTableV1",
+    "TextFileIndex",
+    "TextFileInitializer",
+    "initialize_all_tables",
+    "tables_initializer",
 ]
 
 _SOURCES = {
+    "DenseHashTable": "ops.lookup_mutable",
+    "KeyValueTensorInitializer": "ops.lookup",
     "LookupInterface": "compat.internal.runtime",
+    "MutableHashTable": "ops.lookup_mutable",
+    "StaticHashTable": "ops.lookup",
+    "StaticHashTableV1": "v1.tables:StaticHashTable",
+    "StaticVocabularyTable": "ops.lookup",
+    "StaticVocabularyTableV1": "v1.tables:StaticVocabularyTable",
+    "TextFileIndex": "ops.lookup_files",
+    "TextFileInitializer": "ops.lookup",
+    "initialize_all_tables": "v1.variables:tables_initializer",
+    "tables_initializer": "v1.variables",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

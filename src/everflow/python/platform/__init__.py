@@ -7,10 +7,12 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow.python.platform import gfile
     from everflow.python.platform import test
     from everflow.python.platform import tf_logging
 
 __all__ = [
+    "gfile",
     "test",
     "tf_logging",
 ]

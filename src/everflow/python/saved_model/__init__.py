@@ -10,11 +10,15 @@ if _typing.TYPE_CHECKING:
     from everflow.python.saved_model import model_utils
     from everflow.python.saved_model import nested_structure_coder
     from everflow.python.saved_model import save
+    from everflow.python.saved_model import signature_constants
+    from everflow.python.saved_model import tag_constants
 
 __all__ = [
     "model_utils",
     "nested_structure_coder",
     "save",
+    "signature_constants",
+    "tag_constants",
 ]
 
 _SOURCES: dict[str, str] = {}

@@ -17,6 +17,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.distribute.values import ReduceOp
     from everflow._src.distribute.cross_device import ReductionToOneDevice
     from everflow._src.distribute.options import RunOptions
+    from everflow._src.distribute.remote.server import Server
     from everflow.compat.v1.distribute import cluster_resolver
     from everflow.compat.v1.distribute import experimental
     from everflow._src.distribute.strategy import experimental_set_strategy
@@ -36,6 +37,7 @@ __all__ = [
     "ReduceOp",
     "ReductionToOneDevice",
     "RunOptions",
+    "Server",
     "cluster_resolver",
     "experimental",
     "experimental_set_strategy",
@@ -56,6 +58,7 @@ _SOURCES = {
     "ReduceOp": "distribute.values",
     "ReductionToOneDevice": "distribute.cross_device",
     "RunOptions": "distribute.options",
+    "Server": "distribute.remote.server",
     "experimental_set_strategy": "distribute.strategy",
     "get_replica_context": "distribute.context",
     "get_strategy": "distribute.context",

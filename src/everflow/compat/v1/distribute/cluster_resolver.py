@@ -10,12 +10,14 @@ if _typing.TYPE_CHECKING:
     from everflow._src.distribute.resolvers import ClusterResolver
     from everflow._src.distribute.resolvers import SimpleClusterResolver
     from everflow._src.distribute.resolvers import TFConfigClusterResolver
+    from everflow._src.distribute.resolvers import TPUClusterResolver
     from everflow._src.distribute.resolvers import UnionClusterResolver as UnionResolver
 
 __all__ = [
     "ClusterResolver",
     "SimpleClusterResolver",
     "TFConfigClusterResolver",
+    "TPUClusterResolver",
     "UnionResolver",
 ]
 
@@ -23,6 +25,7 @@ _SOURCES = {
     "ClusterResolver": "distribute.resolvers",
     "SimpleClusterResolver": "distribute.resolvers",
     "TFConfigClusterResolver": "distribute.resolvers",
+    "TPUClusterResolver": "distribute.resolvers",
     "UnionResolver": "distribute.resolvers:UnionClusterResolver",
 }
 

@@ -36,6 +36,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.rare_forms import ctc_beam_search_decoder
     from everflow._src.ops.ctc import ctc_beam_search_decoder as ctc_beam_search_decoder_v2
     from everflow._src.ops.ctc import ctc_greedy_decoder
+    from everflow._src.v1.rare_forms import ctc_loss
     from everflow._src.ops.ctc import ctc_unique_labels
     from everflow._src.v1.nn_forms import depth_to_space
     from everflow._src.v1.nn_forms import depthwise_conv2d
@@ -80,6 +81,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.ops.activations import relu
     from everflow._src.ops.activations import relu6
     from everflow._src.v1.dropped_functions import relu_layer
+    from everflow._src.compat.keras import rnn_cell
     from everflow._src.v1.rare_forms import sampled_softmax_loss
     from everflow._src.ops.losses import scale_regularization_loss
     from everflow._src.ops.activations import selu
@@ -138,6 +140,7 @@ __all__ = [
     "ctc_beam_search_decoder",
     "ctc_beam_search_decoder_v2",
     "ctc_greedy_decoder",
+    "ctc_loss",
     "ctc_unique_labels",
     "depth_to_space",
     "depthwise_conv2d",
@@ -178,6 +181,7 @@ __all__ = [
     "relu",
     "relu6",
     "relu_layer",
+    "rnn_cell",
     "sampled_softmax_loss",
     "scale_regularization_loss",
     "selu",
@@ -237,6 +241,7 @@ _SOURCES = {
     "ctc_beam_search_decoder": "v1.rare_forms",
     "ctc_beam_search_decoder_v2": "ops.ctc:ctc_beam_search_decoder",
     "ctc_greedy_decoder": "ops.ctc",
+    "ctc_loss": "v1.rare_forms",
     "ctc_unique_labels": "ops.ctc",
     "depth_to_space": "v1.nn_forms",
     "depthwise_conv2d": "v1.nn_forms",
@@ -276,6 +281,7 @@ _SOURCES = {
     "relu": "ops.activations",
     "relu6": "ops.activations",
     "relu_layer": "v1.dropped_functions",
+    "rnn_cell": "compat.keras",
     "sampled_softmax_loss": "v1.rare_forms",
     "scale_regularization_loss": "ops.losses",
     "selu": "ops.activations",

@@ -51,6 +51,8 @@ if _typing.TYPE_CHECKING:
     from everflow._src.v1.monitored_sessions import Scaffold
     from everflow._src.v1.hooks import SecondOrStepTimer
     from everflow._src.protos.messages import SequenceExample
+    from everflow._src.distribute.remote.server import Server
+    from everflow._src.protos.messages import ServerDef
     from everflow._src.v1.hooks import SessionRunArgs
     from everflow._src.v1.hooks import SessionRunContext
     from everflow._src.v1.hooks import SessionRunHook
@@ -145,6 +147,8 @@ __all__ = [
     "Scaffold",
     "SecondOrStepTimer",
     "SequenceExample",
+    "Server",
+    "ServerDef",
     "SessionRunArgs",
     "SessionRunContext",
     "SessionRunHook",
@@ -240,6 +244,8 @@ _SOURCES = {
     "Scaffold": "v1.monitored_sessions",
     "SecondOrStepTimer": "v1.hooks",
     "SequenceExample": "protos.messages",
+    "Server": "distribute.remote.server",
+    "ServerDef": "protos.messages",
     "SessionRunArgs": "v1.hooks",
     "SessionRunContext": "v1.hooks",
     "SessionRunHook": "v1.hooks",

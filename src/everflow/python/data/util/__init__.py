@@ -7,9 +7,11 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
+    from everflow.python.data.util import nest
     from everflow.python.data.util import structure
 
 __all__ = [
+    "nest",
     "structure",
 ]
 
