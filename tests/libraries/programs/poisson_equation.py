@@ -3,9 +3,11 @@
 import json
 import sys
 
+import setuptools  # noqa: F401  It provides distutils, also when it is only on PYTHONPATH.
+
+# isort: split
 import deepxde as dde
 import numpy as np
-import setuptools  # noqa: F401  It provides distutils, also when it is only on PYTHONPATH.
 import tensorflow as tf
 
 dde.config.set_random_seed(0)
