@@ -179,6 +179,13 @@ def shape_in_a_variable(tf):
         return as_shape(tf.Variable([4, 5])).as_list()
 
 
+def tensor_of_an_earlier_scratch_graph(tf):
+    with tf.__internal__.FuncGraph("first").as_default():
+        earlier = tf.zeros([2, 3])
+    with tf.__internal__.FuncGraph("second").as_default():
+        return tf.transpose(earlier).shape.as_list()
+
+
 def local_devices(tf):
     first = private(tf, "python.client.device_lib").list_local_devices()[0]
     return [first.name, first.device_type, first.physical_device_desc]
@@ -228,6 +235,7 @@ RESULTS = {
     control_flow_in_a_method_of_a_library: -1,
     jacobian_of_a_custom_gradient_in_a_graph: [[1, 0], [0, 1]],
     shape_in_a_variable: [None, None],
+    tensor_of_an_earlier_scratch_graph: [3, 2],
     local_devices: ["/device:CPU:0", "CPU", ""],
     older_versions_of_a_raw_op: [(5, 3.0), (5, 3.0), (6, 3.0)],
     singular_operators: [f"Singular operator:  {part}" for part in ("Diagonal", "Diagonal", "Spectrum")],

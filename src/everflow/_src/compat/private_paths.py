@@ -9,7 +9,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.graph import Graph
 from everflow._src.core.specs import CompositeTensor
 from everflow._src.core.state import state
-from everflow._src.core.tensor import EagerTensor
+from everflow._src.core.tensor import EagerTensor, SymbolicTensor, Tensor
 from everflow._src.core.trackable import Trackable, no_automatic_dependency_tracking
 from everflow._src.core.tracking import AutoTrackable
 from everflow._src.distribute.context import maybe_merge_call, strategy_supports_no_merge_call
@@ -31,6 +31,19 @@ class FuncGraph(Graph):
 
     def __init__(self, name: str) -> None:
         super().__init__(name, state.graph)
+        self._foreign: dict[int, tuple[Tensor, SymbolicTensor]] = {}
+
+    def capture(self, tensor: Tensor) -> SymbolicTensor:
+        """Keras 2 makes one for each layer, just for shapes. A distribution may come from another."""
+        maker = getattr(tensor, "graph", None)
+        if not isinstance(maker, FuncGraph) or maker in self.lineage():
+            return super().capture(tensor)
+        if id(tensor) not in self._foreign:
+            self._foreign[id(tensor)] = (
+                tensor,
+                self._placeholder(tensor.dtype, tensor.shape, None, "foreign"),
+            )
+        return self._foreign[id(tensor)][1]
 
 
 @export(

@@ -21,7 +21,7 @@ def _each_test(target: Any, decorate: Callable[[Test], Test]) -> Any:
         return functools.partial(_each_test, decorate=decorate)
     if not inspect.isclass(target):
         return decorate(target)
-    for name in unittest.defaultTestLoader.getTestCaseNames(target):
+    for name in unittest.defaultTestLoader.getTestCaseNames(target):  # type: ignore[arg-type]
         if name != "test_session":
             setattr(target, name, decorate(getattr(target, name)))
     return target

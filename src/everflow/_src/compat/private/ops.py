@@ -43,7 +43,7 @@ def is_resource_variable(var: Any) -> bool:
 @export("python.ops.array_ops.prevent_gradient")
 def prevent_gradient(input: Any, message: str = "", name: str | None = None) -> Any:
     """`input`, through which asking for a gradient raises LookupError."""
-    return tf.raw_ops.PreventGradient(input=input, message=message, name=name)
+    return tf.raw_ops.PreventGradient(input=input, message=message, name=name)  # type: ignore[attr-defined]
 
 
 @export("python.ops.control_flow_util.GraphOrParentsInXlaContext")
@@ -110,6 +110,7 @@ def add_operators(operators: Sequence[Any], operator_name: str | None = None) ->
         tf.linalg.LinearOperatorIdentity,
         tf.linalg.LinearOperatorScaledIdentity,
     )
+    kind: Any
     if all(isinstance(operator, kinds) for operator in operators):
         kind, parts = tf.linalg.LinearOperatorDiag, [operator.diag_part() for operator in operators]
     else:
@@ -162,11 +163,11 @@ def parameterized_truncated_normal(
 ) -> Any:
     """Normal values within [minvals, maxvals]. A parameter is a scalar, or has an element for each row."""
     column = tf.concat([[-1], tf.ones([tf.size(shape) - 1], tf.int32)], 0)
-    parameters = [
+    mean, stddev, least, most = [
         tf.reshape(tf.convert_to_tensor(x, dtype), column) for x in (means, stddevs, minvals, maxvals)
     ]
     key = tf.random.uniform([2], 0, tf.int32.max, tf.int32, seed)
-    return tf.random.stateless_parameterized_truncated_normal(shape, key, *parameters, name=name)
+    return tf.random.stateless_parameterized_truncated_normal(shape, key, mean, stddev, least, most, name)
 
 
 @export("python.ops.clustering_ops.kmeans_plus_plus_initialization")

@@ -48,7 +48,7 @@ def _warning(
 
         if not inspect.isclass(target):
             return warning_first
-        target.__init__ = warning_first  # type: ignore[misc]
+        target.__init__ = warning_first  # type: ignore[method-assign]
         return target
 
     return decorate
