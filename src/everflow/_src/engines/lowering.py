@@ -16,6 +16,9 @@ from everflow._src.core.lowering import active
 from everflow._src.core.static import FOLD_LIMIT, static_value
 from everflow._src.core.tensor import SymbolicTensor
 from everflow._src.engines.analysis import all_nodes, is_known, nodes_to_run, static_inputs
+from everflow._src.engines.fusion import Fusions, KernelCall
+from everflow._src.kernels import ffi
+from everflow._src.kernels.plan import Plan
 
 _NOT_ARRAYS = (dtypes.resource, dtypes.variant)
 # XLA fuses a chain of light ops into one kernel, in a time that grows with the square of its length.
@@ -95,6 +98,7 @@ class XlaLowering:
         self._aliases = aliases  # for each resource, the first slot that has the same cell
         self._proxies: list[Cell] = []
         self._own_proxies: dict[int, Cell] = {}
+        self._kernel_call: tuple[KernelCall | None, Any] = None, None  # the latest, and what it gave
 
     def run(self, *arrays: Any) -> list[Any]:
         """The whole cluster, as a function for jax to trace."""
@@ -145,13 +149,22 @@ class XlaLowering:
         known = {id(tensor): value for tensor, value in zip(graph.inputs, values, strict=True)}
         caller = vars(self).get("node")
         chains: dict[Node, int] = {}
-        for node in nodes_to_run(graph):
+        nodes = nodes_to_run(graph)
+        fusions = Fusions(graph, nodes)
+        for node in nodes:
             static = static_inputs(node)
             inputs = [
                 static_value(tensor) if i in static else self._value(tensor, known)
                 for i, tensor in enumerate(node.inputs)
             ]
-            results = self._lowered(node, inputs)
+            results = fusions.lowered(node, inputs)
+            if results is None:
+                self._kernel_call = None, None
+                results = self._lowered(node, inputs)
+                call, output = self._kernel_call
+                # A product of a stack and a matrix is reshaped on its way out.
+                if call and results and (results[0] is output or node.type == "BatchMatMulV2"):
+                    fusions.note(node.outputs[0], call)
             if _may_fuse(node):
                 chains[node] = 1 + max([chains.get(tensor.op, 0) for tensor in node.inputs], default=0)
                 if chains[node] == _LONGEST_CHAIN:
@@ -159,6 +172,11 @@ class XlaLowering:
             known.update(zip(map(id, node.outputs), results, strict=True))
         vars(self)["node"] = caller
         return [self._value(tensor, known) for tensor in graph.outputs]
+
+    def run_plan(self, plan: Plan, *inputs: Any) -> Any:
+        output = ffi.call(plan, *inputs)
+        self._kernel_call = KernelCall(plan, inputs), output
+        return output
 
     def _value(self, tensor: SymbolicTensor, known: dict[int, Any]) -> Any:
         if id(tensor) not in known or (known[id(tensor)] is None and is_known(tensor)):

@@ -95,6 +95,14 @@ def _emit_task(module: ir.Module, number: int, tile: Tile, lanes: int) -> None:
             source_rows[row] = source_rows[rows - 1]
             result_rows[row] = result_rows[rows - 1]
 
+        finish, group_offset = blocked.finish, group * product.result_group_step
+        is_bias = finish.bias_length > 0
+        bias_offset = group_offset % finish.bias_length.at_least(1)
+        addend = code.floats_at(finish.addend) + is_bias.select(bias_offset, group_offset)
+        bias_rows = code.stack(INT, capacity)
+        with code.when(is_bias), code.loop(0, rows + tile.rows) as row:
+            bias_rows[row] = 0
+
         first_column = column_block * blocked.task_columns
         end_column = (first_column + blocked.task_columns).at_most(product.columns)
         first_k = part * blocked.task_depth
@@ -109,6 +117,9 @@ def _emit_task(module: ir.Module, number: int, tile: Tile, lanes: int) -> None:
                 pointers = (array.pointer for array in (strips, left, left_rows, left_depth))
                 code.call(_PACK_STRIPS, VOID, *pointers, rows, depth, strip_depth)
             step = product.right_column_step
+            is_first, is_last = k.equals(first_k), k + depth >= end_k
+            earlier = is_first.select(addend.pointer, result.pointer).array_of(FLOAT)
+            earlier_rows = (is_first & is_bias).select(bias_rows.pointer, result_rows.pointer).array_of(INT)
             lines = _panel_lines(code, right_depth, step, k, depth)
             with code.loop(first_column, end_column, width) as column:
                 columns = (end_column - column).at_most(width)
@@ -130,11 +141,17 @@ def _emit_task(module: ir.Module, number: int, tile: Tile, lanes: int) -> None:
                     result_rows=result_rows,
                     next_panel=right + (column + width) * step,
                     next_lines=lines,
+                    earlier=earlier + column,
+                    earlier_rows=earlier_rows,
+                    mask=code.floats_at(finish.mask) + group_offset + column,
                     rows=rows,
                     columns=columns,
                     depth=depth,
-                    summed_before=k - first_k,
                     left_access=blocked.left_access,
+                    scale=finish.scale,
+                    adds=is_first.select(part.equals(0).select(finish.adds, 0), 1),
+                    rectifies=is_last.select(finish.rectifies, 0),
+                    masks=is_last.select(finish.masks, 0),
                 ).call(code, tile)
 
 

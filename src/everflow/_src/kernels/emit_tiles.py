@@ -1,12 +1,13 @@
 """Generates the innermost loops of a product: a block of rows times one packed panel, tile by tile."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
 from everflow._src.kernels.emit import FLOAT, INT, POINTER, VOID, Array, Function, Value, Variable, vector
 from everflow._src.kernels.plan import CACHE_LINE_FLOATS
-from everflow._src.kernels.stages import UNROLLED_DEPTH, LeftAccess, Tile
+from everflow._src.kernels.stages import UNROLLED_DEPTH, Finish, LeftAccess, Tile
 
 _SHORT_TILE_ROWS = 4
 
@@ -23,17 +24,24 @@ class PanelProduct(NamedTuple):
     # Where the next panel will be copied from, with the offset of a cache line for each step of the depth.
     next_panel: Array
     next_lines: Array
+    # If `adds`: what earlier blocks of the depth have summed, or for the first one the addend.
+    earlier: Array
+    earlier_rows: Array
+    mask: Array
     rows: Value
     columns: Value
     depth: Value
-    summed_before: Value
     left_access: Value
+    scale: Value
+    adds: Value
+    rectifies: Value
+    masks: Value
 
     def call(self, code: Function, tile: Tile) -> None:
         code.call(_name(tile), VOID, *(item.pointer if isinstance(item, Array) else item for item in self))
 
 
-_ARRAY_ELEMENTS = (FLOAT, INT, INT, FLOAT, FLOAT, INT, FLOAT, INT)
+_ARRAY_ELEMENTS = (FLOAT, INT, INT, FLOAT, FLOAT, INT, FLOAT, INT, FLOAT, INT, FLOAT)
 
 
 def _name(tile: Tile) -> str:
@@ -67,10 +75,18 @@ def _emit_wide_tiles(code: Function, block: PanelProduct, tile: Tile, lanes: int
             with code.loop(fetched.get(), (fetched.get() + lines_each).at_most(block.depth)) as line:
                 block.next_panel.prefetch(block.next_lines[line])
             fetched.add(lines_each)
-            for row in range(shape.rows):
-                for column in range(0, tile.columns, CACHE_LINE_FLOATS):
-                    (block.result + column).prefetch(block.result_rows[first_row + row])
+            _prefetch_tile(block.result, block.result_rows + first_row, shape)
+            with code.when(block.adds > 0):
+                _prefetch_tile(block.earlier, block.earlier_rows + first_row, shape)
+            with code.when(block.masks > 0):
+                _prefetch_tile(block.mask, block.result_rows + first_row, shape)
             _emit_wide_tile(code, block, first_row, shape, lanes)
+
+
+def _prefetch_tile(array: Array, offsets: Array, tile: Tile) -> None:
+    for row in range(tile.rows):
+        for column in range(0, tile.columns, CACHE_LINE_FLOATS):
+            (array + column).prefetch(offsets[row])
 
 
 def _emit_wide_tile(code: Function, block: PanelProduct, first_row: Value, tile: Tile, lanes: int) -> None:
@@ -100,22 +116,49 @@ def _emit_wide_tile(code: Function, block: PanelProduct, first_row: Value, tile:
     with code.loop(done.get(), block.depth) as k:
         add_terms(k, 1, 0)
 
-    targets = [block.result + block.result_rows[first_row + row] for row in range(tile.rows)]
-    # Every load comes before any store, because the last rows may be the same one.
     with code.branches(block.columns.equals(tile.columns)) as (whole, partial):
         with whole:
-            with code.when(block.summed_before > 0):
-                for (row, column), total in sums.items():
-                    total.add(targets[row].load(column, lanes))
-            for (row, column), total in sums.items():
-                targets[row][column] = total.get()
+            _emit_store(code, block, first_row, sums, dict.fromkeys(starts), lanes)
         with partial:
-            masks = {column: code.first_lanes(block.columns - column, lanes) for column in starts}
-            with code.when(block.summed_before > 0):
-                for (row, column), total in sums.items():
-                    total.add(targets[row].load_some(column, masks[column]))
-            for (row, column), total in sums.items():
-                targets[row].store_some(column, total.get(), masks[column])
+            present = {column: code.first_lanes(block.columns - column, lanes) for column in starts}
+            _emit_store(code, block, first_row, sums, present, lanes)
+
+
+def _emit_store(
+    code: Function,
+    block: PanelProduct,
+    first_row: Value,
+    sums: Mapping[tuple[int, int], Variable],
+    present: Mapping[int, Value | None],
+    lanes: int,
+) -> None:
+    """Finishes a tile's vectors and stores them. `present` has the lanes that exist, or None for all."""
+
+    def load(array: Array, offsets: Array, row: int, column: int) -> Value:
+        source, some = array + offsets[first_row + row], present[column]
+        return source.load(column, lanes) if some is None else source.load_some(column, some)
+
+    # Every load comes before any store, because the last rows may be the same one.
+    scale = block.scale.to_int32().reinterpreted(FLOAT).splat(lanes)
+    with code.branches(block.adds > 0) as (with_earlier, alone):
+        with with_earlier:
+            for place, total in sums.items():
+                total.set(total.get().multiply_add(scale, load(block.earlier, block.earlier_rows, *place)))
+        with alone, code.when(block.scale.differs(Finish().scale)):
+            for total in sums.values():
+                total.set(total.get() * scale)
+    with code.when(block.rectifies > 0):
+        for total in sums.values():
+            total.set((total.get() < 0).select(code.constant(0, scale.type), total.get()))
+    with code.when(block.masks > 0):
+        for place, total in sums.items():
+            total.set((load(block.mask, block.result_rows, *place) > 0).select(total.get(), 0))
+    targets = {row: block.result + block.result_rows[first_row + row] for row, column in sums if not column}
+    for (row, column), total in sums.items():
+        if (some := present[column]) is None:
+            targets[row][column] = total.get()
+        else:
+            targets[row].store_some(column, total.get(), some)
 
 
 def _emit_column_tile(code: Function, block: PanelProduct, first_row: Value, tile: Tile, lanes: int) -> None:
@@ -128,7 +171,7 @@ def _emit_column_tile(code: Function, block: PanelProduct, first_row: Value, til
             total.set(source.load(offset, lanes).multiply_add(factor, total.get()))
     totals = [Variable(total.get().sum_of_lanes()) for total in sums]
     targets = [block.result + block.result_rows[first_row + row] for row in range(tile.rows)]
-    with code.when(block.summed_before > 0):
+    with code.when(block.adds > 0):
         for target, total in zip(targets, totals, strict=True):
             total.add(target[0])
     for target, total in zip(targets, totals, strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 
 from everflow._src.core import config
 from everflow._src.kernels import host, native
-from everflow._src.kernels.plan import Plan
+from everflow._src.kernels.plan import Plan, PlanBuilder, Shape
 
 TARGET = "everflow_run_plan"
 # The handler was checked against versions 0.3 to 0.6 of xla/ffi/api/c_api.h. By that header's rules a later
@@ -49,7 +49,7 @@ def _register_target() -> None:
     jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(native.library().xla_handler), platform="cpu")
 
 
-def call(plan: Plan, *inputs: Any) -> Any:
+def call(plan: Plan, *inputs: Any, **labels: Any) -> Any:
     """The result of `plan` on jax arrays, in a program that is compiled for the CPU."""
     import jax
 
@@ -58,5 +58,11 @@ def call(plan: Plan, *inputs: Any) -> Any:
     results = [
         jax.ShapeDtypeStruct(shape, np.float32) for shape in (plan.output_shape, (plan.workspace_size,))
     ]
-    output, _workspace = jax.ffi.ffi_call(TARGET, results, vmap_method="sequential")(*inputs, plan=plan.words)
-    return output
+    run = jax.ffi.ffi_call(TARGET, results, vmap_method="sequential")
+    # The handler reads the attribute whose name sorts first.
+    return run(*inputs, plan=plan.words, **labels)[0]
+
+
+def uninitialized(shape: Shape, serial: int) -> Any:
+    """A float32 array that costs nothing to make. XLA would merge two with one `serial`, and then copy."""
+    return call(PlanBuilder([], shape).finish(), serial=np.int64(serial))

@@ -38,10 +38,12 @@ def plan_if_quicker(a: Shape, b: Shape, transpose_a: bool, transpose_b: bool) ->
     )
 
 
-def product(a: Shape, b: Shape, transpose_a: bool, transpose_b: bool) -> Plan:
-    """The plan from (a, b), whose leading axes are the same, to their product."""
+def product(a: Shape, b: Shape, transpose_a: bool, transpose_b: bool, only: range | None = None) -> Plan:
+    """The plan from (a, b), whose leading axes are the same, to their product, or to `only` some columns."""
     rows, depth = a[:-3:-1] if transpose_a else a[-2:]
-    columns = b[-2] if transpose_b else b[-1]
+    width = b[-2] if transpose_b else b[-1]
+    first, columns = (0, width) if only is None else (only.start, len(only))
+    column_step = depth if transpose_b else 1
     builder = PlanBuilder([a, b], (*a[:-2], rows, columns))
     left_steps = (1, rows) if transpose_a else (depth, 1)
     add_product(
@@ -55,10 +57,10 @@ def product(a: Shape, b: Shape, transpose_a: bool, transpose_b: bool) -> Plan:
             left_group_step=rows * depth,
             left_rows=Walk.over([(rows, left_steps[0])]),
             left_depth=Walk.over([(depth, left_steps[1])]),
-            right=builder.inputs[1],
-            right_group_step=depth * columns,
-            right_depth=Walk.over([(depth, 1 if transpose_b else columns)]),
-            right_column_step=depth if transpose_b else 1,
+            right=builder.inputs[1].shifted(first * column_step),
+            right_group_step=depth * width,
+            right_depth=Walk.over([(depth, 1 if transpose_b else width)]),
+            right_column_step=column_step,
             result=builder.output,
             result_group_step=rows * columns,
             result_rows=Walk.over([(rows, columns)]),

@@ -88,6 +88,7 @@ class Plan:
     output_shape: Shape
     workspace_size: int
     threads: int
+    stages: tuple[Stage, ...]
 
     @functools.cached_property
     def address(self) -> int:
@@ -130,7 +131,8 @@ class PlanBuilder:
         shares = sum(stage.work for stage in self._stages) // _WORK_PER_THREAD
         threads = max(1, min(first, shares, 2 * math.isqrt(shares)))
         encoded = np.array([*Header(threads, first), *words], np.int64)
-        return Plan(encoded, self._input_shapes, self._output_shape, max(1, self._workspace_size), threads)
+        shapes = self._input_shapes, self._output_shape
+        return Plan(encoded, *shapes, max(1, self._workspace_size), threads, tuple(self._stages))
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -120,6 +120,21 @@ class LeftAccess(enum.IntEnum):
     STRIPS = 2
 
 
+class Finish(NamedTuple):
+    """What becomes of a product before it leaves the registers: `scale * product + addend`, then the rest.
+
+    `finishing.py` has the meaning of each field. `scale` is the bits of a float32.
+    """
+
+    scale: Word = 0x3F800000
+    adds: Word = False
+    addend: Place = Place(0)
+    bias_length: Word = 0  # 0 for an addend that is laid out like the result
+    rectifies: Word = False
+    masks: Word = False
+    mask: Place = Place(0)
+
+
 class BlockedProduct(NamedTuple):
     """A product cut into tasks. Each part of the depth has its own result, `part_step` further on."""
 
@@ -131,6 +146,7 @@ class BlockedProduct(NamedTuple):
     parts: Word
     part_step: Word
     left_access: Word
+    finish: Finish = Finish()
 
 
 class SumParts(NamedTuple):

@@ -87,7 +87,7 @@ def _matmul_xla(cx: Lowering, a: Any, b: Any, transpose_a: bool, transpose_b: bo
     """Also for stacks of matrices with the same leading axes."""
     is_tuned = cx.platform == "cpu" and a.dtype == np.float32 and ffi.available()
     if is_tuned and (plan := tuned.plan_if_quicker(a.shape, b.shape, transpose_a, transpose_b)):
-        return ffi.call(plan, a, b)
+        return cx.run_plan(plan, a, b)
     leading = tuple(range(a.ndim - 2))
     contracted = (len(leading) + (not transpose_a),), (len(leading) + transpose_b,)
     accumulator = np.float32 if a.dtype in HALVES else a.dtype

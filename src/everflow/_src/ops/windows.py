@@ -181,7 +181,7 @@ class Backend:
         if dtype == np.float32 and self._cx is None and host.supported():
             return native.run(plan(), *inputs)
         if dtype == np.float32 and self._cx is not None and ffi.available():
-            return ffi.call(plan(), *inputs)
+            return self._cx.run_plan(plan(), *inputs)
         return general(*inputs)
 
 

@@ -20,6 +20,7 @@ from everflow._src.core.static import Static, static_value
 from everflow._src.core.tensor import SymbolicTensor, Tensor
 from everflow._src.engines.analysis import is_compilable, work
 from everflow._src.engines.specialize import specialize
+from everflow._src.kernels import ffi
 from everflow._src.ops.tensor_list import is_static_list
 from everflow._src.ops.tensor_list_lowering import ListHandle
 from everflow._src.tracing import loop_analysis
@@ -200,6 +201,16 @@ def lower_branches(cx: Any, selector: Any, *values: Any, **attrs: Any) -> list[A
     return list(map(_unpacked, results, node.outputs))
 
 
+def _is_filled_by_pushes(loop: Node, index: int) -> bool:
+    """Whether each step pushes one float32 item, and so the loop writes all of an empty list's buffer."""
+    body = loop.attrs["body"]
+    push, handle = body.outputs[index].op, body.inputs[index]._handle
+    if push.type != "TensorListPushBack" or push.inputs[0] is not body.inputs[index]:
+        return False
+    is_empty = getattr(loop.inputs[index]._handle, "length", None) == 0
+    return is_empty and handle.dtype is dtypes.float32 and handle.capacity == loop.attrs["_trips"] != 0
+
+
 def lower_loop(
     cx: Any, *values: Any, cond: Graph, body: Graph, _trips: int | None, **attrs: Any
 ) -> list[Any]:
@@ -217,6 +228,9 @@ def lower_loop(
     start = packed(values)
     cells = _cells_written(cx, [cond, body], unpacked(start))
     is_counted = _trips is not None and not cond.stateful
+    if is_counted and cx.platform == "cpu" and ffi.available():
+        for i in filter(functools.partial(_is_filled_by_pushes, node), likes):
+            start[i][1] = ffi.uninitialized(start[i][1].shape, i)
 
     def holds(arrays: Mapping[int, Any]) -> Any:
         # A failed check ends the loop, which its garbage might otherwise keep going for ever.
