@@ -146,7 +146,7 @@ def main() -> None:
     print(
         f"{len(sample)} of {len(every)} tests, seed {options.seed}; {len(sample) - counted} pass on neither"
     )
-    print(f"{len(passed)} of {counted} pass on everflow: {len(passed) / max(counted, 1):.1%}")
+    print(f"{len(passed)} of {counted} pass on everflow: {len(passed) / max(counted, 1):.2%}")
 
 
 if __name__ == "__main__":

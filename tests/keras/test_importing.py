@@ -141,3 +141,13 @@ def test_a_batch_of_uniform_ragged_rows_is_ragged():
 
 def test_a_batch_of_uniform_ragged_rows_has_the_shape_of_tensorflow(oracle):
     assert gathered_shapes(tf) == oracle.run(gathered_shapes)
+
+
+def test_a_traced_tensor_is_an_int_only_if_its_value_is_known():
+    @tf.function(input_signature=[tf.TensorSpec([None, 2])], autograph=False)
+    def last_axis(x):
+        with pytest.raises(TypeError, match="not known while tracing"):
+            int(tf.size(x))
+        return int(tf.rank(x) - 1)
+
+    assert last_axis(tf.ones([3, 2])) == 1

@@ -355,6 +355,12 @@ class SymbolicTensor(Tensor):
             self._disallow("Iterating over a symbolic `tf.Tensor` of unknown length")
         return super().__iter__()
 
+    def __int__(self) -> int:
+        # `tf.get_static_value` knows more than TensorFlow's, and libraries take an answer to mean this works.
+        if self._known is None or self._known_mask is not None:
+            raise TypeError(f"int() of {self!r} is not known while tracing. Use `tf.cast`.")
+        return int(self._known)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise NotImplementedError(
             f"Cannot convert a symbolic tf.Tensor ({self.name}) to a numpy array: it has no value while "
