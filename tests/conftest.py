@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import tempfile
 
 import pytest
@@ -43,5 +44,16 @@ def pytest_collection_modifyitems(config, items):
 def oracle():
     """Real TensorFlow: `oracle.run(fn, *args)` gives `fn(tf, *args)`."""
     tensorflow = Oracle(os.environ[PYTHON_VARIABLE])
+    yield tensorflow
+    tensorflow.close()
+
+
+@pytest.fixture
+def isolated_oracle(oracle):
+    """TensorFlow where only loopback exists, since its servers listen on every interface."""
+    launcher = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if subprocess.run(["env", *launcher, "true"], capture_output=True).returncode:
+        pytest.skip("this machine gives no network namespace")
+    tensorflow = Oracle(os.environ[PYTHON_VARIABLE], launcher)
     yield tensorflow
     tensorflow.close()

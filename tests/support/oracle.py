@@ -91,8 +91,8 @@ def _send_test_modules_by_value():
 
 
 class Oracle:
-    def __init__(self, python):
-        self._python = python
+    def __init__(self, python, launcher=()):
+        self._command = [*launcher, python, "-I", str(_WORKER)]
         self._worker = None
 
     def run(self, fn, /, *args, **kwargs):
@@ -134,7 +134,7 @@ class Oracle:
         environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "TF_ENABLE_ONEDNN_OPTS": "0"}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._worker = subprocess.Popen(
-            [self._python, "-I", str(_WORKER)],
+            self._command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

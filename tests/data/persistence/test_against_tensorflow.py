@@ -90,7 +90,7 @@ def test_tensorflow_agrees_on_hand_built_version_1_files(oracle, tmp_path):
     assert read == numbers(D.load(tmp_path))
 
 
-def test_a_distributed_snapshot_is_read(oracle, tmp_path):
+def test_a_distributed_snapshot_is_read(isolated_oracle, tmp_path):
     def write(tf, root):
         service = tf.data.experimental.service
         dispatcher = service.DispatchServer(
@@ -104,4 +104,4 @@ def test_a_distributed_snapshot_is_read(oracle, tmp_path):
         dispatcher._stop()
         return read
 
-    assert oracle.run(write, str(tmp_path / "d")) == numbers(D.load(tmp_path / "d"))
+    assert isolated_oracle.run(write, str(tmp_path / "d")) == numbers(D.load(tmp_path / "d"))
