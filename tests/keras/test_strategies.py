@@ -51,7 +51,7 @@ def test_a_model_with_state_keeps_its_copies_equal_and_is_saved(keras, tmp_path)
     model.save(tmp_path / "model.keras")
     model.export(tmp_path / "exported", verbose=False)
     results = (
-        keras.saving.load_model(tmp_path / "model.keras")(x),
+        keras.models.load_model(tmp_path / "model.keras")(x),
         tf.saved_model.load(tmp_path / "exported").serve(x),
     )
     assert_close(results, [model.predict(x, verbose=0)] * 2)
