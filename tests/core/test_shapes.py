@@ -49,7 +49,7 @@ def test_broadcasting_knows_all_that_every_completion_shares():
         if results:
             assert broadcast_shapes(a, b) == results[0].most_specific_common_supertype(results)
         else:
-            with pytest.raises(ValueError, match="cannot be broadcast"):
+            with pytest.raises(ValueError, match="Incompatible shapes"):
                 broadcast_shapes(a, b)
     assert broadcast_shapes(None, [2]).rank is None
 
