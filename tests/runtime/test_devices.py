@@ -113,6 +113,28 @@ except RuntimeError:
     assert output_of(script).split() == ["1", "{1}", "refused"]
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"cpu.max": "50000 100000\n"},
+        {"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"},
+    ],
+)
+def test_a_containers_quota_limits_blas_and_the_kernels(files, tmp_path):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    script = f"""
+import os, pathlib, threadpoolctl, everflow as tf
+from everflow._src.core import config
+os.environ.pop("OPENBLAS_NUM_THREADS", None), os.environ.pop("OMP_NUM_THREADS", None)
+config._CGROUP_FOLDER = pathlib.Path({str(tmp_path)!r})
+tf.constant(1)
+print(config.intra_op_threads(), {{pool["num_threads"] for pool in threadpoolctl.threadpool_info()}})
+"""
+    assert output_of(script).split() == ["1", "{1}"]
+
+
 def test_placement_is_logged_on_request(capsys):
     tf.debugging.set_log_device_placement(True)
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 
-from everflow._src.core.config import intra_op_threads, settings
+from everflow._src.core.config import limit_blas, settings
 from everflow._src.core.exports import export
 from everflow._src.engines import runtime
 
@@ -18,15 +18,13 @@ def _thread_count(num_threads: int) -> int:
 @export("config.threading.set_intra_op_parallelism_threads")
 def set_intra_op_parallelism_threads(num_threads: int) -> None:
     """Sets how many threads one op or compiled step may use, in BLAS, XLA and our kernels alike."""
-    import threadpoolctl
-
     count = _thread_count(num_threads)
     if runtime.started and count != settings.intra_op_threads:
         raise RuntimeError(
             "Intra op parallelism cannot be modified after the first compilation. Set it earlier."
         )
     settings.intra_op_threads = count
-    threadpoolctl.threadpool_limits(intra_op_threads(), "blas")
+    limit_blas()
 
 
 @export("config.threading.get_intra_op_parallelism_threads")
