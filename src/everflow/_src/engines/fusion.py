@@ -94,10 +94,10 @@ class Fusions:
         if product.type != "MatMul" or axis not in (1, -1) or all(self._uses[id(x)] for x in split.outputs):
             return None
         flips = product.attrs["transpose_a"], product.attrs["transpose_b"]
-        pieces, start = [], 0
+        (a, b), pieces, start = call.plan.input_shapes, [], 0
         for piece in split.outputs:
             columns = range(start, start + piece.shape[1])
-            pieces.append(ffi.call(matmul.product(*call.plan.input_shapes, *flips, columns), *call.inputs))
+            pieces.append(ffi.call(matmul.product(a, b, *flips, columns), *call.inputs))
             start = columns.stop
         return pieces
 

@@ -233,5 +233,5 @@ class Identity(Initializer):
         full_shape = shape if partition_info is None else partition_info.full_shape
         if len(full_shape) != 2:
             raise ValueError(f"An identity matrix has two dimensions, got shape {full_shape}.")
-        matrix = self.gain * tf.eye(*full_shape, dtype=dtype or self.dtype)
+        matrix = self.gain * tf.eye(full_shape[0], full_shape[1], dtype=dtype or self.dtype)
         return matrix if partition_info is None else tf.slice(matrix, partition_info.var_offset, shape)
