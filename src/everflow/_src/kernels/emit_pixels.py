@@ -34,7 +34,8 @@ def bilinear(module: ir.Module, from_bytes: bool, channels: int) -> None:
             for pointer, kind in zip(code.parameters[1:6], [FLOAT, INT, FLOAT, INT, FLOAT], strict=True)
         )
         old_height, old_width, height, width = code.parameters[6:]
-        run = _RUN_PIXELS if from_bytes else _RUN_PIXELS // 4
+        # With longer runs of bytes, LLVM's shuffles for three channels are four times as slow on Zen 3.
+        run = 8 if from_bytes else 4
 
         def run_of_pairs(row: Array, x: Value) -> list[Value]:
             """Each pair is one load of eight values, which may reach past its end."""
