@@ -1,3 +1,4 @@
+import functools
 import logging
 import shutil
 
@@ -84,11 +85,17 @@ def test_a_variable_that_changes_during_the_pass_keeps_it_out(tmp_path):
     assert numbers(stored) == [0, 1, 2]
 
 
+def warmed(dataset):
+    list(dataset)
+    return dataset
+
+
 READERS = {
     "named": lambda path: tf.data.TextLineDataset(path),
     "interleaved": lambda path: D.list_files(path).interleave(tf.data.TextLineDataset, 2, 1, 2),
     "mapped": lambda path: D.from_tensors(path).map(tf.io.read_file, 2).prefetch(1),
     "matched": lambda path: D.from_tensors(path).flat_map(D.list_files).map(tf.io.read_file),
+    "cached": lambda path: warmed(D.from_tensors(path).map(tf.io.read_file, 2).cache()),
     "snapshotted": lambda path: D.from_tensors(path).map(tf.io.read_file).snapshot(path + ".inner"),
 }
 
@@ -106,6 +113,16 @@ def test_a_changed_file_is_read_again_once(tmp_path, reader, caplog):
     assert shard_files(tmp_path / "s") == [written]
 
 
+def test_old_elements_from_a_cache_do_not_pass_for_those_of_the_new_file(tmp_path):
+    source = tmp_path / "lines.txt"
+    source.write_bytes(b"old")
+    cached = warmed(tf.data.TextLineDataset(source).cache())
+    source.write_bytes(b"newer")
+    list(cached.snapshot(tmp_path / "s"))
+    rebuilt = tf.data.TextLineDataset(source).cache().snapshot(tmp_path / "s")
+    assert list(rebuilt.as_numpy_iterator()) == [b"newer"]
+
+
 def test_a_snapshot_follows_the_save_that_it_loads(tmp_path):
     for count in (2, 0, 3):
         D.range(count).save(tmp_path / "d")
@@ -120,6 +137,46 @@ class Source:
     def __call__(self):
         self.calls += 1
         yield from range(self.count)
+
+
+class Copier:
+    def __init__(self, items):
+        self.items = items
+
+    def __call__(self):
+        items = []
+        items.extend(self.items)
+        return items
+
+
+def look_alikes(n):
+    """Generators that depend on `n` only through a class, or by a name that seems to be assigned."""
+
+    class Worded:
+        word = "a" * n
+
+        def __call__(self):
+            yield len(self.word)
+
+    class Lazy:
+        @functools.cached_property
+        def count(self):
+            return n
+
+        def __call__(self):
+            yield self.count
+
+    def indexed():
+        row, start = [0] * 5, 1
+        row[start + n] = 1
+        return row
+
+    def assigned():
+        holder = Source(0)
+        holder.n = n
+        yield holder.n
+
+    return [Worded(), Lazy(), Copier([n]), indexed, assigned]
 
 
 def test_fingerprints_tell_pipelines_apart():
@@ -140,6 +197,7 @@ def test_fingerprints_tell_pipelines_apart():
             D.range(3).map(lambda x: tf.py_function(lambda y: y * n, [x], tf.int64)),
             D.range(3).map(lambda x: tf.numpy_function(np.negative if n == 1 else np.abs, [x], tf.int64)),
             generated(lambda: items),
+            *map(generated, look_alikes(n)),
             generated(Source(n)),
         ]
 

@@ -89,7 +89,7 @@ def note_matches(pattern: PathLike, matches: Sequence[PathLike]) -> None:
 
 
 def note_all(earlier: FileUse) -> None:
-    """Call it on using something that was made from those files."""
+    """Call it on using something that was made from those files. Their versions of that time count."""
     for use in _watchers.uses:
-        use.paths = earlier.paths | use.paths
-        use.patterns = earlier.patterns | use.patterns
+        use.paths.update(earlier.paths)
+        use.patterns.update(earlier.patterns)

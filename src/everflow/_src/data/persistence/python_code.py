@@ -21,6 +21,10 @@ import numpy as np
 
 _INSTALLED = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
 _STORES = frozenset({"STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR"})
+_SIMPLE_LOADS = frozenset(
+    {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_DEREF"}
+    | {"LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW"}
+)
 _MUTATORS = frozenset({"append", "appendleft", "extend", "add", "insert", "update", "setdefault"})
 
 
@@ -39,18 +43,21 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _nested(constant)
 
 
-def _changed_names(code: types.CodeType) -> Iterator[str]:
-    """The variables and attributes in `x = ...`, `x.append(...)`, `x[i] = ...` and `x[i] += ...`."""
+def _changed_names(code: types.CodeType, attributes: bool) -> Iterator[str]:
+    """The variables, or else the attributes, in `x = ...`, `x.append(...)`, `x[i] = ...` and `x[i] += ...`.
+
+    A name that is missed costs at worst another snapshot, but one too many hides a change.
+    """
     steps = list(dis.get_instructions(code))
     for index, step in enumerate(steps):
-        if not isinstance(step.argval, str):
+        if not isinstance(step.argval, str) or step.opname.endswith("_ATTR") != attributes:
             continue
         following = steps[index + 1 : index + 4]
         kinds = [later.opname for later in following]
         is_mutated = kinds[:1] in (["LOAD_ATTR"], ["LOAD_METHOD"]) and following[0].argval in _MUTATORS
         is_indexed = kinds[1:2] == ["STORE_SUBSCR"] or kinds[1:] == ["COPY", "COPY"]
         is_stored = step.opname in _STORES and step.argval not in code.co_cellvars
-        if is_stored or is_mutated or is_indexed:
+        if is_stored or is_mutated or (is_indexed and kinds[0] in _SIMPLE_LOADS):
             yield step.argval
 
 
@@ -69,7 +76,7 @@ def parts_of(value: Any) -> list[Any]:
     if isinstance(value, types.ModuleType | np.ufunc):
         return [value.__name__]
     if isinstance(value, type):
-        return [value.__qualname__, *_methods(value)]
+        return [value.__qualname__, _without_state(_members(value), value)]
     if isinstance(value, os.PathLike):
         return [os.fspath(value)]
     if isinstance(value, re.Pattern):
@@ -94,20 +101,37 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
             values |= {
                 f"{module.__name__}.{name}": vars(module)[name] for name in names if name in vars(module)
             }
-    changed = {name for part in _nested(code) for name in _changed_names(part)}
+    changed = {name for part in _nested(code) for name in _changed_names(part, attributes=False)}
     kept = {name: value for name, value in values.items() if name not in changed}
     return [code, function.__defaults__, function.__kwdefaults__, kept]
 
 
 def _members(kind: type) -> dict[str, Any]:
+    """The functions and values that the user's classes define, without Python's own notes on them."""
     bases = [base for base in reversed(kind.__mro__) if _is_users(base.__module__)]
-    return {name: member for base in bases for name, member in vars(base).items()}
+    members = {name: _unwrapped(member) for base in bases for name, member in vars(base).items()}
+    return {name: member for name, member in members.items() if callable(member) or not name.endswith("__")}
 
 
-def _methods(kind: type) -> list[Any]:
-    """The functions and constants that the user's classes define."""
-    unwrapped = [getattr(m, "__func__", getattr(m, "fget", m)) for m in _members(kind).values()]
-    return [member for member in unwrapped if isinstance(member, types.FunctionType | int | float | tuple)]
+def _unwrapped(member: Any) -> Any:
+    match member:
+        case staticmethod() | classmethod():
+            return member.__func__
+        case property():
+            return member.fget
+        case functools.cached_property():
+            return member.func
+    return member
+
+
+def _without_state(attributes: dict[str, Any], kind: type) -> dict[str, Any]:
+    """The attributes that the class's methods leave alone once an object is made."""
+    codes = [member.__code__ for member in _members(kind).values() if isinstance(member, types.FunctionType)]
+    later = [
+        part for code in codes if code.co_name not in ("__init__", "__post_init__") for part in _nested(code)
+    ]
+    changed = {name for part in later for name in _changed_names(part, attributes=True)}
+    return {name: item for name, item in attributes.items() if name not in changed}
 
 
 def _instance_parts(value: Any) -> list[Any]:
@@ -123,9 +147,4 @@ def _instance_parts(value: Any) -> list[Any]:
     is_ours = kind.__module__.startswith("everflow.")
     if not (_is_users(kind.__module__) or is_ours or kind.__name__ in ("Namespace", "SimpleNamespace")):
         return []
-    codes = [m.__code__ for m in _methods(kind) if isinstance(m, types.FunctionType)]
-    later = [
-        part for code in codes if code.co_name not in ("__init__", "__post_init__") for part in _nested(code)
-    ]
-    changed = {name for part in later for name in _changed_names(part)}
-    return [kind, {name: item for name, item in attributes.items() if name not in changed}]
+    return [kind, _without_state(attributes, kind)]

@@ -7,6 +7,7 @@ from typing import Any
 from everflow._src.data import blocks
 from everflow._src.data.blocks import BLOCK_BYTES, Block
 from everflow._src.data.stage import Context, Cursor, Feed, Transform
+from everflow._src.storage import file_use
 
 _SMALL_BYTES = BLOCK_BYTES // 16
 
@@ -40,13 +41,17 @@ class _CacheCursor(Cursor):
         self.count = 0
         self.index = 0
         self._expected = stage.cardinality()
+        self._use = file_use.FileUse()
 
     def read(self, limit: int) -> Block | None:
         if self.input is None:
             cached = self.stage.get_shared()["blocks"]
+            if not self.index and (use := vars(self.stage).get("_use")):
+                file_use.note_all(use)  # for a snapshot further on, which does not see the files being read
             self.index += 1
             return cached[self.index - 1] if self.index <= len(cached) else None
-        block = self.input.read(limit)
+        with file_use.recording(self._use):
+            block = self.input.read(limit)
         if self.kept is not None:
             if block is not None:
                 self.kept.append(block)
@@ -58,6 +63,7 @@ class _CacheCursor(Cursor):
     def _complete(self, kept: list[Block]) -> None:
         self.kept = None
         if self.stage.get_shared()["blocks"] is None:
+            vars(self.stage)["_use"] = self._use
             self.stage.set_shared({"blocks": _coalesced(kept)})
 
 
