@@ -106,6 +106,13 @@ def test_files(tmp_path, mark, text, columns, options, expected):
     assert table_in(tf, tmp_path / "words", columns, options) == expected
 
 
+@pytest.mark.parametrize("data", ["the\rcafé\r".encode(), "the\r\ncafé\r\n".encode("utf-16")])
+def test_a_vocabulary_reads_the_same_however_it_was_saved(tmp_path, data):
+    (tmp_path / "words").write_bytes(data)
+    initializer = tf.lookup.TextFileInitializer(str(tmp_path / "words"), tf.string, -2, tf.int64, -1)
+    assert tf.lookup.StaticHashTable(initializer, -1)[tf.constant(["café", "the"])].numpy().tolist() == [1, 0]
+
+
 @pytest.mark.parametrize(("text", "columns", "options", "expected"), FILES.values(), ids=FILES)
 def test_files_in_tensorflow(oracle, tmp_path, text, columns, options, expected):
     (tmp_path / "words").write_bytes(text)

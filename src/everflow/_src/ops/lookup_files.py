@@ -22,6 +22,15 @@ class TextFileIndex:
     LINE_NUMBER = -1
 
 
+def _as_utf8(data: bytes, path: str) -> bytes:
+    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.removeprefix(codecs.BOM_UTF8)
+    try:
+        return data.decode("utf-16").encode()
+    except UnicodeError as error:
+        raise ValueError(f"{path} starts as UTF-16 text, but is not: {error}.") from None
+
+
 class Vocabulary:
     """The lines of a file. A byte order mark and carriage returns are not part of them."""
 
@@ -30,7 +39,8 @@ class Vocabulary:
             raise ValueError("the vocabulary's filename cannot be empty.")
         self._path = as_path(filename)
         file_use.note_file(self._path)
-        text = files.read_bytes(self._path).removeprefix(codecs.BOM_UTF8).replace(b"\r", b"")
+        text = _as_utf8(files.read_bytes(self._path), self._path)
+        text = text.replace(b"\r", b"" if b"\n" in text else b"\n")
         if not text:
             raise errors.fail(errors.OutOfRangeError, f"The vocabulary file {self._path} is empty.")
         lines = text.removesuffix(b"\n").split(b"\n")
