@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import re
 from collections.abc import Callable
 
 from everflow._src.cli.stored import Advance, Report, Stored
@@ -14,8 +13,6 @@ from everflow._src.saving.checkpoint import reader, state_file
 from everflow._src.saving.checkpoint.matching import stored_keys
 from everflow._src.saving.checkpoint.writing import OBJECT_GRAPH_KEY
 from everflow._src.storage import bundle, files
-
-_FILE_SUFFIX = re.compile(r"\.(index|data-\d{5}-of-\d{5})$")
 
 
 def _is_checkpoint(prefix: str) -> bool:
@@ -41,7 +38,7 @@ class CheckpointFiles(Stored):
             older = filter(bundle.exists, recorded.all_model_checkpoint_paths)
             prefixes = dict.fromkeys([*older, recorded.model_checkpoint_path])
             return [functools.partial(cls, prefix) for prefix in prefixes]
-        prefix = _FILE_SUFFIX.sub("", path)
+        prefix = bundle.FILE_SUFFIX.sub("", path)
         is_named = prefix != path or not files.exists(path)
         return [functools.partial(cls, prefix)] if is_named and _is_checkpoint(prefix) else []
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
 from collections.abc import Callable, Iterator
 
 from everflow._src.cli import inspect_values
@@ -19,7 +18,6 @@ from everflow._src.data.persistence.shards import ShardReader, Tally
 from everflow._src.storage import bundle, files, patterns, records
 
 _SAMPLED_RECORDS = 1000
-_CACHE_SUFFIX = re.compile(r"\.(index|data-\d{5}-of-\d{5})$")
 
 
 def problem_of(error: Exception) -> str:
@@ -157,7 +155,7 @@ class CacheFiles(Stored):
 
     @classmethod
     def find(cls, path: str) -> list[Callable[[], Stored]]:
-        prefix = _CACHE_SUFFIX.sub("", path)
+        prefix = bundle.FILE_SUFFIX.sub("", path)
         is_named = prefix != path or not files.exists(path)
         return [lambda: cls(prefix)] if is_named and bundle.exists(prefix) else []
 

@@ -93,7 +93,7 @@ def _in_bulk(kind: str, stream: OpStream, count: int, shape: list[int], bounds: 
 def _choose_by_seed(logits: np.ndarray, seed: np.ndarray) -> Any:
     """One sample of `stateless_categorical` for each pair along the last axis of `seed`."""
     pairs = seed.reshape(-1, 2).astype(np.uint64)
-    words = np.stack(philox._block(philox.scrambled(pairs[:, 0], pairs[:, 1]))[:2], axis=1)
+    words = np.stack(philox.block_of(philox.scrambled(pairs[:, 0], pairs[:, 1]))[:2], axis=1)
     fractions = distributions.to_unit_interval(words, np.dtype(np.float64)).reshape(*seed.shape[:-1], 1)
     logits = np.where(np.isfinite(logits), logits, -np.inf).astype(np.float64)
     largest = logits.max(axis=-1, keepdims=True, initial=np.finfo(np.float64).min)

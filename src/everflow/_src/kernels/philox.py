@@ -53,11 +53,11 @@ def seeded(seed: int, seed2: int) -> Stream:
 
 def scrambled(first: Any, second: Any) -> Stream:
     """The stream of a stateless seed, whose two parts come as unsigned 64-bit numbers."""
-    mix = _block(Stream(_SCRAMBLING_KEY, first, second))
+    mix = block_of(Stream(_SCRAMBLING_KEY, first, second))
     return Stream(mix[0] | mix[1] << 32, first & 0, mix[2] | mix[3] << 32)
 
 
-def _block(stream: Stream) -> tuple[Any, Any, Any, Any]:
+def block_of(stream: Stream) -> tuple[Any, Any, Any, Any]:
     """The four words at a counter (or at an array of counters), each held in 64 bits."""
     c0, c1, c2, c3 = stream.low & _LOW_32, stream.low >> 32, stream.high & _LOW_32, stream.high >> 32
     k0, k1 = stream.key & _LOW_32, stream.key >> 32
@@ -77,7 +77,7 @@ def _block(stream: Stream) -> tuple[Any, Any, Any, Any]:
 
 
 def _traced_block(stream: Stream) -> list[Any]:
-    """`_block` for XLA, which runs it twice as fast when the words are held in 32 bits."""
+    """`block_of` for XLA, which runs it twice as fast when the words are held in 32 bits."""
 
     def halves(value: Any) -> tuple[Any, Any]:
         return value.astype(np.uint32), (value >> 32).astype(np.uint32)
@@ -96,12 +96,12 @@ def blocks_at(xp: Any, stream: Stream, offsets: Any) -> Any:
     if xp is not np:
         return xp.stack(_traced_block(stream.skip(offsets)), axis=1)
     if len(offsets) <= _FEW_BLOCKS:
-        few = [_block(stream.skip(offset)) for offset in offsets.tolist()]
+        few = [block_of(stream.skip(offset)) for offset in offsets.tolist()]
         return np.array(few, np.uint32).reshape(-1, WORDS_PER_BLOCK)
     blocks = np.empty((len(offsets), WORDS_PER_BLOCK), np.uint32)
     for start in range(0, len(offsets), CHUNK_BLOCKS):
         rows = slice(start, start + CHUNK_BLOCKS)
-        for column, word in enumerate(_block(stream.skip(offsets[rows]))):
+        for column, word in enumerate(block_of(stream.skip(offsets[rows]))):
             blocks[rows, column] = word
     return blocks
 
@@ -118,7 +118,7 @@ def words(xp: Any, stream: Stream, count: int) -> Any:
 def words_of_each(streams: Stream, count: int) -> np.ndarray:
     """On NumPy, a row of the first `count` words for each of the streams, whose parts are uint64 vectors."""
     offsets = np.arange(-(-count // WORDS_PER_BLOCK), dtype=np.uint64)
-    blocks = _block(Stream(*(part[:, None] for part in streams)).skip(offsets))
+    blocks = block_of(Stream(*(part[:, None] for part in streams)).skip(offsets))
     return np.stack(blocks, axis=2).astype(np.uint32).reshape(-1, len(offsets) * WORDS_PER_BLOCK)[:, :count]
 
 

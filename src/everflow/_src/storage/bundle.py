@@ -9,6 +9,7 @@ Where a rename is a copy, a bundle that replaces none goes straight to its real 
 
 import functools
 import io
+import re
 from collections.abc import Iterator, KeysView
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, Self, cast
@@ -30,6 +31,7 @@ from everflow._src.storage.filesystem import (
     as_path,
 )
 
+FILE_SUFFIX = re.compile(r"\.(index|data-\d{5}-of-\d{5})$")
 _VERSION = 1
 _PENDING = ".pending"
 _WINDOW_BYTES = 1 << 16

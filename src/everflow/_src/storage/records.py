@@ -151,7 +151,7 @@ def _find_boundaries(data: bytes) -> np.ndarray:
     return np.concatenate([np.arange(run + 1) * stride, np.array(ends, np.int64)])
 
 
-def _all_intact(data: bytes, boundaries: np.ndarray) -> bool:
+def all_intact(data: bytes, boundaries: np.ndarray) -> bool:
     """Checks every payload with one pass of the CRC over the whole block.
 
     In a copy, each stored CRC is unmasked and each header replaced by `_RESTART`. Then the CRC
@@ -178,11 +178,7 @@ def _has_intact_header(data: bytes, start: int = 0) -> bool:
 def _count_intact(data: bytes, boundaries: np.ndarray) -> int:
     """How many records precede the first damaged one."""
     count = len(boundaries) - 1
-    if (
-        count >= _MIN_BATCH
-        and boundaries[-1] <= count * _MAX_BATCHED_LENGTH
-        and _all_intact(data, boundaries)
-    ):
+    if count >= _MIN_BATCH and boundaries[-1] <= count * _MAX_BATCHED_LENGTH and all_intact(data, boundaries):
         return count
     array = np.frombuffer(data, np.uint8)
     for index, (start, end) in enumerate(itertools.pairwise(boundaries.tolist())):

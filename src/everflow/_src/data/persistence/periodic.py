@@ -36,7 +36,7 @@ class PeriodicReader(RecordReader):
         self._fill(self._block_bytes)
         data = self._unread
         boundaries = _repeating_boundaries(data, self._period)
-        if boundaries is None or not records._all_intact(data, boundaries):
+        if boundaries is None or not records.all_intact(data, boundaries):
             return super().__next__()
         lengths = np.diff(boundaries) - OVERHEAD_BYTES
         block = RecordBlock(data, boundaries[:-1] + HEADER_BYTES, lengths, self.position)
