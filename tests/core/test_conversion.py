@@ -146,3 +146,18 @@ def test_other_types_can_convert():
     )
     assert described(tf.add(ByProtocol(), Registered())) == ("int32", [], 5)
     assert described(tf.constant(1.0) + Registered()) == ("float32", [], 4)
+
+
+def test_unsigned_integers_among_signed_ones_stay_exact():
+    assert described(tf.constant([[1], [2**64 - 1]], tf.uint64)) == ("uint64", [2, 1], [[1], [2**64 - 1]])
+    assert described(tf.constant([np.uint64(2**60 + 1), -1])) == ("int64", [2], [2**60 + 1, -1])
+    assert described(tf.constant([np.uint64(3), 1])) == ("int32", [2], [3, 1])
+    assert described(tf.constant([1, 2.0])) == ("float32", [2], [1.0, 2.0])
+    for value, dtype in [
+        ([2**63, 1], None),
+        ([2**63, 1], tf.int64),
+        (2**63, tf.int64),
+        ([2**63, -1], tf.uint64),
+    ]:
+        with pytest.raises(ValueError, match="out-of-range"):
+            tf.constant(value, dtype)

@@ -92,3 +92,8 @@ def test_attributes_match_tensorflow(oracle):
 def test_conversion_matches_tensorflow(oracle):
     assert_same_outcomes(oracle, lambda tf, value: tf.as_dtype(value), lambda tf: [SPELLINGS])
     assert_same_outcomes(oracle, lambda tf, a, b: tf.as_dtype(a) == b, lambda tf: [NAMES, SPELLINGS])
+
+
+def test_as_dtype_takes_the_numpy_dtypes_that_conversion_takes():
+    for dtype in (np.dtype(">f4"), np.dtype(">i8"), np.dtypes.StringDType()):
+        assert tf.as_dtype(dtype) is tf.constant(np.zeros(1, dtype)).dtype

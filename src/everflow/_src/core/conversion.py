@@ -17,6 +17,7 @@ from everflow._src.core.state import state
 from everflow._src.core.tensor import Operand, Tensor, wrap
 
 _INT32_RANGE = range(-(2**31), 2**31)
+_INTEGERS = (int, np.integer)
 _MAX_RANK = 64  # NumPy's limit; it also stops a list that contains itself
 _NUMPY_VALUES = (np.ndarray, np.generic)
 _PLAIN_TYPES = frozenset({bool, int, float, complex, str, bytes, np.ndarray})
@@ -198,12 +199,30 @@ def _from_python(value: Any, dtype: DType | None) -> np.ndarray:
         return array.astype((dtype or dtypes.float32).numpy)
     if array.dtype.kind in "OSU":
         return _from_objects(value, dtype)
+    if array.dtype == np.float64 and isinstance(first, _INTEGERS) and (dtype is None or dtype.is_integer):
+        array = _exact_integers(value, array)
     natural = dtypes.BY_NUMPY[array.dtype]
     if dtype is None:
         dtype = _default_dtype(array, natural, first)
     elif not _fits(natural, dtype):
         raise _cannot_convert(value, dtype)
+    elif natural is dtypes.uint64 and dtype.is_integer and dtype is not natural and array.max() >= 2**63:
+        raise _out_of_range()
     return array.astype(dtype.numpy, copy=False)
+
+
+def _exact_integers(value: Any, floats: np.ndarray) -> np.ndarray:
+    """NumPy makes floats of uint64 values among signed ones. Gives `floats` if `value` has real ones."""
+    if not (floats == np.trunc(floats)).all():
+        return floats
+    items = np.array(value, object)
+    if not all(isinstance(item, _INTEGERS) for item in items.flat):
+        return floats
+    integers = list(map(int, items.flat))
+    is_unsigned = max(integers) >= 2**63
+    if is_unsigned and min(integers) < 0:
+        raise _out_of_range()
+    return np.array(integers, np.uint64 if is_unsigned else np.int64).reshape(items.shape)
 
 
 def _is_sequence(value: Any) -> bool:
@@ -224,7 +243,7 @@ def _from_objects(value: Any, dtype: DType | None) -> np.ndarray:
             f"({type(odd[0])}) to a Tensor."
         )
     if dtype is None or not dtype.is_floating:
-        raise ValueError("Can't convert Python sequence with out-of-range integer to Tensor.")
+        raise _out_of_range()
     return items.astype(np.float64).astype(dtype.numpy)
 
 
@@ -234,7 +253,7 @@ def _default_dtype(array: np.ndarray, natural: DType, first: Any) -> DType:
             raise ValueError("Can't convert Python sequence with mixed types to Tensor.")
         low, high = int(array.min()), int(array.max())
         if high >= 2**63:
-            raise ValueError("Can't convert Python sequence with out-of-range integer to Tensor.")
+            raise _out_of_range()
         return dtypes.int32 if low in _INT32_RANGE and high in _INT32_RANGE else dtypes.int64
     leader = dtypes.BY_NUMPY.get(getattr(first, "dtype", None))  # type: ignore[arg-type]
     if natural.is_floating:
@@ -253,6 +272,10 @@ def _fits(natural: DType, wanted: DType) -> bool:
     if natural.is_integer:
         return wanted.is_numeric or wanted.is_integer or wanted.is_floating
     return wanted.is_complex or (natural.is_floating and wanted.is_floating)
+
+
+def _out_of_range() -> ValueError:
+    return ValueError("Can't convert Python sequence with out-of-range integer to Tensor.")
 
 
 def _too_deep() -> ValueError:

@@ -83,9 +83,11 @@ class DType:
         return self is as_dtype(other)
 
     def is_subtype_of(self, other: Any) -> bool:
+        """Whether `other` is this type: no dtype covers another."""
         return self == other
 
     def most_specific_common_supertype(self, types: Sequence[Any]) -> "DType | None":
+        """This type if all of `types` are it, otherwise None."""
         return self if all(self == other for other in types) else None
 
     def __eq__(self, other: object) -> bool:
@@ -237,7 +239,9 @@ def as_dtype(type_value: Any) -> DType:
 
 
 def _from_numpy(dtype: np.dtype[Any]) -> DType | None:
-    return string if dtype.kind in "SU" else BY_NUMPY.get(dtype)
+    if dtype.kind in "SUT":
+        return string
+    return BY_NUMPY.get(dtype if dtype.isnative else dtype.newbyteorder("="))
 
 
 def _from_class(cls: type) -> DType | None:
