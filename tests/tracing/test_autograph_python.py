@@ -298,6 +298,15 @@ def test_edited_source_is_not_run_in_place_of_the_loaded_code(tmp_path):
         to_graph(module.f)
 
 
+def test_each_version_of_a_reloaded_file_is_converted_from_its_own_text(tmp_path):
+    source = "def f():\n    return {0}\n\n\ndef g():\n    return -{0}\n"
+    old = load_module(tmp_path / "reloaded.py", source.format(1))
+    assert to_graph(old.f)() == 1
+    new = load_module(tmp_path / "reloaded.py", source.format(100))
+    assert to_graph(old.g)() == -1
+    assert (to_graph(new.f)(), to_graph(new.g)()) == (100, -100)
+
+
 def test_to_code_shows_the_converted_function():
     code = tf.autograph.to_code(loop_else)
     assert code.startswith("def tf__loop_else(n):") and "ag__.for_statement(" in code

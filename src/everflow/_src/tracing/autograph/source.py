@@ -27,7 +27,7 @@ class Definition(NamedTuple):
 
 def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition:
     """Returns a private copy of the `def` or `lambda` that `code` was compiled from."""
-    source = "".join(linecache.getlines(code.co_filename, module_globals))
+    source = _source_of(code, module_globals)
     if not source:
         raise NotConvertible("its source code is not available (it was typed at a prompt or made by exec)")
     try:
@@ -39,6 +39,30 @@ def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definitio
         raise NotConvertible(f"{code.co_filename} no longer matches the code that is running")
     node, class_name = candidates[0] if len(candidates) == 1 else _by_columns(candidates, code)
     return Definition(copy.deepcopy(node), class_name)
+
+
+def _source_of(code: CodeType, module_globals: dict[str, Any]) -> str:
+    """The text of the file. If it has been edited, the earlier text still serves the code that it gave."""
+    path = code.co_filename
+    earlier = "".join(linecache.getlines(path, module_globals))
+    entry = linecache.cache.get(path)
+    linecache.checkcache(path)
+    present = "".join(linecache.getlines(path, module_globals))
+    if entry is not None and present != earlier and (not present or _gives(earlier, code)):
+        linecache.cache[path] = entry
+        return earlier
+    return present
+
+
+def _gives(source: str, code: CodeType) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            pending = [compile(source, code.co_filename, "exec", dont_inherit=True)]
+    except SyntaxError:
+        return False
+    while pending and pending[-1] != code:
+        pending += [constant for constant in pending.pop().co_consts if isinstance(constant, CodeType)]
+    return bool(pending)
 
 
 @functools.lru_cache(maxsize=8)
