@@ -281,16 +281,29 @@ def keyed_children(node: Any, expand_composites: bool = False) -> list[tuple[Any
     return None if kind is None else list(_keyed_children(node, kind))
 
 
-def with_children(node: Any, children: Iterable[Any]) -> Any:
+def take_apart(container: Any) -> tuple[Any, list[Any]]:
+    """A container's layout (its keys, or the metadata of `__tf_flatten__`) and its children, in order."""
+    cls: type = type(container)
+    kind = _kind_of_class(cls)
+    if kind is None:
+        raise TypeError(f"Expected a container, got a {cls.__name__}.")
+    if kind is _Kind.MAPPING:
+        keys = tuple(_sorted_keys(container))
+        return keys, [container[key] for key in keys]
+    layout = container.__tf_flatten__()[0] if kind is _Kind.CUSTOM else None
+    return layout, list(_children(container, kind))
+
+
+def with_children(node: Any, children: Iterable[Any], expand_composites: bool = True) -> Any:
     """A container or composite like `node` that holds `children`."""
-    kind = _kind(node, True)
+    kind = _kind(node, expand_composites)
     if kind is None:
         raise TypeError(f"Expected a container, got a {type(node).__name__}.")
     return _rebuild(node, kind, list(children))
 
 
 def flatten_with_paths(structure: Any, expand_composites: bool = False) -> list[tuple[Path, Any]]:
-    """`(path, leaf)` pairs in the order of `flatten`. A path is a tuple of indices, keys and field names."""
+    """`(path, leaf)` pairs in the order of `flatten`. Paths hold indices, keys and field names."""
     return list(_walk(structure, (), expand_composites))
 
 

@@ -16,7 +16,6 @@ from everflow._src.core.exports import export
 from everflow._src.core.specs import TensorSpec, TypeSpec, without_variables
 from everflow._src.core.tensor import Tensor, wrap
 from everflow._src.data.blocks import Row
-from everflow._src.tracing.trace_type import put_together, take_apart
 
 
 @export("NoneTensorSpec")
@@ -58,7 +57,8 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     """Like `nest.map_structure`, with lists as leaves."""
     if isinstance(value, list | range | bytearray) or not nest.is_nested(value):
         return function(value)
-    return put_together(value, [map_leaves(function, child) for child in take_apart(value)[1]])
+    children = [map_leaves(function, child) for child in nest.take_apart(value)[1]]
+    return nest.with_children(value, children, expand_composites=False)
 
 
 def _normalized_leaf(leaf: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from everflow._src.autodiff.tape import mark_of
-from everflow._src.core import dtypes
+from everflow._src.core import dtypes, nest
 from everflow._src.core.graph import Graph
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.specs import TensorSpec, TypeSpec, VariableSpec
@@ -17,15 +17,7 @@ from everflow._src.core.state import init_scope
 from everflow._src.core.tensor import Tensor, handle_of, wrap
 from everflow._src.ops.variables import Variable
 from everflow._src.tracing.subgraphs import loosened
-from everflow._src.tracing.trace_type import (
-    ContainerType,
-    LiteralType,
-    SpecType,
-    TensorType,
-    VariableType,
-    put_together,
-    take_apart,
-)
+from everflow._src.tracing.trace_type import ContainerType, LiteralType, SpecType, TensorType, VariableType
 
 
 class UnknownArgument:
@@ -38,9 +30,9 @@ class UnknownArgument:
 def _map_leaves(replace: Callable[[Any, Any, str], Any], value: Any, described: Any, path: str) -> Any:
     if type(described) is not ContainerType:
         return replace(value, described, path)
-    pairs = zip(take_apart(value)[1], described.items(), strict=True)
+    pairs = zip(nest.take_apart(value)[1], described.items(), strict=True)
     children = [_map_leaves(replace, child, kind, f"{path}_{key}") for child, (key, kind) in pairs]
-    return put_together(value, children)
+    return nest.with_children(value, children, expand_composites=False)
 
 
 def as_specs(value: Any, described: Any, name: str) -> Any:
