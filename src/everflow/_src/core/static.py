@@ -32,7 +32,7 @@ class Static:
 
 
 def static_value(tensor: Any) -> Any:
-    """The NumPy value of a tensor if all of it is known, otherwise None. Do not write to it."""
+    """What a tensor holds, in NumPy, or None unless all of it is known. Do not write to it."""
     if isinstance(tensor, EagerTensor):
         return None if isinstance(tensor._value, Opaque) else tensor._value
     return tensor._known if tensor._known_mask is None else None

@@ -108,13 +108,16 @@ class Tensor(Operand):
 
     @property
     def shape(self) -> TensorShape:
+        """The sizes, as far as they are known without running anything."""
         raise NotImplementedError
 
     @property
     def ndim(self) -> int | None:
+        """The rank, or None if tracing does not know it."""
         return self.shape.rank
 
     def get_shape(self) -> TensorShape:
+        """The same as `shape`."""
         return self.shape
 
     def set_shape(self, shape: Any) -> None:
@@ -156,6 +159,7 @@ class EagerTensor(Tensor):
 
     @property
     def shape(self) -> TensorShape:
+        """The sizes, all of which are known."""
         return TensorShape.of(self._value.shape)
 
     @property
@@ -257,11 +261,13 @@ class EagerTensor(Tensor):
         return f"<tf.Tensor: shape={self.shape}, dtype={self.dtype.name}, {label}={value_text(self, repr)}>"
 
     def _graph_only(self) -> NoReturn:
+        """Raises `AttributeError`: only traced tensors have this."""
         raise AttributeError("An eager tensor has no name, op or graph: those belong to traced tensors.")
 
     name = op = graph = value_index = property(_graph_only)
 
     def eval(self, feed_dict: Any = None, session: Any = None) -> NoReturn:
+        """Raises `NotImplementedError`: only a graph's tensors are evaluated in a session."""
         raise NotImplementedError("eval is not supported when eager execution is enabled. Use `.numpy()`.")
 
 

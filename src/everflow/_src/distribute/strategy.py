@@ -49,6 +49,7 @@ class Strategy:
 
     @property
     def num_replicas_in_sync(self) -> int:
+        """How many replicas take each step together, over all the workers."""
         return self.extended._local_count * self.extended._workers
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:

@@ -341,7 +341,7 @@ def eye(
     dtype: Any = dtypes.float32,
     name: str | None = None,
 ) -> Any:
-    """An identity matrix, or a batch of them."""
+    """Ones on the diagonal and zeros elsewhere, repeated over `batch_shape`."""
     sizes = [as_index(size) for size in (num_rows, num_rows if num_columns is None else num_columns)]
     if not all(size.dtype.is_integer for size in sizes):
         raise TypeError(

@@ -132,7 +132,7 @@ def _decode_compressed(strings: np.ndarray, compression_type: str) -> np.ndarray
 
 @export("io.read_file")
 def read_file(filename: Any, name: str | None = None) -> Tensor:
-    """The contents of a file, as a scalar string tensor."""
+    """Every byte of a file, in one scalar string tensor."""
     return ReadFile(as_names(filename), name=name)
 
 

@@ -113,7 +113,7 @@ def is_symbolic_tensor(tensor: Any) -> bool:
 
 @export("identity_n")
 def identity_n(input: Iterable[Any], name: str | None = None) -> list[Any]:
-    """A list of tensors with the same contents as those given."""
+    """`tf.identity` of each tensor in a list, as one op."""
     return list(IdentityN(*map(convert_to_tensor, input), name=name) or ())
 
 

@@ -152,7 +152,7 @@ def reverse_sequence(
     batch_axis: int | None = None,
     name: str | None = None,
 ) -> Any:
-    """Reverses the first `seq_lengths[i]` elements along `seq_axis` of each slice `i` along `batch_axis`."""
+    """Turns each padded sequence of a batch back to front, and leaves what lies past its length."""
     if seq_axis is None:
         raise TypeError("`tf.reverse_sequence` needs `seq_axis`, got None.")
     return ReverseSequence(input, seq_lengths, seq_dim=seq_axis, batch_dim=batch_axis or 0, name=name)

@@ -74,18 +74,22 @@ class TensorArray(CompositeTensor):
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._dtype
 
     @property
     def handle(self) -> None:
+        """None: the elements are reached through `flow`."""
         return None
 
     @property
     def element_shape(self) -> TensorShape:
+        """What is known so far of each element's shape."""
         return self._eager.element_shape if self._eager else self._shape[0]
 
     @property
     def dynamic_size(self) -> bool:
+        """Whether writing past the end makes it longer."""
         return self._dynamic_size
 
     @property

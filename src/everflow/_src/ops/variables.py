@@ -182,6 +182,7 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
 
     @property
     def handle(self) -> Any:
+        """The resource tensor through which ops read and update it."""
         return self._handle
 
     @property
@@ -195,18 +196,22 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._dtype
 
     @property
     def shape(self) -> TensorShape:
+        """The shape that each assigned value must fit."""
         return self._shape
 
     @property
     def name(self) -> str:
+        """The name that it was made with, inside its name scope and followed by `:0`."""
         return self._name
 
     @property
     def device(self) -> str:
+        """The device that holds the value."""
         return self._device
 
     @property
@@ -222,24 +227,30 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
 
     @property
     def trainable(self) -> bool:
+        """Whether tapes watch it without being asked."""
         return self._trainable
 
     @property
     def constraint(self) -> Callable[[Any], Any] | None:
+        """The function that an optimiser applies after each update, or None."""
         return self._constraint
 
     @property
     def synchronization(self) -> VariableSynchronization:
+        """When a strategy brings its copies into step."""
         return self._synchronization
 
     @property
     def aggregation(self) -> VariableAggregation:
+        """How a strategy combines the replicas' values or updates."""
         return self._aggregation
 
     def get_shape(self) -> TensorShape:
+        """The same as `shape`."""
         return self._shape
 
     def set_shape(self, shape: Any) -> None:
+        """Narrows the static shape with what `shape` adds."""
         self._shape = self._shape.merge_with(shape)
 
     def is_initialized(self, name: str | None = None) -> Any:
@@ -272,6 +283,7 @@ class Variable(PartialAccess, Trackable, metaclass=VariableType):
         return ReadVariableOp(handle, dtype=self._dtype)
 
     def numpy(self) -> Any:
+        """A NumPy copy of what it holds now. Not available while tracing."""
         if state.graph is not None:
             raise NotImplementedError("numpy() is only available when eager execution is enabled.")
         return self.read_value().numpy()

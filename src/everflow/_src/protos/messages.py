@@ -29,6 +29,7 @@ POOL = _load_pool()
 def _build_class(descriptor: Any) -> Any:
     message_class: Any = message_factory.GetMessageClass(descriptor)
     message_class.__module__ = __name__  # Where pickle looks for it.
+    message_class.__doc__ = f"The protocol buffer message `{descriptor.full_name}`."
     for nested in descriptor.nested_types:
         setattr(message_class, nested.name, _build_class(nested))
     return message_class

@@ -36,11 +36,17 @@ def _resize(
     )
 
 
-resize_bilinear = export("compat.v1.image.resize_bilinear")(functools.partial(_resize, _OP_TYPES[0]))
+def _resize_function(method: int) -> Any:
+    function = functools.partial(_resize, _OP_TYPES[method])
+    function.__doc__ = f"A batch of images at another `size`, by the {_METHOD_NAMES[method]} method."
+    return function
+
+
+resize_bilinear = export("compat.v1.image.resize_bilinear")(_resize_function(ResizeMethod.BILINEAR))
 resize_nearest_neighbor = export("compat.v1.image.resize_nearest_neighbor")(
-    functools.partial(_resize, _OP_TYPES[1])
+    _resize_function(ResizeMethod.NEAREST_NEIGHBOR)
 )
-resize_bicubic = export("compat.v1.image.resize_bicubic")(functools.partial(_resize, _OP_TYPES[2]))
+resize_bicubic = export("compat.v1.image.resize_bicubic")(_resize_function(ResizeMethod.BICUBIC))
 crop_and_resize = export("compat.v1.image.crop_and_resize")(
     older(
         tf.image.crop_and_resize,

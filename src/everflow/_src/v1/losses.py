@@ -69,6 +69,7 @@ def get_total_loss(
 
 
 def broadcast_weights(weights: Any, values: Any) -> Any:
+    """`weights`, with the dtype and shape of `values`."""
     weights = tf.cast(weights, values.dtype)
     if weights.shape.rank and values.shape.rank not in (None, weights.shape.rank):
         raise ValueError(

@@ -152,7 +152,7 @@ def embedding_lookup_sparse(
     max_norm: Any = None,
     allow_fast_lookup: bool = False,
 ) -> Any:
-    """For each row of `sp_ids`, the rows of `params` that it names, combined."""
+    """One combined embedding for each row of ids in `sp_ids`."""
     params, rows = _consecutive(params, sp_ids.values, partition_strategy)
     sp_ids = sp_ids.with_values(rows)
     return tf.nn.embedding_lookup_sparse(

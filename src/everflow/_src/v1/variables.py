@@ -159,13 +159,19 @@ def _scatter(
     return getattr(ref, method)(slices, name=name)
 
 
-scatter_update = export("compat.v1.scatter_update")(functools.partial(_scatter, "scatter_update"))
-scatter_add = export("compat.v1.scatter_add")(functools.partial(_scatter, "scatter_add"))
-scatter_sub = export("compat.v1.scatter_sub")(functools.partial(_scatter, "scatter_sub"))
-scatter_mul = export("compat.v1.scatter_mul")(functools.partial(_scatter, "scatter_mul"))
-scatter_div = export("compat.v1.scatter_div")(functools.partial(_scatter, "scatter_div"))
-scatter_min = export("compat.v1.scatter_min")(functools.partial(_scatter, "scatter_min"))
-scatter_max = export("compat.v1.scatter_max")(functools.partial(_scatter, "scatter_max"))
-scatter_nd_update = export("compat.v1.scatter_nd_update")(functools.partial(_scatter, "scatter_nd_update"))
-scatter_nd_add = export("compat.v1.scatter_nd_add")(functools.partial(_scatter, "scatter_nd_add"))
-scatter_nd_sub = export("compat.v1.scatter_nd_sub")(functools.partial(_scatter, "scatter_nd_sub"))
+def _scatter_function(method: str) -> Any:
+    function = functools.partial(_scatter, method)
+    function.__doc__ = f"Applies `ref.{method}` with `updates` at `indices`, and gives the updated variable."
+    return function
+
+
+scatter_update = export("compat.v1.scatter_update")(_scatter_function("scatter_update"))
+scatter_add = export("compat.v1.scatter_add")(_scatter_function("scatter_add"))
+scatter_sub = export("compat.v1.scatter_sub")(_scatter_function("scatter_sub"))
+scatter_mul = export("compat.v1.scatter_mul")(_scatter_function("scatter_mul"))
+scatter_div = export("compat.v1.scatter_div")(_scatter_function("scatter_div"))
+scatter_min = export("compat.v1.scatter_min")(_scatter_function("scatter_min"))
+scatter_max = export("compat.v1.scatter_max")(_scatter_function("scatter_max"))
+scatter_nd_update = export("compat.v1.scatter_nd_update")(_scatter_function("scatter_nd_update"))
+scatter_nd_add = export("compat.v1.scatter_nd_add")(_scatter_function("scatter_nd_add"))
+scatter_nd_sub = export("compat.v1.scatter_nd_sub")(_scatter_function("scatter_nd_sub"))

@@ -145,6 +145,8 @@ def list_pluggable_devices() -> list[Any]:
 
 @export("python.saved_model.model_utils.mode_keys.KerasModeKeys")
 class KerasModeKeys:
+    """The names that Keras 2 gives to training, evaluation and prediction."""
+
     TRAIN, TEST, PREDICT = "train", "test", "predict"
 
 

@@ -45,6 +45,7 @@ class _Names:
 
 tf_export = export("python.util.tf_export.tf_export")(functools.partial(_Names, "tensorflow"))
 keras_export = export("python.util.tf_export.keras_export")(functools.partial(_Names, "keras"))
+tf_export.__doc__ = keras_export.__doc__ = _Names.__doc__
 
 
 def _public(module: ModuleType, prefix: str) -> Iterator[tuple[str, tuple[ModuleType, str]]]:

@@ -53,7 +53,7 @@ def _check_settable(record: Record, name: str) -> None:
 
 
 def fields_of(record: Any) -> dict[str, Any]:
-    """The fields, in the order in which they are taken apart."""
+    """The fields, ordered as they are taken apart."""
     items = vars(record).items()
     return {
         name: value for name, value in items if name != _KERAS_MASK and not name.startswith(RESERVED_PREFIX)

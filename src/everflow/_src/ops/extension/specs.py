@@ -90,6 +90,8 @@ class ExtensionTypeBatchEncoder(BatchEncoder):
 
 
 class BatchableExtensionTypeSpec(ExtensionTypeSpec, BatchableTypeSpec):
+    """The spec of a `BatchableExtensionType`, which its `__batch_encoder__` batches and unbatches."""
+
     __batch_encoder__ = ExtensionTypeBatchEncoder()
 
     def _batch(self, batch_size: int | None) -> Any:

@@ -84,7 +84,7 @@ def ragged_range(
     name: str | None = None,
     row_splits_dtype: Any = dtypes.int64,
 ) -> Any:
-    """A row `range(starts[i], limits[i], deltas[i])` for each `i`. Scalars serve every row."""
+    """One row for each start, which counts by its delta up to its limit. Scalars serve every row."""
     if limits is None:
         starts, limits = 0, starts
     parts = [convert_to_tensor(part, dtype) for part in (starts, limits, deltas)]

@@ -63,7 +63,7 @@ def _agreed(a: int | None, b: int | None) -> int | None:
 
 @export("experimental.DynamicRaggedShape")
 class DynamicRaggedShape(BatchableExtensionType):
-    """The shape of a ragged or dense tensor: its row partitions, and the shape of its flat values."""
+    """A shape that may be ragged: the row partitions, and the shape of the flat values."""
 
     __name__ = "tf.DynamicRaggedShape"
     __batch_encoder__ = _AsTensors()

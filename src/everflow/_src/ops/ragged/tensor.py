@@ -61,22 +61,27 @@ class RaggedTensor(Factories, CompositeTensor):
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._values.dtype
 
     @property
     def shape(self) -> TensorShape:
+        """The static shape, with None for each ragged dimension."""
         outer = [self._partition.static_nrows, self._partition.static_length]
         return TensorShape(outer).concatenate(self._values.shape[1:])
 
     def get_shape(self) -> TensorShape:
+        """The same as `shape`."""
         return self.shape
 
     @property
     def ragged_rank(self) -> int:
+        """How many partitions into rows lie above `flat_values`."""
         return len(self._partitions)
 
     @property
     def row_splits(self) -> Any:
+        """Where each row starts in `values`, and then where the last one ends."""
         return self._partition.splits
 
     @property
@@ -86,9 +91,11 @@ class RaggedTensor(Factories, CompositeTensor):
 
     @property
     def nested_row_splits(self) -> tuple[Any, ...]:
+        """`row_splits` at each level, outermost first."""
         return tuple(partition.splits for partition in self._partitions)
 
     def nrows(self, out_type: Any = None, name: Name = None) -> Any:
+        """How many rows there are, as a scalar tensor."""
         return tf.cast(self._partition.nrows(), out_type or self._partition.dtype)
 
     def value_rowids(self, name: Name = None) -> Any:
@@ -96,12 +103,15 @@ class RaggedTensor(Factories, CompositeTensor):
         return self._partition.rowids()
 
     def nested_value_rowids(self, name: Name = None) -> tuple[Any, ...]:
+        """`value_rowids` at each level, outermost first."""
         return tuple(partition.rowids() for partition in self._partitions)
 
     def row_starts(self, name: Name = None) -> Any:
+        """Where each row starts in `values`."""
         return self.row_splits[:-1]
 
     def row_limits(self, name: Name = None) -> Any:
+        """Where each row ends in `values`."""
         return self.row_splits[1:]
 
     def row_lengths(self, axis: int = 1, name: Name = None) -> Any:
@@ -116,6 +126,7 @@ class RaggedTensor(Factories, CompositeTensor):
         return self.with_values(tf.fill(dims[: axis - 1], dims[axis - 1]))
 
     def nested_row_lengths(self, name: Name = None) -> tuple[Any, ...]:
+        """`row_lengths` at each level, outermost first."""
         return tuple(partition.lengths() for partition in self._partitions)
 
     def bounding_shape(self, axis: Any = None, name: Name = None, out_type: Any = None) -> Any:
@@ -138,6 +149,7 @@ class RaggedTensor(Factories, CompositeTensor):
         return self.with_values(new_values)
 
     def with_row_splits_dtype(self, dtype: Any) -> RaggedTensor:
+        """The same rows, indexed by int32 or by int64."""
         dtype = dtypes.as_dtype(dtype)
         if dtype not in INDEX:
             raise ValueError(f"Row splits must be int32 or int64, got {dtype.name}.")
@@ -157,6 +169,7 @@ class RaggedTensor(Factories, CompositeTensor):
         return dense.to_tensor(self, default_value, shape)
 
     def to_sparse(self, name: Name = None) -> Any:
+        """The same elements in a `SparseTensor` of the bounding shape."""
         return dense.to_sparse(self)
 
     @property

@@ -70,26 +70,32 @@ class SparseTensor(CompositeTensor):
 
     @property
     def values(self) -> Any:
+        """The stored elements, one for each row of `indices`."""
         return self._values
 
     @property
     def dense_shape(self) -> Any:
+        """The sizes of the whole tensor, as an int64 vector."""
         return self._dense_shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._values.dtype
 
     @property
     def shape(self) -> TensorShape:
+        """What is statically known of `dense_shape`."""
         return static_shape(self._dense_shape)
 
     @property
     def op(self) -> Any:
+        """The graph operation that gives `values`."""
         return self._values.op
 
     @property
     def graph(self) -> Any:
+        """The graph in which its parts were traced."""
         return self._indices.graph
 
     def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
@@ -100,6 +106,7 @@ class SparseTensor(CompositeTensor):
         return tf.compat.v1.SparseTensorValue(*session.run(parts, feed_dict))
 
     def get_shape(self) -> TensorShape:
+        """The same as `shape`."""
         return self.shape
 
     def set_shape(self, shape: Any) -> None:
