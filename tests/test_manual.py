@@ -37,3 +37,10 @@ def test_links_lead_to_files_and_headings(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_table_of_environment_variables_is_complete():
+    sources = (path.read_text(encoding="utf-8") for path in ROOT.glob("src/everflow/_src/**/*.py"))
+    used = {name for text in sources for name in re.findall(r'"(EVERFLOW_\w+[A-Z])"', text)}
+    listed = re.findall(r"`(EVERFLOW_\w+)`", (ROOT / "docs/limits.md").read_text(encoding="utf-8"))
+    assert used and used <= set(listed)
