@@ -43,6 +43,21 @@ def test_calls_of_a_map_overlap_and_keep_their_order():
     assert values(Dataset.range(9).map(calling(meet), 3)) == list(range(9))
 
 
+@pytest.mark.parametrize(
+    ("decode", "text", "uses_threads"),
+    [
+        (lambda text: tf.io.decode_csv(text, [0, 0]), lambda: "1,2", False),
+        (lambda text: tf.io.decode_raw(text, tf.uint8), lambda: "1,2", False),
+        (tf.io.decode_png, lambda: tf.io.encode_png(tf.zeros([1, 1, 1], tf.uint8)), True),
+    ],
+)
+def test_only_a_heavy_parallel_map_starts_threads(decode, text, uses_threads):
+    before = set(threading.enumerate())
+    iterator = iter(Dataset.from_tensors(text()).repeat().map(decode, 2))
+    next(iterator)
+    assert bool(set(threading.enumerate()) - before) == uses_threads
+
+
 def test_interleaved_datasets_are_read_at_the_same_time():
     barrier = threading.Barrier(3, timeout=PATIENCE)
 

@@ -53,6 +53,9 @@ class Op:
     stateful: bool = False
     reads_only: bool = False
     writes_files: bool | Callable[[Mapping[str, Any]], bool] = False
+    reads_files: bool = False
+    heavy: bool = False
+    decodes: bool = False
     elementwise: bool = False
     moves: Collection[str] = ()
     known: Rule | None = None

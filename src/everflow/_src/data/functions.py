@@ -95,7 +95,7 @@ def _node_effects(node: Node) -> Effects:
     op = node.definition
     # An iterator has its own random streams, so drawing from them early is seen by nobody.
     # Input files are read ahead, as the record sources' are.
-    is_unseen = is_random(node) or op.name in _ONLY_CHECKS or op.name == "ReadFile"
+    is_unseen = is_random(node) or op.name in _ONLY_CHECKS or op.reads_files
     if not op.stateful or node.subgraphs or is_unseen:
         return effects_in(node.attrs.values())
     return Effects.READS if op.reads_only else Effects.WRITES

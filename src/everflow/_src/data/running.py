@@ -32,7 +32,6 @@ from everflow._src.ops.random_seed import OpStream
 _FEWEST_TO_VECTORIZE = 4
 _MOST_IN_A_LOOP = 128
 _HEAVY_BYTES = 1 << 16
-_HEAVY_OP_PREFIXES = ("Decode", "Encode", "PyFunc", "ReadFile", "Resize")
 _HANDLES = (dtypes.variant, dtypes.resource)
 
 # On numbers of static shapes, these raise for no value.
@@ -65,9 +64,7 @@ class Plan:
         tensors = [*self.graph.arguments[: self.mapped_count], *(t for node in nodes for t in node.outputs)]
         self.has_static_shapes = all(tensor.shape.is_fully_defined() for tensor in tensors)
         self.row_bytes = max(map(_static_bytes, tensors), default=1)
-        self.is_heavy = self.row_bytes >= _HEAVY_BYTES or any(
-            node.type.startswith(_HEAVY_OP_PREFIXES) for node in nodes
-        )
+        self.is_heavy = self.row_bytes >= _HEAVY_BYTES or any(node.definition.heavy for node in nodes)
         self.is_total = self.has_static_shapes and not self.draws and all(map(_is_total, nodes))
         self._locks: dict[int, Any] = {}
 
@@ -88,7 +85,7 @@ class Plan:
     @functools.cached_property
     def run_element(self) -> Callable[[Sequence[Any]], Sequence[Any]]:
         # What is decoded differs in size from file to file, and XLA would compile for each size.
-        if any(node.type.startswith("Decode") for node in nested_nodes(self.graph)):
+        if any(node.definition.decodes for node in nested_nodes(self.graph)):
             # Applying a random op again would give it another stream.
             return NumpyProgram(self.graph if self.inner_streams else fused(self.graph)).run_values
         return executable_of(self.graph).run_values

@@ -86,6 +86,8 @@ DecodeWav = Op(
     numpy=_decode,
     shape=_decoded_shapes,
     grad=no_gradient,
+    heavy=True,
+    decodes=True,
 )
 EncodeWav = Op(
     "EncodeWav",
@@ -93,6 +95,7 @@ EncodeWav = Op(
     numpy=_encode,
     shape=scalar_shape,
     grad=no_gradient,
+    heavy=True,
 )
 
 _Decoded = collections.namedtuple("DecodeWav", ["audio", "sample_rate"])  # type: ignore[name-match]

@@ -79,6 +79,8 @@ ReadFile = Op(
     grad=no_gradient,
     stateful=True,
     reads_only=True,
+    reads_files=True,
+    heavy=True,
 )
 WriteFile = Op(
     "WriteFile",
@@ -98,7 +100,7 @@ MatchingFiles = Op(
     stateful=True,
     reads_only=True,
 )
-DecodeCompressed = string_op("DecodeCompressed", "bytes: string -> output: string")
+DecodeCompressed = string_op("DecodeCompressed", "bytes: string -> output: string", heavy=True, decodes=True)
 
 
 def _expanded(data: bytes, kind: str) -> bytes:

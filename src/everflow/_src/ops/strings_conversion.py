@@ -86,6 +86,7 @@ DecodeRaw: Op = Op(
     shape=lambda strings, **attrs: strings.shape.concatenate([None]),
     grad=no_gradient,
     batch=lambda batch, strings, **attrs: DecodeRaw(strings, **attrs),
+    decodes=True,
 )
 
 

@@ -222,8 +222,8 @@ def _run_numpy(*values: Any, Tout: Sequence[DType], _function: Callable[..., Any
     return arrays
 
 
-PyFunc = Op("PyFunc", _SIGNATURE, numpy=_run_numpy, grad=no_gradient, stateful=True)
-PyFuncStateless = Op("PyFuncStateless", _SIGNATURE, numpy=_run_numpy, grad=no_gradient)
+PyFunc = Op("PyFunc", _SIGNATURE, numpy=_run_numpy, grad=no_gradient, stateful=True, heavy=True)
+PyFuncStateless = Op("PyFuncStateless", _SIGNATURE, numpy=_run_numpy, grad=no_gradient, heavy=True)
 
 
 @export("numpy_function")

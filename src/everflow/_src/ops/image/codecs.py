@@ -130,7 +130,14 @@ def _any_shape(contents: Tensor, channels: int, expand_animations: bool, **attrs
 def _decoder(name: str, output: str, rank: int, kernel: Any, **rules: Any) -> Op:
     shape = functools.partial(_decoded_shape, rank)
     return Op(
-        name, f"contents: string -> image: {output}", numpy=kernel, shape=shape, grad=no_gradient, **rules
+        name,
+        f"contents: string -> image: {output}",
+        numpy=kernel,
+        shape=shape,
+        grad=no_gradient,
+        heavy=True,
+        decodes=True,
+        **rules,
     )
 
 
@@ -170,6 +177,8 @@ DecodeImage = Op(
     numpy=functools.partial(_decode, _ANY_FORMAT),
     shape=_any_shape,
     grad=no_gradient,
+    heavy=True,
+    decodes=True,
 )
 DecodeAndCropJpeg = Op(
     "DecodeAndCropJpeg",
@@ -177,6 +186,8 @@ DecodeAndCropJpeg = Op(
     numpy=_decode_and_crop,
     shape=_cropped_shape,
     grad=no_gradient,
+    heavy=True,
+    decodes=True,
 )
 ExtractJpegShape = Op(
     "ExtractJpegShape",
@@ -187,7 +198,12 @@ ExtractJpegShape = Op(
     grad=no_gradient,
 )
 EncodeJpeg = Op(
-    "EncodeJpeg", "image: uint8 -> contents: string", numpy=jpeg.encode, shape=scalar_shape, grad=no_gradient
+    "EncodeJpeg",
+    "image: uint8 -> contents: string",
+    numpy=jpeg.encode,
+    shape=scalar_shape,
+    grad=no_gradient,
+    heavy=True,
 )
 EncodeJpegVariableQuality = Op(
     "EncodeJpegVariableQuality",
@@ -195,6 +211,7 @@ EncodeJpegVariableQuality = Op(
     numpy=_encode_with_quality,
     shape=scalar_shape,
     grad=no_gradient,
+    heavy=True,
 )
 EncodePng = Op(
     "EncodePng",
@@ -203,6 +220,7 @@ EncodePng = Op(
     numpy=_encode_png,
     shape=lambda image, compression: image.shape.with_rank_at_least(3)[:-3],
     grad=no_gradient,
+    heavy=True,
 )
 
 

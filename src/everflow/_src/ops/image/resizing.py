@@ -63,7 +63,7 @@ def per_image_batch(op: Op, image_inputs: int = 1) -> Callable[..., Any]:
 def _resizer(name: str, kernel: Any, output: str = "float32", more: str = "", **rules: Any) -> Op:
     signature = f"images: T, size: int32{more} -> resized_images: {output}"
     rules = {"static": ["size"], "defaults": _ALIGNMENT, **rules}
-    op = Op(name, signature, types={"T": REAL}, kernel=kernel, shape=_resized_shape, **rules)
+    op = Op(name, signature, types={"T": REAL}, kernel=kernel, shape=_resized_shape, heavy=True, **rules)
     op.batch = per_image_batch(op)
     return op
 

@@ -86,6 +86,7 @@ Decode = Op(
         x.shape.concatenate([size]) for size in (len(output_types), *[None] * len(output_types))
     ],
     grad=no_gradient,
+    decodes=True,
 )
 Encode = Op(
     "EncodeProto",
