@@ -11,7 +11,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.graph import named
-from everflow._src.ops.families import dims_of, normalized_axis
+from everflow._src.ops.families import normalized_axis
 from everflow._src.ops.stacks import size_of
 
 
@@ -29,7 +29,10 @@ def _at_least_zero(size: Any) -> Any:
 
 
 def _padded(x: Any, axis: int, extra: Any, value: Any = 0) -> Any:
-    paddings = [[0, extra if i == axis % x.ndim else 0] for i in range(x.ndim)]
+    if x.ndim is None:
+        paddings = tf.one_hot(axis % tf.rank(x), tf.rank(x), dtype=dtypes.int32)[:, None] * [0, extra]
+    else:
+        paddings = [[0, extra if i == axis % x.ndim else 0] for i in range(x.ndim)]
     return tf.pad(x, paddings, constant_values=value)
 
 
@@ -50,8 +53,8 @@ def frame(
     """Replaces an axis by two: the windows that start every `frame_step`, and the places in each."""
     signal = convert_to_tensor(signal)
     length, step = _size(frame_length, "frame_length"), _size(frame_step, "frame_step")
-    axis = normalized_axis(axis, len(signal.shape))
-    size = dims_of(signal)[axis]
+    axis = int(axis) if signal.ndim is None else normalized_axis(axis, signal.ndim)
+    size = size_of(signal, axis)
     if pad_end:
         count = -(-size // step)
         signal = _padded(signal, axis, _at_least_zero((count - 1) * step + length - size), pad_value)
@@ -60,17 +63,22 @@ def frame(
     return tf.gather(signal, _frame_places(count, length, step), axis=axis, name=name)
 
 
+def _with_axes_rolled(x: Any, shift: int, name: str | None = None) -> Any:
+    if x.ndim is None:
+        return tf.transpose(x, tf.roll(tf.range(tf.rank(x)), shift, 0), name=name)
+    return tf.transpose(x, [(axis - shift) % x.ndim for axis in range(x.ndim)], name=name)
+
+
 @export("signal.overlap_and_add")
 def overlap_and_add(signal: Any, frame_step: Any, name: str | None = None) -> Any:
     """Adds up the frames in the last two axes, each starting `frame_step` after the one before."""
     signal = convert_to_tensor(signal)
-    rank = len(signal.shape.with_rank_at_least(2))
-    *_, count, length = dims_of(signal)
+    signal.shape.with_rank_at_least(2)
+    count, length = size_of(signal, -2), size_of(signal, -1)
     step = _size(frame_step, "frame_step")
-    frames_first = tf.transpose(signal, [rank - 2, rank - 1, *range(rank - 2)])
     places = _frame_places(count, length, step)
-    summed = tf.math.unsorted_segment_sum(frames_first, places, (count - 1) * step + length)
-    return tf.transpose(summed, [*range(1, rank - 1), 0], name=name)
+    summed = tf.math.unsorted_segment_sum(_with_axes_rolled(signal, 2), places, (count - 1) * step + length)
+    return _with_axes_rolled(summed, -1, name)
 
 
 def _check_floating(dtype: Any) -> None:

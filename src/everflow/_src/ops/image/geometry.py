@@ -62,20 +62,26 @@ def flip_up_down(image: Any) -> Any:
 @export("image.transpose")
 def transpose(image: Any, name: str | None = None) -> Any:
     """The image, or each of a batch, with height and width swapped."""
-    image = _ranked(image)
+    return _transposed(_ranked(image), name)
+
+
+def _transposed(image: Any, name: str | None = None) -> Any:
+    if image.shape.rank is None:
+        axes = tf.range(tf.rank(image))
+        return tf.transpose(image, tf.concat([axes[:ROWS], axes[COLUMNS:-4:-1], axes[-1:]], 0), name=name)
     return tf.transpose(image, [1, 0, 2] if image.shape.rank == 3 else [0, 2, 1, 3], name=name)
 
 
 @export("image.rot90")
 def rot90(image: Any, k: Any = 1, name: str | None = None) -> Any:
     """The image, or each of a batch, after `k` quarter turns anticlockwise."""
-    image, k = _ranked(image), convert_to_tensor(k, dtypes.int32)
+    image, k = as_images(image), convert_to_tensor(k, dtypes.int32)
     k.shape.assert_has_rank(0)
     turns = [
         lambda: tf.identity(image),
-        lambda: transpose(flip_left_right(image)),
+        lambda: _transposed(flip_left_right(image)),
         lambda: tf.reverse(image, [ROWS, COLUMNS]),
-        lambda: flip_left_right(transpose(image)),
+        lambda: flip_left_right(_transposed(image)),
     ]
     known = static_value(k)
     return tf.switch_case(k % 4, turns, name=name or "rot90") if known is None else turns[int(known) % 4]()

@@ -9,9 +9,9 @@ import everflow as tf
 from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
-from everflow._src.ops.families import dims_of
 from everflow._src.ops.image.color import convert_image_dtype
 from everflow._src.ops.image.geometry import as_images, check
+from everflow._src.ops.stacks import size_of
 
 _PIXEL_AXES = [-3, -2, -1]
 
@@ -99,7 +99,7 @@ def ssim(
 def _halved(images: Any) -> Any:
     """The means of blocks of 2x2 pixels. An odd side repeats its last pixel."""
     for axis in (-3, -2):
-        side = dims_of(images)[axis]
+        side = size_of(images, axis)
         even = tf.range(0, side, 2)
         odd = tf.minimum(even + 1, side - 1)
         images = (tf.gather(images, even, axis=axis) + tf.gather(images, odd, axis=axis)) / 2
