@@ -22,6 +22,10 @@ def _prefix(message: Any) -> str:
     return f"{message}.  " if message else ""
 
 
+def _shaped(x: Any) -> Any:
+    return x if isinstance(x, tf.SparseTensor) else convert_to_tensor(x)
+
+
 def _label(tensor: Tensor) -> str:
     return (
         tensor.name
@@ -40,7 +44,7 @@ def _assert_rank(
     summarize: int | None = None,
 ) -> Any:
     """Asserts that the rank of `x` is one of `ranks`, or for the relation "at least", no less than it."""
-    x, ranks = convert_to_tensor(x), [convert_to_tensor(rank) for rank in ranks]
+    x, ranks = _shaped(x), [convert_to_tensor(rank) for rank in ranks]
     for rank in ranks:
         assert_type(rank, dtypes.int32, "A rank is an int32 scalar")
         if rank.shape.rank:
@@ -132,7 +136,7 @@ def assert_shapes(
     stands. A leading `...` or "*" allows more axes in front.
     """
     pairs = shapes.items() if isinstance(shapes, dict) else shapes
-    tensors = [(convert_to_tensor(x), pattern) for x, pattern in pairs if pattern is not None]
+    tensors = [(_shaped(x), pattern) for x, pattern in pairs if pattern is not None]
     patterns = [(x, *_parsed(x, pattern, message)) for x, pattern in tensors]
     for x, open_ended, symbols in patterns:
         if len(symbols) > 1:

@@ -155,6 +155,7 @@ def transpose(sp_input: Any, perm: Any = None, name: Name = None) -> SparseTenso
     """The axes in the order `perm`, or reversed."""
     sparse = as_sparse(sp_input)
     perm = tf.range(tf.size(sparse.dense_shape) - 1, -1, -1) if perm is None else convert_to_tensor(perm)
+    perm.shape.assert_is_compatible_with(sparse.dense_shape.shape)
     indices = tf.gather(sparse.indices, perm, axis=1)
     return reorder(SparseTensor(indices, sparse.values, tf.gather(sparse.dense_shape, perm)))
 

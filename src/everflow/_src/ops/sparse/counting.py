@@ -17,6 +17,16 @@ def _flat_values(value: Any) -> Any:
     return tf.reshape(value, [-1])
 
 
+def _flat_weights(weights: Any, values: Any) -> Any:
+    flat, message = _flat_values(weights), "`weights` must have a weight at the place of each value."
+    if isinstance(values, tf.SparseTensor) and isinstance(weights, tf.SparseTensor):
+        return checked(flat, tf.equal(values.indices, weights.indices), message)
+    if isinstance(values, tf.RaggedTensor) and isinstance(weights, tf.RaggedTensor):
+        for ours, theirs in zip(values.nested_row_splits, weights.nested_row_splits, strict=False):
+            flat = checked(flat, tf.equal(ours, theirs), message)
+    return flat
+
+
 def _rows(value: Any) -> tuple[Any, Any]:
     """The row of each of `_flat_values`, and the number of rows."""
     if isinstance(value, tf.SparseTensor):
@@ -45,7 +55,7 @@ def bincount(
     values = values if isinstance(values, tf.SparseTensor | tf.RaggedTensor) else convert_to_tensor(values)
     bins = tf.cast(_flat_values(values), dtypes.int64)
     bins = checked(bins, bins >= 0, "Input values must all be non-negative.")
-    amounts = tf.ones_like(_flat_values(values)) if weights is None else _flat_values(weights)
+    amounts = tf.ones_like(_flat_values(values)) if weights is None else _flat_weights(weights, values)
     by_row = axis == -1 and values.shape.with_rank_at_most(2).rank != 1
     rows, row_count = _rows(values) if by_row else (tf.zeros_like(bins), 1)
     width = tf.maximum(tf.maximum(tf.reduce_max(bins), 0) + 1, minlength or 0)

@@ -16,6 +16,7 @@ from everflow._src.core.op import Op, no_gradient
 from everflow._src.kernels.farmhash import fingerprint64
 from everflow._src.kernels.murmur import chained
 from everflow._src.kernels.siphash import siphash
+from everflow._src.ops.array_rules import require_in_range
 
 SEPARATOR = b"_X_"
 _MASK = 2**64 - 1
@@ -28,6 +29,7 @@ Rows = list[list[Any]]
 def sparse_rows(indices: np.ndarray, values: np.ndarray, shape: np.ndarray) -> Rows:
     if shape.shape != (2,):
         raise ValueError(f"each feature must be a matrix, got the shape {shape}.")
+    require_in_range(np, indices[:, 0], int(shape[0]), "rows")
     found: Rows = [[] for _ in range(shape[0])]
     for row, value in zip(indices[:, 0].tolist(), values.tolist(), strict=True):
         found[row].append(value)

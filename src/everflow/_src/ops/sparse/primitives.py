@@ -18,7 +18,7 @@ from everflow._src.ops.families import INDEX
 _ANY_VECTOR = TensorShape([None])
 
 
-def _check_inside(indices: np.ndarray, dims: np.ndarray) -> None:
+def check_inside(indices: np.ndarray, dims: np.ndarray) -> None:
     if dims.ndim != 1 or indices.shape[1:] != dims.shape:
         raise ValueError(f"Indices of shape {indices.shape} do not fit the dense shape {dims.tolist()}.")
     outside = (indices < 0) | (indices >= dims)
@@ -38,7 +38,7 @@ def _strides(dims: list[int]) -> np.ndarray:
 def _to_dense(indices: Any, dims: Any, values: Any, default: Any, validate_indices: bool) -> Any:
     check_scalar(default, "default_value")
     indices = indices if indices.ndim == 2 else indices.reshape(-1, 1)
-    _check_inside(indices, dims)
+    check_inside(indices, dims)
     if values.shape not in ((), indices.shape[:1]):
         raise ValueError(f"There are {len(indices)} indices, but values of shape {values.shape}.")
     places = indices @ _strides(dims.tolist())
@@ -90,7 +90,7 @@ def _resolved(dims: list[int], wanted: list[int]) -> list[int]:
 def _reshape(indices: Any, dims: Any, wanted: Any) -> Any:
     if wanted.ndim != 1:
         raise ValueError(f"The new shape must be a vector, got a tensor of shape {wanted.shape}.")
-    _check_inside(indices, dims)
+    check_inside(indices, dims)
     resolved = _resolved(dims.tolist(), wanted.tolist())
     places, new_dims = indices @ _strides(dims.tolist()), np.array(resolved, np.int64)
     return places[:, None] // _strides(resolved) % new_dims, new_dims

@@ -14,6 +14,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.static import static_shape
 from everflow._src.ops.families import SIGNED
+from everflow._src.ops.sparse.primitives import check_inside
 
 _OPERATIONS: dict[str, Any] = {
     "intersection": set.intersection,
@@ -23,7 +24,10 @@ _OPERATIONS: dict[str, Any] = {
 }
 
 
-def _grouped(indices: Any, values: Any, validate_indices: bool) -> dict[tuple[int, ...], set[Any]]:
+def _grouped(
+    indices: Any, values: Any, shape: Any, validate_indices: bool
+) -> dict[tuple[int, ...], set[Any]]:
+    check_inside(indices[:, :-1], shape[:-1])
     places = indices.tolist()
     if validate_indices and any(map(list.__ge__, places, places[1:])):
         raise ValueError("the indices are out of order or repeated. Use `tf.sparse.reorder`.")
@@ -39,7 +43,7 @@ def _combined(*parts: Any, set_operation: str, validate_indices: bool) -> Any:
         raise ValueError(
             f"the shapes must have 2 or more axes and differ only in the last, got {a_shape} and {b_shape}."
         )
-    a, b = (_grouped(parts[start], parts[start + 1], validate_indices) for start in (0, 3))
+    a, b = (_grouped(parts[start], parts[start + 1], parts[start + 2], validate_indices) for start in (0, 3))
     results = {place: sorted(_OPERATIONS[set_operation](a[place], b[place])) for place in sorted({*a, *b})}
     indices = [(*place, i) for place, items in results.items() for i in range(len(items))]
     return (
@@ -65,7 +69,7 @@ def _sizes(indices: Any, values: Any, shape: Any, validate_indices: bool) -> Any
     if shape.ndim != 1 or len(shape) < 2:
         raise ValueError(f"the shape must have 2 or more axes, got {shape}.")
     sizes = np.zeros(shape[:-1], np.int32)
-    for place, members in _grouped(indices, values, validate_indices).items():
+    for place, members in _grouped(indices, values, shape, validate_indices).items():
         sizes[place] = len(members)
     return sizes
 
