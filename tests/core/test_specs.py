@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import pickle
 
 import numpy as np
@@ -69,3 +70,49 @@ def test_indexed_slices_are_composite():
     assert tf.convert_to_tensor(-doubled).numpy().tolist() == [[0, 0, 0], [-4, -4, -4]]
     with pytest.raises(ValueError, match="dense_shape"):
         tf.convert_to_tensor(tf.IndexedSlices(slices.values, slices.indices))
+
+
+def test_cast_converts_what_is_no_tensor_and_refuses_what_does_not_fit():
+    spec = tf.TensorSpec([None], tf.float64)
+    tensor, ragged = spec.cast([1, 2], None), tf.ragged.constant([[1], []])
+    assert (tensor.dtype, tensor.numpy().tolist()) == (tf.float64, [1, 2])
+    assert spec.cast(tensor, None) is tensor
+    assert tf.RaggedTensorSpec([2, None], tf.int32).cast(ragged, None) is ragged
+    for other, value in ((spec, 1.0), (spec, tf.constant([1])), (tf.RaggedTensorSpec([2, None]), ragged)):
+        with pytest.raises(TypeError, match="Can not cast"):
+            other.cast(value, None)
+
+
+def test_a_trace_type_gets_its_placeholders_from_specs():
+    class Box:
+        def __init__(self, content):
+            self.content = content
+
+        def __tf_tracing_type__(self, context):
+            return BoxType(tf.type_spec_from_value(self.content))
+
+    @dataclasses.dataclass(frozen=True)
+    class BoxType(tf.types.experimental.TraceType):
+        spec: tf.TypeSpec
+
+        def is_subtype_of(self, other):
+            return self == other
+
+        def most_specific_common_supertype(self, others):
+            return None
+
+        def placeholder_value(self, placeholder_context):
+            return Box(self.spec.placeholder_value(placeholder_context))
+
+        def to_tensors(self, value):
+            return self.spec.to_tensors(value.content)
+
+        def flatten(self):
+            return self.spec.flatten()
+
+    total = tf.function(lambda box: tf.reduce_sum(box.content), autograph=False)
+    contents = [tf.constant([1, 2]), tf.constant([3, 4]), tf.ragged.constant([[5], [6, 7]])]
+    assert [int(total(Box(content))) for content in contents] == [3, 7, 18]
+    assert total.experimental_get_tracing_count() == 2
+    with pytest.raises(TypeError, match="must list it in `flatten`"):
+        tf.TensorSpec([]).placeholder_value(None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -30,6 +31,7 @@ class TypeSpec:
 
     @property
     def value_type(self) -> type:
+        """The class of the values that it describes."""
         raise NotImplementedError
 
     def _serialize(self) -> tuple[Any, ...]:
@@ -74,6 +76,7 @@ class TypeSpec:
         return self._deserialize(merged)
 
     def most_specific_compatible_type(self, other: TypeSpec) -> Self:
+        """The narrowest spec that covers both. Raises `ValueError` if there is none."""
         if (result := self.most_specific_common_supertype([other])) is None:
             raise ValueError(f"No TypeSpec is compatible with both {self} and {other}.")
         return result
@@ -119,6 +122,25 @@ class TypeSpec:
     def from_tensors(self, tensors: Iterator[Any]) -> Any:
         """The value that is made of the next of `tensors`."""
         return nest.pack_sequence_as(self, [next(tensors) for _ in self.flatten()], expand_composites=True)
+
+    def placeholder_value(self, placeholder_context: Any) -> Any:
+        """A value made of a traced function's arguments, for the method of this name of a `TraceType`."""
+        try:
+            return self.from_tensors(placeholder_context.tensors)
+        except (AttributeError, StopIteration):
+            raise TypeError(
+                f"There is no argument for {self!r}: the `TraceType` must list it in `flatten` and "
+                "`to_tensors`, and pass on the context that it was given."
+            ) from None
+
+    def cast(self, value: Any, casting_context: Any) -> Any:
+        """`value` with each component converted to fit this spec. Raises TypeError for one that cannot."""
+        given = self._to_components(value)
+        fitted = nest.map_structure(
+            lambda spec, x: spec.cast(x, casting_context), self._component_specs, given
+        )
+        is_same = all(map(operator.is_, nest.flatten(fitted), nest.flatten(given)))
+        return value if is_same else self._from_components(fitted)
 
     def __tf_tracing_type__(self, context: Any) -> Self:
         return self
@@ -220,10 +242,12 @@ class TensorSpec(BatchableTypeSpec):
 
     @classmethod
     def from_spec(cls, spec: Any, name: str | None = None) -> TensorSpec:
+        """A spec with the shape and dtype of another."""
         return cls(spec.shape, spec.dtype, name or spec.name)
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None) -> TensorSpec:
+        """The spec that fits `tensor` exactly."""
         if not isinstance(tensor, Tensor):
             raise ValueError(f"`tensor` should be a tf.Tensor, but got type {type(tensor)}.")
         return cls(
@@ -261,6 +285,13 @@ class TensorSpec(BatchableTypeSpec):
     def _from_components(self, components: Tensor) -> Tensor:
         return components
 
+    def cast(self, value: Any, casting_context: Any) -> Tensor:
+        tensor = value if isinstance(value, Tensor) else convert_to_tensor(value, self._dtype)
+        if not self.is_compatible_with(tensor):
+            raise TypeError(f"Can not cast {TensorSpec(tensor.shape, tensor.dtype)!r} to {self!r}")
+        tensor.set_shape(self._shape)
+        return tensor
+
     def _batch(self, batch_size: int | None) -> TensorSpec:
         return TensorSpec(TensorShape([batch_size]).concatenate(self._shape), self._dtype)
 
@@ -273,6 +304,7 @@ class TensorSpec(BatchableTypeSpec):
         return type(self)(self._shape, self._dtype)
 
     def is_compatible_with(self, spec_or_tensor: Any) -> bool:
+        """Whether the dtypes are equal, and one tensor could have both shapes."""
         return (
             isinstance(spec_or_tensor, TensorSpec | Operand | np.ndarray)
             and self._dtype == spec_or_tensor.dtype  # type: ignore[union-attr]

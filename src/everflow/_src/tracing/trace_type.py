@@ -27,6 +27,12 @@ from everflow._src.core.tensor import SymbolicTensor, Tensor, handle_of
 from everflow._src.ops.variables import Variable
 
 
+class PlaceholderContext(NamedTuple):
+    """What `placeholder_value` receives, and hands on to the same method of its specs."""
+
+    tensors: Iterator[Any]
+
+
 @export("types.experimental.TraceType")
 class TraceType(abc.ABC):
     """What an object's `__tf_tracing_type__(context)` returns, to say when a trace may be reused."""
@@ -49,7 +55,7 @@ class TraceType(abc.ABC):
 
     def from_tensors(self, tensors: Iterator[Any]) -> Any:
         """The inverse of `to_tensors`."""
-        return self.placeholder_value(None)
+        return self.placeholder_value(PlaceholderContext(tensors))
 
     def flatten(self) -> list[Any]:
         """The specs of the tensors that `to_tensors` gives."""
@@ -203,7 +209,7 @@ class Describer:
         if hasattr(kind, "_type_spec"):
             return self._describe_parts(value._type_spec, value)
         if nest.is_nested(value) and not isinstance(value, bytearray | memoryview):
-            layout, children = take_apart(value)
+            layout, children = nest.take_apart(value)
             return ContainerType(value.__class__, layout, tuple([self.describe(child) for child in children]))
         if hasattr(kind, "_should_act_as_resource_variable"):  # a weight of Keras
             return LiteralType(kind, _IdentityReference(value))
@@ -265,7 +271,7 @@ class Describer:
             if not value.shape.is_subtype_of(wanted.shape) and value.shape.is_compatible_with(wanted.shape):
                 value = tf.ensure_shape(value, wanted.shape)  # only the run can tell whether it fits
         elif type(wanted) is ContainerType and nest.is_nested(value):
-            layout, children = take_apart(value)
+            layout, children = nest.take_apart(value)
             same_kind = isinstance(value, Mapping) == issubclass(wanted.kind, Mapping)
             if same_kind and layout == wanted.layout and len(children) == len(wanted.children):
                 for child, wanted_child in zip(children, wanted.children, strict=True):
@@ -274,20 +280,6 @@ class Describer:
         given = self.describe(value)
         if not is_subtype(given, wanted):
             raise TypeError(f"expected {wanted}, got {given}")
-
-
-def take_apart(container: Any) -> tuple[Any, list[Any]]:
-    """A container's layout, and its children in the order of `nest`."""
-    layout = None
-    if isinstance(container, Mapping):
-        layout = tuple(nest._sorted_keys(container))
-    elif hasattr(container, "__tf_flatten__"):
-        layout = container.__tf_flatten__()[0]
-    return layout, list(nest._children(container, nest._kind(container, False)))  # type: ignore[arg-type]
-
-
-def put_together(like: Any, children: list[Any]) -> Any:
-    return nest._rebuild(like, nest._kind(like, False), children)  # type: ignore[arg-type]
 
 
 def _custom_type(value: Any) -> Any:
