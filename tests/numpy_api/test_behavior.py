@@ -133,3 +133,8 @@ def test_weak_types():
     enable(dtype_conversion_mode="off")
     with pytest.raises(tf.errors.InvalidArgumentError):
         tf.constant(1) + half
+
+
+def test_a_long_list_is_as_wide_as_its_largest_integer():
+    enable(dtype_conversion_mode="all")
+    assert tf.experimental.numpy.asarray([0] * 20 + [2**40])[-1].numpy() == 2**40

@@ -85,13 +85,15 @@ def test_a_forked_child_gets_new_unseeded_streams_and_keeps_seeded_ones():
         draws = [tf.function(lambda: tf.random.uniform([4])), lambda: tf.random.uniform([4])]
         draws.append(lambda: tf.random.uniform([4], seed=1))
         draws.append(lambda: tf.random.get_global_generator().uniform([4]))
+        window = lambda: tf.image.sample_distorted_bounding_box([9999, 9999, 1], [[[0.0, 0, 1, 1]]]).bboxes
+        draws.append(tf.function(window, autograph=False))
         [draw() for draw in draws]
         if child := os.fork():
             os.waitpid(child, 0)
         for draw in draws:
             print(draw().numpy(), flush=True)
     """).splitlines()
-    assert [a == b for a, b in zip(lines[:4], lines[4:], strict=True)] == [False, False, True, False]
+    assert [a == b for a, b in zip(lines[:5], lines[5:], strict=True)] == [False, False, True, False, False]
 
 
 def test_determinism_refuses_unseeded_draws(monkeypatch):

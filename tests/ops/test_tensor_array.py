@@ -176,3 +176,7 @@ def test_specs():
     assert spec == tf.TensorArraySpec([1]) != tf.TensorArraySpec([1], dynamic_size=True)
     assert spec.is_compatible_with(array())
     assert spec.most_specific_common_supertype([tf.TensorArraySpec([2])]) == tf.TensorArraySpec([None])
+
+
+def test_unstacked_numbers_take_the_dtype_of_the_array():
+    assert tf.TensorArray(tf.float32, 2).unstack([1, 2]).stack().dtype is tf.float32

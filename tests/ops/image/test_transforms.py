@@ -38,7 +38,7 @@ def test_every_alignment_is_tensorflows(oracle):
 def test_the_generated_resize_gives_the_bits_of_the_plain_one(dtype, channels, monkeypatch):
     images = ints(2, 23, 140, channels, low=0, high=256, dtype=dtype)
     generated = tf.image.resize(tf.reverse(images, [2]), [71, 64])
-    monkeypatch.setattr(resizing, "_FEWEST_FOR_NATIVE", np.inf)
+    monkeypatch.setattr(resizing.pixels, "suits", lambda values, channels: False)
     np.testing.assert_array_equal(generated, tf.image.resize(images[:, :, ::-1], [71, 64]))
 
 

@@ -48,12 +48,13 @@ _WEAK = {
 
 
 def _leaves(values: Any) -> Iterator[Any]:
-    """What nested sequences hold. One zero stands for all the Python numbers of its type in a long one."""
+    """What nested sequences hold. A zero for each type, and the extreme integers, stand for a long one."""
     for value in values:
         if not isinstance(value, list | tuple | range):
             yield value
         elif len(value) > 16 and (kinds := set(map(type, value))).issubset(_NUMBERS):
             yield from (kind() for kind in kinds)
+            yield from (min(value), max(value)) if kinds == {int} and behavior.has_weak_types else ()
         else:
             yield from _leaves(value)
 

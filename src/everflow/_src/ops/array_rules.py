@@ -33,10 +33,8 @@ def as_index(value: Any) -> Any:
     if kind in (list, tuple) and len(value) <= _LONGEST_CACHED and _ONLY_INTS.issuperset(map(type, value)):
         return _cached_index(tuple(value))
     tensor = convert_to_tensor(value)
-    if tensor.dtype is dtypes.float32 and tensor.shape._dims == (
-        0,
-    ):  # an empty sequence has no dtype of its own
-        return _cached_index(())
+    if tensor.dtype is dtypes.float32 and tensor.shape._dims == (0,):
+        return _cached_index(())  # an empty sequence has no dtype of its own
     if tensor.dtype is dtypes.bool_ and isinstance(value, bool | list | tuple) and not holds_tensors([value]):
         return convert_to_tensor(value, dtypes.int32)  # Python's bools are integers
     if tensor.dtype.is_floating and kind in (list, tuple) and holds_tensors(value):

@@ -13,6 +13,7 @@ from everflow._src.core import errors
 from everflow._src.core.dtypes import DType
 from everflow._src.core.handles import Handle, Opaque
 from everflow._src.core.shapes import TensorShape
+from everflow._src.kernels.murmur import murmur64
 
 Shape = tuple[int, ...]
 
@@ -142,23 +143,9 @@ class StaticTable(Table):
             self._entries, self.is_filled = entries, True
 
 
-def _murmur(data: bytes) -> int:
-    """MurmurHash64A with TensorFlow's seed."""
-    factor = 0xC6A4A7935BD1E995
-    result = (0xDECAFCAFFE ^ len(data) * factor) & _MASK
-    for start in range(0, len(data), 8):
-        word = int.from_bytes(data[start : start + 8], "little")
-        if start + 8 <= len(data):
-            word = word * factor & _MASK
-            word = (word ^ word >> 47) * factor & _MASK
-        result = (result ^ word) * factor & _MASK
-    result = (result ^ result >> 47) * factor & _MASK
-    return result ^ result >> 47
-
-
 def _bucket_hash(key: Any) -> int:
     if not isinstance(key, tuple):
-        return _murmur(key) if isinstance(key, bytes) else key & _MASK
+        return murmur64(key, 0xDECAFCAFFE) if isinstance(key, bytes) else key & _MASK
     if len(key) == 1:
         return _bucket_hash(key[0])
     result = 0

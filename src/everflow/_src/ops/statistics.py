@@ -137,6 +137,7 @@ def count_nonzero(
 
 
 @export("reduce_logsumexp", "math.reduce_logsumexp")
+@overloadable
 def reduce_logsumexp(
     input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Any:

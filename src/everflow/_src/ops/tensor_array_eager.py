@@ -107,7 +107,7 @@ class EagerItems:
         return tf.concat(items, 0)
 
     def unstack(self, value: Any) -> None:
-        rows = tf.unstack(value)
+        rows = tf.unstack(convert_to_tensor(value, dtype_hint=self._dtype))
         if len(rows) > len(self.items) and not self._is_dynamic:
             raise ValueError(
                 f"Cannot unstack {len(rows)} tensors into a TensorArray of static size {len(self.items)}."

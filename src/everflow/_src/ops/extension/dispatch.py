@@ -23,6 +23,7 @@ Decorator = Callable[[Function], Function]
 _dispatchable: tuple[type, ...] = (CompositeTensor,)
 
 
+@export("python.util.dispatch.register_dispatchable_type")
 def register_dispatchable_type(cls: type) -> type:
     """Lets a class that is no composite tensor cause dispatch."""
     global _dispatchable

@@ -14,7 +14,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.kernels import philox
 from everflow._src.ops.families import INDEX, INTEGER
-from everflow._src.ops.random_seed import OpStream, seed_attrs
+from everflow._src.ops.random_seed import OpStream, seed_attrs, unseeded_attrs
 from everflow._src.ops.random_stateless import unsigned_parts
 
 _INPUTS = "image_size: T, bounding_boxes: float32, min_object_covered: float32"
@@ -183,7 +183,7 @@ def sample_distorted_bounding_box(
     elif settings.deterministic_ops:
         raise ValueError("sample_distorted_bounding_box needs a non-zero `seed` when determinism is enabled.")
     else:
-        seeds = {"seed": 0, "seed2": 0, "_stream": OpStream(0, 0)}
+        seeds = unseeded_attrs()
     stream = _ReserveRandomBlocks(blocks=max(attrs["max_attempts"], 0), **seeds)
     inputs = image_size, bounding_boxes, min_object_covered, stream
     return _Sampled(*_SampleDistortedBoundingBox(*inputs, name=name, **attrs))

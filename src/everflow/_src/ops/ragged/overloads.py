@@ -110,6 +110,7 @@ ON_TENSORS = {
     **_by_name(joining.tile, joining.expand_dims, joining.squeeze, joining.reverse),
     **_by_name(reductions.reduce_mean, reductions.reduce_variance, reductions.reduce_std),
     **_by_name(reductions.reduce_any, reductions.reduce_all, reductions.reduce_join, reductions.softmax),
+    "reduce_logsumexp": reductions.reduce_logsumexp,
     "reduce_sum": reductions.reduce_sum,
     "reduce_prod": reductions.reduce_prod,
     "reduce_max": reductions.reduce_max,

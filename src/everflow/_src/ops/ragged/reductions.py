@@ -123,6 +123,14 @@ def reduce_std(input_tensor: Any, axis: Any = None, keepdims: bool = False, name
     return tf.sqrt(reduce_variance(input_tensor, axis, keepdims))
 
 
+def reduce_logsumexp(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: Name = None) -> Any:
+    def shift(keeps: bool) -> Any:
+        greatest = tf.stop_gradient(reduce_max(input_tensor, axis, keeps))
+        return tf.where(tf.math.is_finite(greatest), greatest, tf.zeros_like(greatest))
+
+    return tf.math.log(reduce_sum(tf.exp(input_tensor - shift(True)), axis, keepdims)) + shift(keepdims)
+
+
 def reduce_any(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: Name = None) -> Any:
     return reduce_max(tf.cast(input_tensor, dtypes.int32), axis, keepdims) > 0
 
