@@ -192,7 +192,7 @@ def test_what_tensorflow_traces_runs_here(oracle, case):
     importer = Importer(messages.GraphDef.FromString(data))
     run = tf.function(lambda *xs: importer.apply(fetched, dict(zip(fed, xs, strict=True))), autograph=False)
     if b"PyFunc" in data:
-        with pytest.raises(tf.errors.PermissionDeniedError):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="key=pyfunc_"):
             run(*case.inputs)
     else:
         assert_close(arrays(tf, run(*case.inputs)), want, case.tolerance)

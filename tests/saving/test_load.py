@@ -145,7 +145,10 @@ REFUSED = {
     "over the limit of 2000000": (nested_calls(40, 2), tf.errors.ResourceExhaustedError),
     "outputs are over the limit": (one_node("Unpack", "x", num=1 << 40), ValueError),
     "items": (one_node("VariableV2", **HUGE), ValueError),
-    "PyFunc": (one_node("PyFunc", "x", token="pyfunc_0"), tf.errors.PermissionDeniedError),
+    "key=pyfunc_0": (
+        one_node("PyFunc", "x", token="pyfunc_0", Tout=(tf.float32,)),
+        tf.errors.InvalidArgumentError,
+    ),
     "_CustomGradient": (one_node("_CustomGradient", "x"), tf.errors.NotFoundError),
     "attribute fancy": (one_node("Neg", "x", fancy=True), tf.errors.UnimplementedError),
     "before it was initialized": (
@@ -171,6 +174,25 @@ def test_files_are_written_only_if_allowed(tmp_path):
     assert not target.exists()
     run(tmp_path, model, allow_file_writes=True)
     assert target.exists()
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "RegisterDataset",
+        "RegisterDatasetV2",
+        "DataServiceDataset",
+        "ExperimentalDataServiceDatasetV4",
+        "DistributedSave",
+    ],
+)
+def test_the_network_is_used_only_if_allowed(tmp_path, op):
+    model = model_of([node("remote", op), node("y", "Neg", "x", "^remote")])
+    with pytest.raises(tf.errors.PermissionDeniedError, match=f"{op}.*allow_network"):
+        run(tmp_path, model, allow_file_writes=True)
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(model.meta_graphs[0].graph_def, name="")
+    assert [each.name for each in graph.get_operations()] == ["x"]
 
 
 @pytest.mark.parametrize("name", ["../../secret", "{root}/secret", "link"])

@@ -200,7 +200,7 @@ def test_objects_functions_and_gradients(oracle, tmp_path):
         model.untraced(1.0)
     with pytest.raises(tf.errors.NotFoundError, match="NearestNeighbors, SdcaFprint"):
         model.exotic(1.0)
-    with pytest.raises(tf.errors.PermissionDeniedError, match="EagerPyFunc"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="key=pyfunc_"):
         model.python()
     with pytest.raises(tf.errors.PermissionDeniedError, match="WriteFile"):
         model.write(str(tmp_path / "out"))

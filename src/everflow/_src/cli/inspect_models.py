@@ -64,8 +64,11 @@ class SavedModelFiles(Stored):
     def _ops(self) -> Report:
         needs = self._needs()
         return {
-            "unsupported_ops": sorted({name for each in needs for name in each.unsupported}),
+            "unsupported_ops": sorted(
+                {name for each in needs for name in each.unsupported | each.python_callers}
+            ),
             "writes_files": sorted({name for each in needs for name in each.file_writers}),
+            "reaches_network": sorted({name for each in needs for name in each.network_users}),
         }
 
     def expected_count(self) -> int | None:

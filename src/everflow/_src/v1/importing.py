@@ -128,26 +128,27 @@ class _NamingFrame(Frame):
 
 
 def _usable(importer: Importer, steps: list[Step], skips_unknown: bool) -> list[Step]:
-    """The steps without those that write files or, if `skips_unknown`, that we lack, and all that follow."""
+    """The steps without those that are refused or, if `skips_unknown`, that we lack, and all that follow."""
     with contextlib.suppress(errors.NotFoundError, errors.PermissionDeniedError):
-        importer.library.needs(steps).check("the graph", False)
+        importer.library.needs(steps).check("the graph", allow_file_writes=False, allow_network=False)
         return steps
     if not skips_unknown:
-        importer.library.needs(steps).check("the graph", True)
+        importer.library.needs(steps).check("the graph", allow_file_writes=True, allow_network=True)
     refused, unknown = [], set()
     followers: dict[Step, list[Step]] = {step: [] for step in steps}
     for step in steps:
         for earlier in importer.body.before(step, {}):
             followers.setdefault(earlier, []).append(step)
         needs = importer.library.needs([step])
-        if needs.unsupported or needs.file_writers:
+        if op_types := needs.unsupported | needs.file_writers | needs.network_users:
             refused.append(step)
-            unknown |= needs.unsupported | needs.file_writers
+            unknown |= op_types
     left_out = ancestors(refused, followers.__getitem__)
     # A saver's own ops are built again when it saves, so losing those is not worth a warning.
     if unknown := unknown - {"SaveV2", "MergeV2Checkpoints"}:
         log.get_logger().warning(
-            "These op types are unsupported or write files, so %d nodes that need them were not imported: %s",
+            "These op types are unsupported, write files or use the network, "
+            "so %d nodes that need them were not imported: %s",
             len(left_out),
             ", ".join(sorted(unknown)),
         )
@@ -202,5 +203,5 @@ def import_graph_def(
     op_dict: Any = None,
     producer_op_list: Any = None,
 ) -> list[Any] | None:
-    """Adds stored nodes to the default graph, under `name/`. Those that write files are left out."""
+    """Adds stored nodes to the default graph, under `name/`, but none that write files or use the network."""
     return import_nodes(graph_def, input_map, return_elements, name)[1]

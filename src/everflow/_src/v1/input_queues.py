@@ -9,9 +9,10 @@ from typing import Any
 import everflow as tf
 from everflow._src.core.exports import export
 from everflow._src.core.state import state
-from everflow._src.ops.queues import queues
+from everflow._src.ops.queues import queues, sparse_maps
 from everflow._src.saving.graph_import.variables import ResourceCountUpTo
 from everflow._src.v1 import summaries
+from everflow._src.v1.default_graph import get_default_graph
 from everflow._src.v1.keys import GraphKeys
 from everflow._src.v1.queue_runners import QueueRunner, add_queue_runner
 from everflow._src.v1.variables import Variable
@@ -137,6 +138,34 @@ def slice_input_producer(
     return [tf.gather(tensor, row) for tensor in tensors]
 
 
+class _SparseCarrier:
+    """Takes sparse tensors that are like `first` through a queue, each as a vector of one handle."""
+
+    def __init__(self, first: Any, enqueue_many: bool) -> None:
+        self._dtype, self._rank, self._enqueue_many = first.dtype, first.shape.rank, enqueue_many
+        name = get_default_graph().unique_name("sparse_map")
+        self._attrs: dict[str, Any] = {"_map": sparse_maps.SparseMap(), "shared_name": name}
+
+    def put(self, sparse: Any) -> Any:
+        if not isinstance(sparse, tf.SparseTensor) or sparse.dtype is not self._dtype:
+            raise TypeError(
+                f"Expected a sparse tensor of {self._dtype.name}, as in the first list, got {sparse}."
+            )
+        add = (
+            sparse_maps.AddManySparseToTensorsMap if self._enqueue_many else sparse_maps.AddSparseToTensorsMap
+        )
+        return tf.expand_dims(add(sparse.indices, sparse.values, sparse.dense_shape, **self._attrs), -1)
+
+    def take(self, handles: Any) -> Any:
+        take = sparse_maps.TakeManySparseFromTensorsMap
+        indices, values, shape = take(tf.squeeze(handles, [1]), dtype=self._dtype, **self._attrs)
+        if self._rank is not None:
+            rank = self._rank if self._enqueue_many else self._rank + 1
+            indices.set_shape([None, rank])
+            shape.set_shape([rank])
+        return tf.SparseTensor(indices, values, shape)
+
+
 def _batches(
     sources: Sequence[Any],
     make_queue: Callable[..., Any],
@@ -153,9 +182,16 @@ def _batches(
     keys = sorted(sources[0]) if isinstance(sources[0], dict) else None
     with tf.name_scope(name):
         rows = [[source[key] for key in keys] if keys else source for source in sources]
-        if any(isinstance(x, tf.SparseTensor) for row in rows for x in row):
-            raise NotImplementedError("Batching sparse tensors through a queue is not supported.")
-        rows = [list(map(tf.convert_to_tensor, row)) for row in rows]
+        carriers = [
+            _SparseCarrier(x, enqueue_many) if isinstance(x, tf.SparseTensor) else None for x in rows[0]
+        ]
+        rows = [
+            [
+                carrier.put(x) if carrier else tf.convert_to_tensor(x)
+                for x, carrier in zip(row, carriers, strict=True)
+            ]
+            for row in rows
+        ]
         if shapes is None:
             columns = ([x.shape[enqueue_many:] for x in column] for column in zip(*rows, strict=True))
             shapes = [functools.reduce(tf.TensorShape.merge_with, column) for column in columns]
@@ -164,7 +200,11 @@ def _batches(
             QueueRunner(queue, list(map(queue.enqueue_many if enqueue_many else queue.enqueue, rows)))
         )
         batch = (queue.dequeue_up_to if allows_fewer else queue.dequeue_many)(batch_size)
-    return dict(zip(keys, tf.nest.flatten(batch), strict=True)) if keys else batch
+        taken = zip(tf.nest.flatten(batch), carriers, strict=True)
+        results = [carrier.take(x) if carrier else x for x, carrier in taken]
+    if keys:
+        return dict(zip(keys, results, strict=True))
+    return results if len(results) > 1 else results[0]
 
 
 @export("compat.v1.train.batch_join")

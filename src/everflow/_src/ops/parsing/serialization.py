@@ -125,7 +125,10 @@ def _packed(parts: list[Any], out_type: DType) -> np.ndarray:
     return np.fromiter(map(pack, parts), object, len(parts))
 
 
-def _check_sparse(indices: np.ndarray, values: np.ndarray, shape: np.ndarray) -> None:
+SparseParts = tuple[np.ndarray, ...]  # indices, values and dense shape
+
+
+def check_sparse(indices: np.ndarray, values: np.ndarray, shape: np.ndarray) -> None:
     if values.ndim != 1 or shape.ndim != 1 or indices.shape != (len(values), len(shape)):
         raise ValueError(
             f"Indices of shape {list(indices.shape)}, values of shape {list(values.shape)} and a dense "
@@ -160,11 +163,9 @@ DeserializeManySparse = Op(
 )
 
 
-@SerializeManySparse.rule("numpy")
-def _serialize_many(
-    indices: np.ndarray, values: np.ndarray, shape: np.ndarray, out_type: DType
-) -> np.ndarray:
-    _check_sparse(indices, values, shape)
+def sparse_rows(indices: np.ndarray, values: np.ndarray, shape: np.ndarray) -> list[SparseParts]:
+    """The slices of a sparse tensor along its first axis."""
+    check_sparse(indices, values, shape)
     if len(shape) < 2:
         raise ValueError(f"Rank of input SparseTensor should be > 1, but saw rank: {len(shape)}")
     rows = indices[:, 0]
@@ -173,8 +174,26 @@ def _serialize_many(
             f"The indices must lie within {shape.tolist()} and be in order: use `tf.sparse.reorder`."
         )
     spans = itertools.pairwise(np.searchsorted(rows, np.arange(shape[0] + 1)).tolist())
-    parts = [part for a, b in spans for part in (indices[a:b, 1:], values[a:b], shape[1:])]
-    return _packed(parts, out_type).reshape(-1, _PARTS)
+    return [(indices[a:b, 1:], values[a:b], shape[1:]) for a, b in spans]
+
+
+def stacked_sparse(rows: list[SparseParts], leading: tuple[int, ...], dtype: DType) -> list[np.ndarray]:
+    """The parts of one sparse tensor that has `rows` along new axes of the sizes `leading`."""
+    for parts in rows:
+        check_sparse(*parts)
+    indices, values, shapes = zip(*rows, strict=True)
+    if len(set(map(len, shapes))) > 1:
+        raise ValueError(f"Inconsistent rank across SparseTensors: {sorted(set(map(len, shapes)))}.")
+    if any(part.dtype != dtype.numpy for part in values):
+        raise ValueError(f"The sparse tensors must have values of type {dtype.name}.")
+    places = np.indices(leading).reshape(len(leading), len(rows)).T.repeat(list(map(len, values)), 0)
+    dense_shape = np.array([*leading, *np.max(shapes, 0)], np.int64)
+    return [np.hstack([places, np.concatenate(indices)]), np.concatenate(values), dense_shape]
+
+
+@SerializeManySparse.rule("numpy")
+def _serialize_many(*parts: np.ndarray, out_type: DType) -> np.ndarray:
+    return _packed([part for row in sparse_rows(*parts) for part in row], out_type).reshape(-1, _PARTS)
 
 
 @DeserializeManySparse.rule("numpy")
@@ -182,16 +201,8 @@ def _deserialize_many(serialized: np.ndarray, dtype: DType) -> list[np.ndarray]:
     if serialized.ndim == 0 or serialized.shape[-1] != _PARTS or not serialized.size:
         raise ValueError(f"Expected rows of 3 strings, and at least one, got shape {list(serialized.shape)}.")
     kinds = (dtypes.int64, dtype, dtypes.int64)
-    parsed = [list(map(_parsed, row, kinds)) for row in serialized.reshape(-1, _PARTS)]
-    for parts in parsed:
-        _check_sparse(*parts)
-    indices, values, shapes = zip(*parsed, strict=True)
-    if len(set(map(len, shapes))) > 1:
-        raise ValueError(f"Inconsistent rank across SparseTensors: {sorted(set(map(len, shapes)))}.")
-    leading = serialized.shape[:-1]
-    places = np.indices(leading).reshape(len(leading), len(parsed)).T.repeat(list(map(len, values)), 0)
-    dense_shape = np.array([*leading, *np.max(shapes, 0)], np.int64)
-    return [np.hstack([places, np.concatenate(indices)]), np.concatenate(values), dense_shape]
+    rows = [tuple(map(_parsed, row, kinds)) for row in serialized.reshape(-1, _PARTS)]
+    return stacked_sparse(rows, serialized.shape[:-1], dtype)
 
 
 @export("io.serialize_tensor")

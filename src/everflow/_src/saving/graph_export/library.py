@@ -19,6 +19,7 @@ from everflow._src.saving.graph_export import convolutions, pipelines, special_f
 from everflow._src.saving.graph_export.nodes import NodeWriter
 from everflow._src.saving.graph_export.ordering import EffectOrder
 from everflow._src.saving.graph_import import attributes
+from everflow._src.saving.graph_import.callbacks import Callback
 from everflow._src.tracing.subgraphs import derived
 
 MIN_CONSUMER = 12  # the first that knows of functions
@@ -40,13 +41,14 @@ class CustomGradient(NamedTuple):
 class Library:
     """The functions of one GraphDef.
 
-    Unless `is_strict`, a node that TensorFlow cannot run is written all the same, for display.
+    Unless `is_strict`, a node that TensorFlow cannot run is written all the same, and Python code as a token.
     """
 
     def __init__(self, is_strict: bool = True) -> None:
         self.graph_def = messages.GraphDef(versions={"producer": GRAPH_DEF_VERSION})
         self.is_strict = is_strict
         self.custom_gradients: list[CustomGradient] = []
+        self.callbacks: set[Callback] = set()
         self.function_names: dict[NodeWriter, str] = {}
         self._functions: dict[tuple[Graph, str], Any] = {}
         self._shared_names: dict[Any, str] = {}
@@ -154,4 +156,6 @@ def graph_def(
     library.top_level(add_shapes).write_all(
         chosen, None if getattr(graph, "is_dataflow", False) else EffectOrder(graph)
     )
+    # Their tokens hold for as long as the graph exists.
+    vars(graph).setdefault("_exported_callbacks", set()).update(library.callbacks)
     return library.graph_def

@@ -23,14 +23,9 @@ if TYPE_CHECKING:
 
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_.\-/>]")
 
-_PYTHON = "it runs Python code (tf.py_function or tf.numpy_function). Write that step with tensor ops"
-PYTHON_OPS = ("EagerPyFunc", "PyFunc", "PyFuncStateless")
-_REFUSED = {
-    **dict.fromkeys(PYTHON_OPS, _PYTHON),
-    **dict.fromkeys(
-        ["_GetIteratorPosition", "_SetIteratorPosition"], "an iterator's position is our own data"
-    ),
-}
+_REFUSED = dict.fromkeys(
+    ["_GetIteratorPosition", "_SetIteratorPosition"], "an iterator's position is our own data"
+)
 
 
 def valid_name(name: str) -> str:

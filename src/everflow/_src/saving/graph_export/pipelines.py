@@ -15,23 +15,24 @@ from everflow._src.core.tensor import SymbolicTensor, Tensor
 from everflow._src.ops.checks import checked
 from everflow._src.ops.file_io import MatchingFiles
 from everflow._src.ops.optional import OptionalFromValue, OptionalGetValue, OptionalHasValue, OptionalNone
-from everflow._src.saving.graph_export import stages
+from everflow._src.saving.graph_export import callbacks, stages
 from everflow._src.saving.graph_export.nodes import SPECIAL_FORMS, NodeWriter
 from everflow._src.saving.graph_export.rewrites import rewrites
 from everflow._src.saving.graph_export.stages import dtypes_of, output_attrs
 from everflow._src.saving.graph_export.stored_ops import stored
 from everflow._src.saving.graph_import import boxes
 
-_REASONS = {"Generator": "runs Python code (from_generator). Build the dataset from tensors or files"}
-
 
 def _write_stage(writer: NodeWriter, node: Node, name: str, after: list[str]) -> None:
     recipe = node.attrs["recipe"]
     kind = recipe.kind.__name__
+    if kind == "Generator":
+        callbacks.write_generator(writer, node, name, after)
+        return
 
     def apply(*inputs: Any) -> list[Tensor]:
         if kind not in stages.RULES:
-            raise NotImplementedError(_REASONS.get(kind, "has no op in TensorFlow"))
+            raise NotImplementedError("has no op in TensorFlow")
         for inner, outer in zip(inputs, node.inputs, strict=True):
             inner._known, inner._known_mask = outer._known, outer._known_mask
         return [stages.RULES[kind](**recipe.with_tensors(inputs))]

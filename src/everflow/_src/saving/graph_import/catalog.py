@@ -22,8 +22,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 MAX_OUTPUTS = 1 << 16
 
-RUNS_PYTHON = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
-
 # Advice on speed, locking, placement or reporting, which cannot change a result here.
 HINTS = frozenset(
     {"container", "grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu", "use_locking"}
@@ -68,6 +66,7 @@ _COMPOSITIONS = (
     "sparse",
     "networks",
     "queues",
+    "callbacks",
     "optimizers",
 )
 _RARE_COMPOSITIONS = (
@@ -77,11 +76,18 @@ _RARE_COMPOSITIONS = (
     "numerics",
     "datasets",
     "composite_datasets",
+    "generators",
     "stored_datasets",
     "iterators",
     "variants",
     "sequence_examples",
     "summaries",
+)
+# The data service lies in a higher layer, which defines these itself.
+_SERVICE_MODULE = "everflow._src.distribute.service.stored_graphs"
+_SERVICE_PREFIXES = (
+    *("RegisterDataset", "DataServiceDataset", "DistributedSave"),
+    *("CompressElement", "UncompressElement", "DummyIterationCounter"),
 )
 
 
@@ -100,6 +106,9 @@ class Entry:
     references: int = 0  # how many leading inputs are reference variables, which are passed unread
     takes_site: bool = False  # whether `apply` takes the `Site` first
     has_effects: bool = False
+    writes_files: bool = False  # of a composition; one of our own ops says so itself
+    reaches_network: bool = False
+    runs_python: bool = False
 
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:
@@ -237,6 +246,8 @@ def _import_ops(nested: bool) -> None:
 def find(name: str) -> Entry | None:
     """The entry of an op type, or None if a stored graph cannot use it."""
     _import_ops(nested=False)
+    if name.startswith(_SERVICE_PREFIXES):
+        importlib.import_module(_SERVICE_MODULE)
     if name in _entries:
         return _entries[name]
     if name in _aliases:
@@ -246,7 +257,7 @@ def find(name: str) -> Entry | None:
     if name.startswith("Experimental") and "Dataset" in name and name.count("Experimental") == 1:
         # Some ops of `tf.data` first had this prefix.
         return find(name.removeprefix("Experimental"))
-    if not name.startswith("_") and name not in RUNS_PYTHON:
+    if not name.startswith("_"):
         # Our own ops of `tf.data` take other attributes than the stored ones of their names.
         is_of_data = "Dataset" in name or name.startswith("Iterator")
         if is_of_data or name not in registry:

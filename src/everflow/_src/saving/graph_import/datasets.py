@@ -185,22 +185,6 @@ def _tuned(node: Node, source: Tensor, *settings: Tensor) -> Any:
     return node.alike(source)
 
 
-@composition("WrapDatasetVariant")
-def _wrap(source: Tensor) -> Any:
-    wrapped = tf.identity(source)
-    vars(wrapped)["_wrapped_dataset"] = source
-    return wrapped
-
-
-@data_op("GeneratorDataset", "init_func next_func finalize_func")
-def _copy_to_device(node: Node, *inputs: Tensor) -> Any:
-    """`prefetch_to_device` fetches a wrapped dataset's elements with remote calls. Ours need no copy."""
-    sources = [vars(x).get("_wrapped_dataset") for x in inputs if x.dtype is tf.variant]
-    if len(sources) != 1 or sources[0] is None:
-        raise NotImplementedError("only the generator that copies a dataset to a device is supported")
-    return node.alike(sources[0])
-
-
 @data_op("CacheDataset CacheDatasetV2")
 def _cache(node: Node, source: Tensor, filename: Tensor, cache: Tensor | None = None) -> Any:
     _require_own_state(cache)

@@ -57,7 +57,7 @@ def _captured(frame: Frame, capture: Tensor | Captured) -> Any:
         return frame.outputs.get(name, (None,))[0]
     steps = frame.body.needed([frame.body.step(source.node)])
     missing = [step for step in steps if step.name not in frame.outputs]
-    frame.importer.library.needs(missing).check("a custom gradient", frame.importer.allow_file_writes)
+    frame.importer.check(frame.importer.library.needs(missing), "a custom gradient")
     for step in missing:
         frame.apply(step)
     return frame.value(source)

@@ -47,10 +47,15 @@ class Importer:
     """
 
     def __init__(
-        self, graph_def: Any, allow_file_writes: bool = False, overrides: Mapping[str, Override] | None = None
+        self,
+        graph_def: Any,
+        allow_file_writes: bool = False,
+        overrides: Mapping[str, Override] | None = None,
+        allow_network: bool = False,
     ) -> None:
         self._graph_def = graph_def
         self.allow_file_writes = allow_file_writes
+        self.allow_network = allow_network
         self.overrides = dict(overrides or {})
         self.library = Library(graph_def.library, self.overrides)
         self.producer: int = graph_def.versions.producer
@@ -58,6 +63,7 @@ class Importer:
         self.tables: dict[str, Any] = {}
         self.made_tables: dict[str, MadeTable] = {}  # those that were made outside any graph
         self.queues: dict[str, Any] = {}  # and readers and summary writers
+        self.sparse_maps: dict[str, Any] = {}
         self.iterators: dict[str, Any] = {}
         self.saved_gradients: dict[str, Callable[[], gradients.SavedGradient]] = {}  # by function name
 
@@ -86,13 +92,16 @@ class Importer:
         return self._run(self._steps((), feeds or (), self.body.steps), feeds or {}).outputs
 
     def _run(self, steps: list[Step], feeds: Mapping[str, Any]) -> Frame:
-        self.library.needs(steps).check("the graph", self.allow_file_writes)
+        self.check(self.library.needs(steps), "the graph")
         frame = Frame(self, self.body, {Source.parse(name): value for name, value in feeds.items()})
         frame.run(steps)
         return frame
 
+    def check(self, needs: Needs, subject: str) -> None:
+        needs.check(subject, self.allow_file_writes, self.allow_network)
+
     def check_function(self, name: str, label: str | None = None) -> None:
-        self.library.needs_of_function(name).check(label or f"the function {name!r}", self.allow_file_writes)
+        self.check(self.library.needs_of_function(name), label or f"the function {name!r}")
 
     def call(self, name: str, inputs: Sequence[Any]) -> list[Any]:
         """Applies the nodes of a function in the library."""

@@ -70,19 +70,23 @@ class Needs:
 
     unsupported: set[str] = dataclasses.field(default_factory=set)
     file_writers: set[str] = dataclasses.field(default_factory=set)
+    network_users: set[str] = dataclasses.field(default_factory=set)
+    python_callers: set[str] = dataclasses.field(default_factory=set)
     nodes: int = 0
     depth: int = 0
 
-    def check(self, subject: str, allow_file_writes: bool) -> None:
-        if python := sorted(self.unsupported & catalog.RUNS_PYTHON):
-            raise errors.fail(
-                errors.PermissionDeniedError,
-                f"Cannot run {subject}: it uses {', '.join(python)}, and a stored graph may not run Python.",
-            )
+    def check(self, subject: str, allow_file_writes: bool, allow_network: bool) -> None:
         if self.unsupported:
             listed = ", ".join(sorted(self.unsupported))
             message = f"Cannot run {subject}: it needs op types that everflow does not have: {listed}."
             raise errors.fail(UnsupportedOpsError, message)
+        if self.network_users and not allow_network:
+            raise errors.fail(
+                errors.PermissionDeniedError,
+                f"Cannot run {subject}: it opens a connection with {', '.join(sorted(self.network_users))}, "
+                "and whoever answers there can run code in this process. If you trust the model and the "
+                "service, load it with `tf.saved_model.LoadOptions(allow_network=True)`.",
+            )
         if self.file_writers and not allow_file_writes:
             raise errors.fail(
                 errors.PermissionDeniedError,
@@ -127,6 +131,8 @@ class Library:
                 inner = self.needs_of_function(name, callers)
                 total.unsupported |= inner.unsupported
                 total.file_writers |= inner.file_writers
+                total.network_users |= inner.network_users
+                total.python_callers |= inner.python_callers
                 total.nodes += inner.nodes
                 total.depth = max(total.depth, inner.depth + 1)
         return total
@@ -143,6 +149,13 @@ class Library:
             if entry.op.writes_files and entry.op.may_write_files(public_attrs(step)):
                 needs.file_writers.add(step.op)
             return []
+        else:
+            if entry.writes_files:
+                needs.file_writers.add(step.op)
+            if entry.reaches_network:
+                needs.network_users.add(step.op)
+            if entry.runs_python:
+                needs.python_callers.add(step.op)
         if step.op == "GeneratorDataset" and dtypes.variant in public_attrs(step).get("Tinit_func_args", ()):
             return []  # a copy of a dataset to a device, whose functions are never run
         stored = step.proto.attr

@@ -1,4 +1,4 @@
-"""The queues and readers that stored nodes name, and the ops on them from before resources."""
+"""The queues, readers and sparse maps that stored nodes name, and the ops on them from before resources."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from everflow._src.core.op import Op, registry
-from everflow._src.ops.queues import queue_ops, reader_ops  # noqa: F401
+from everflow._src.ops.queues import queue_ops, reader_ops, sparse_maps  # noqa: F401
 from everflow._src.saving.graph_import import catalog
 
 if TYPE_CHECKING:
@@ -17,6 +17,26 @@ def _named_resource(op: Op, site: Site, **attrs: Any) -> Any:
     key = attrs.get("shared_name") or f"{site.function}/{site.name}"
     return op(_slot=site.importer.queues.setdefault(key, queue_ops.ResourceSlot()), **attrs)
 
+
+def _on_named_map(op: Op, site: Site, *inputs: Any, shared_name: str = "", **attrs: Any) -> Any:
+    name = shared_name or site.name
+    held = site.importer.sparse_maps.setdefault(name, sparse_maps.SparseMap())
+    return op(*inputs, _map=held, shared_name=name, **attrs)
+
+
+for _op in (
+    sparse_maps.AddSparseToTensorsMap,
+    sparse_maps.AddManySparseToTensorsMap,
+    sparse_maps.TakeManySparseFromTensorsMap,
+):
+    _entry = catalog.Entry(
+        functools.partial(_on_named_map, _op),
+        frozenset({"shared_name", "dtype"}),
+        outputs=[output.name for output in _op.outputs],
+        takes_site=True,
+        has_effects=True,
+    )
+    catalog.add(_op.name, _entry)
 
 for _name, _op in list(registry.items()):
     if _name.endswith(("QueueV2", "ReaderV2")):

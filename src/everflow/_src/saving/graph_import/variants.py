@@ -19,6 +19,7 @@ from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import static_shape
 from everflow._src.core.tensor import Tensor
+from everflow._src.ops.parsing.serialization import stacked_sparse
 from everflow._src.saving.graph_import.catalog import composition, own
 
 _MAX_RAGGED_RANK = 64
@@ -158,13 +159,8 @@ def decode_ragged(
 def _sparse_from_variant(encoded: np.ndarray, dtype: DType) -> list[np.ndarray]:
     if encoded.shape[-1:] != (3,) or not encoded.size:
         raise ValueError(f"Expected rows of 3 variants, and at least one, got shape {list(encoded.shape)}.")
-    indices, values, shapes = ([item.value for item in column] for column in encoded.reshape(-1, 3).T)
-    if any(part.dtype != dtype.numpy for part in values) or len(set(map(len, shapes))) > 1:
-        raise ValueError(f"The sparse tensors must have one rank, and values of type {dtype.name}.")
-    leading = encoded.shape[:-1]
-    places = np.indices(leading).reshape(len(leading), len(values)).T.repeat(list(map(len, values)), 0)
-    dense_shape = np.array([*leading, *np.max(shapes, 0)], np.int64)
-    return [np.hstack([places, np.concatenate(indices)]), np.concatenate(values), dense_shape]
+    rows = [tuple(item.value for item in row) for row in encoded.reshape(-1, 3)]
+    return stacked_sparse(rows, encoded.shape[:-1], dtype)
 
 
 _SparseFromVariant = Op(

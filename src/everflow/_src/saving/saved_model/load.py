@@ -20,7 +20,11 @@ from everflow._src.storage.filesystem import PathLike
 @export("saved_model.LoadOptions")
 @dataclasses.dataclass
 class LoadOptions:
-    """How to load a model. With `allow_file_writes`, its functions may create and change files."""
+    """How to load a model.
+
+    With `allow_file_writes` its functions may create and change files, and with `allow_network` they may
+    use the tf.data service at an address that the model names.
+    """
 
     allow_partial_checkpoint: bool = False
     # These two choose devices to read files and to keep variables on, and one process has no such choice.
@@ -29,6 +33,11 @@ class LoadOptions:
     experimental_variable_policy: Any = None
     experimental_load_function_aliases: bool = False
     allow_file_writes: bool = dataclasses.field(default=False, kw_only=True)
+    allow_network: bool = dataclasses.field(default=False, kw_only=True)
+
+
+def _importer(meta_graph: Any, options: LoadOptions) -> Importer:
+    return Importer(meta_graph.graph_def, options.allow_file_writes, allow_network=options.allow_network)
 
 
 @export("saved_model.load")
@@ -61,7 +70,7 @@ def load_partial(
         meta_graph = load_files.read_meta_graph(folder, tags)
         ids = {path: _node_at(path, meta_graph.object_graph_def.nodes) for path in filters}
         given = {ids[path]: pair for path, pair in filters.items() if pair is not None}
-        importer = Importer(meta_graph.graph_def, options.allow_file_writes)
+        importer = _importer(meta_graph, options)
         loader = ObjectGraphLoader(folder, meta_graph, importer, given)
         loader.load(options)
         for value, _ in given.values():
@@ -85,7 +94,7 @@ def _load(folder: str, tags: str | Iterable[str] | None, options: LoadOptions) -
     kind = ObjectGraphLoader if meta_graph.HasField("object_graph_def") else GraphLoader
     try:
         with init_scope():
-            loader = kind(folder, meta_graph, Importer(meta_graph.graph_def, options.allow_file_writes))
+            loader = kind(folder, meta_graph, _importer(meta_graph, options))
             root = loader.load(options)
             info = meta_graph.meta_info_def
             vars(root).update(

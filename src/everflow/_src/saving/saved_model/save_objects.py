@@ -21,8 +21,8 @@ from everflow._src.saving import structures
 from everflow._src.saving.checkpoint import writing
 from everflow._src.saving.checkpoint.object_graph import ObjectGraph, children_of
 from everflow._src.saving.checkpoint.python_state import PythonState
+from everflow._src.saving.graph_export.callbacks import PYTHON_OPS
 from everflow._src.saving.graph_export.library import CustomGradient, Library
-from everflow._src.saving.graph_export.nodes import PYTHON_OPS
 from everflow._src.saving.graph_import.attributes import encode_shape
 from everflow._src.saving.saved_model import save_functions, save_signatures
 from everflow._src.saving.saved_model.load_objects import SLOT_CHILD, _SignatureMap
