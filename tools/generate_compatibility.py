@@ -19,9 +19,25 @@ INTRODUCTION = """\
 # Compatibility with TensorFlow 2.21
 
 This page counts names: whether a name is here, and not whether it takes every argument. An argument that is
-not supported raises an error that names it. `everflow check` finds the missing names that a project uses;
+not supported raises an error that names it. The members of classes are not counted; some that are absent are
+among the differences below. `everflow check` finds the missing names that a project uses;
 see [moving from TensorFlow](moving.md). What is under `tf.keras` belongs to [Keras](keras.md).
 """
+# Why names of TensorFlow 2 are absent, by the module that has them.
+REASONS = {
+    "tf": "The two loaders take libraries that are linked against TensorFlow's C++ runtime. Tensors live in "
+    "NumPy's memory, which is never pinned, so `check_pinned` could only fail.",
+    "tf.debugging.experimental": "The dumps record each op of TensorFlow's C++ executor for its debugger. "
+    "`tf.debugging.enable_check_numerics` finds the op that makes a NaN.",
+    "tf.experimental.dtensor": "A tensor lives on one device. Use `tf.distribute`.",
+    "tf.experimental.tensorrt": "The converter is a graph pass in TensorFlow's C++ runtime.",
+    "tf.lite": "The converter and the interpreter are C++ programs of their own.",
+    "tf.mlir.experimental": "These run the passes of TensorFlow's own compiler.",
+    "tf.profiler.experimental": "The profiler reads the counters of TensorFlow's C++ runtime.",
+    "tf.quantization.experimental": "It rewrites a SavedModel with the passes of TensorFlow's own compiler.",
+    "tf.sysconfig": "There are no C++ headers or libraries to build against.",
+    "tf.tpu": "TPUs are not supported.",
+}
 
 
 def symbols() -> dict[str, dict[str, bool]]:
@@ -67,6 +83,8 @@ def missing(modules: dict[str, dict[str, bool]]) -> list[str]:
         elif absent:
             listed = "all of it" if len(absent) == len(names) > 3 else ", ".join(f"`{x}`" for x in absent)
             lines.append(textwrap.fill(f"- `{path}`: {listed}", 110, subsequent_indent="  "))
+        if absent and path in REASONS:
+            lines.append(textwrap.fill(REASONS[path], 110, initial_indent="  - ", subsequent_indent="    "))
     return [*lines, ""]
 
 

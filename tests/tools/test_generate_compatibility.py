@@ -14,7 +14,7 @@ def test_the_page_follows_the_other_pages(tmp_path):
     assert run_python(TOOL, "--docs", tmp_path).returncode == 0
     page = (tmp_path / "compatibility.md").read_text()
     assert page.endswith("### [A topic](topic.md#differences-from-tensorflow)\n\n- One.\n")
-    assert "| `tf.nest` | 5 | 5 | 100% |" in page and "- `tf.lite`: all of it" in page
+    assert "| `tf.nest` | 5 | 5 | 100% |" in page and "- `tf.lite`: all of it\n  - The converter" in page
     assert run_python(TOOL, "--docs", tmp_path, "--check").returncode == 0
     topic.write_text("# A topic\n")
     assert "out of date" in run_python(TOOL, "--docs", tmp_path, "--check").stderr
