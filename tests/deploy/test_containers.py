@@ -11,7 +11,8 @@ import pytest
 from everflow._src.distribute.tasks.security import INSECURE_VARIABLE
 from support import certificates
 from support.kubelet import ADDRESSES, Node
-from support.minio import ACCESS_KEY, SECRET_KEY, free_port
+from support.minio import ACCESS_KEY, SECRET_KEY
+from support.processes import free_port
 
 pytestmark = [
     pytest.mark.servers,

@@ -73,6 +73,7 @@ def test_tensorflow_gives_the_same(program, oracle):
         ("[]", "must be like"),
         ({**CONFIG, "task": {"type": "worker", "index": 2}}, "no chief or worker"),
         ({**CONFIG, "cluster": {"worker": ["127.0.0.1:1", "127.0.0.1"]}}, "host:port"),
+        ({**CONFIG, "cluster": {"worker": ["127.0.0.1:1", "tls://127.0.0.1:2"]}}, "cannot use tls"),
     ],
 )
 def test_a_bad_configuration_is_explained(config, message, monkeypatch):

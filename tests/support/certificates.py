@@ -1,6 +1,12 @@
 """A test authority, and a certificate of it for mutual TLS."""
 
-from support.minio import _make_certificate
+import subprocess
+
+
+def _make_certificate(folder, name, key, certificate, *options):
+    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    command += ["-days", "30", "-subj", f"/CN={name}", "-keyout", key, "-out", certificate, *options]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
 
 def make(folder, *extensions):

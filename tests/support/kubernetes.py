@@ -10,7 +10,7 @@ import time
 import urllib.error
 import urllib.request
 
-from support.minio import free_port
+from support.processes import free_port
 
 _CONTROLLERS = "job,deployment,replicaset,serviceaccount,garbagecollector,pvc-protection"
 _GROUPS = {"deployments": "apis/apps", "jobs": "apis/batch", "networkpolicies": "apis/networking.k8s.io"}

@@ -8,7 +8,6 @@ import functools
 import os
 import secrets
 import shutil
-import socket
 import ssl
 import subprocess
 import tempfile
@@ -19,21 +18,12 @@ from pathlib import Path
 
 import pytest
 
+from support import certificates
+from support.processes import free_port
+
 BUCKET = "everflow"
 ACCESS_KEY = "everflow-test"
 SECRET_KEY = "everflow-test-secret"
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def _make_certificate(folder, name, key, certificate, *options):
-    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    command += ["-days", "30", "-subj", f"/CN={name}", "-keyout", key, "-out", certificate, *options]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
 
 class Minio:
@@ -45,24 +35,12 @@ class Minio:
         self.endpoint = f"https://127.0.0.1:{self.port}"
         self.authority = self.folder / "ca.crt"
         self._process = None
+        # A folder that is there at the start is a bucket.
+        (self.folder / "data" / BUCKET).mkdir(parents=True)
+        certificates.make(self.folder, "subjectAltName=IP:127.0.0.1")
         (self.folder / "certs").mkdir()
-        (self.folder / "data" / BUCKET).mkdir(
-            parents=True
-        )  # A folder that is there at the start is a bucket.
-        _make_certificate(folder, "test-ca", "ca.key", "ca.crt", "-addext", "keyUsage=critical,keyCertSign")
-        _make_certificate(
-            *(
-                folder,
-                "localhost",
-                "certs/private.key",
-                "certs/public.crt",
-                "-CA",
-                "ca.crt",
-                "-CAkey",
-                "ca.key",
-            ),
-            *("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"),
-        )
+        (self.folder / "tls.key").rename(self.folder / "certs/private.key")
+        (self.folder / "tls.crt").rename(self.folder / "certs/public.crt")
 
     @property
     def environment(self):

@@ -1,9 +1,16 @@
-"""Running Python in a process of its own."""
+"""Running Python in a process of its own, and finding a port for a server."""
 
 import os
+import socket
 import subprocess
 import sys
 import textwrap
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def run_python(*arguments, cwd=None, stdin=None, **environment):

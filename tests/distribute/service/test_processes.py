@@ -13,7 +13,7 @@ import pytest
 import everflow as tf
 from everflow._src.distribute.service import snapshot_streams, snapshots
 from support import certificates
-from support.minio import free_port
+from support.processes import free_port
 from support.services import wait_until
 from support.stored_datasets import numbers
 

@@ -11,9 +11,8 @@ import everflow as tf
 from everflow._src.distribute.service import dispatcher as dispatching
 from everflow._src.distribute.tasks import calls, nodes
 from support.dataset_catalogue import failing
-from support.minio import free_port
 from support.pipelines import drain
-from support.processes import output_of
+from support.processes import free_port, output_of
 from support.services import wait_until
 from support.stored_datasets import contents, kinds, numbers
 

@@ -62,7 +62,6 @@ def test_every_way_in_is_guarded(target, monkeypatch, tmp_path):
         lambda: service.register_dataset(target, D.range(1)),
         lambda: service.from_dataset_id("parallel_epochs", target, "a"),
         lambda: tf.data.experimental.distributed_save(D.range(1), tmp_path, target),
-        lambda: nodes.connect(target),
     ):
         with pytest.raises(ValueError, match="not a loopback address"):
             call()

@@ -7,9 +7,10 @@ import sys
 
 from everflow._src.compat.alias import install_as_tensorflow
 from everflow._src.core import errors
+from everflow._src.distribute.addresses import LOOPBACK
 from everflow._src.distribute.service.servers import start_dispatcher
 from everflow._src.distribute.tasks import nodes
-from everflow._src.distribute.tasks.security import INSECURE_VARIABLE, LOOPBACK, TLS_VARIABLES, Protection
+from everflow._src.distribute.tasks.security import INSECURE_VARIABLE, TLS_VARIABLES, Protection
 
 
 class _Stopped(BaseException):

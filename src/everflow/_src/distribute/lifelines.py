@@ -20,6 +20,7 @@ from typing import Any
 
 from everflow._src.core import errors
 from everflow._src.core.log import get_logger
+from everflow._src.distribute.addresses import join_address
 
 GRACE_SECONDS = 4
 """How long a program has to hear of a death, by an error, before its process is ended."""
@@ -125,7 +126,7 @@ def reach_first(
     address: Address, name: str, rank: int, cluster: str, deadline: float
 ) -> tuple[Line, dict[str, Any]]:
     """A line to the first worker, and its answer, which comes when all have joined."""
-    wait, place = _Wait(deadline), f"{address[0]}:{address[1]}"
+    wait, place = _Wait(deadline), join_address(*address)
     while True:
         span = wait.next_span(f"{name} is not there, at {place}")
         try:

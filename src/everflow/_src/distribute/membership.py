@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import hashlib
 import os
+import re
 import socket
 import sys
 import threading
@@ -15,6 +16,7 @@ import numpy as np
 
 from everflow._src.core import errors
 from everflow._src.distribute import lifelines, xla_service
+from everflow._src.distribute.addresses import LOOPBACK, ip_of, split_address
 from everflow._src.distribute.cluster_spec import ClusterSpec
 from everflow._src.engines import collectives, runtime
 
@@ -49,17 +51,18 @@ def roster_of(resolver: Any) -> Roster | None:
 
 
 def _parsed(address: str) -> lifelines.Address:
-    host, _, port = address.removeprefix("grpc://").rpartition(":")
-    if not port.isdecimal() or int(port) > 65535:
-        raise ValueError(f"A task's address must be `host:port`, got {address!r}.")
-    return host.strip("[]") or "127.0.0.1", int(port)
+    """An address with no host, such as `:2222`, is on loopback."""
+    scheme, host, port = split_address(re.sub(r"^(grpc://)?(?=:\d+$)", LOOPBACK, address))
+    if scheme not in ("", "grpc"):
+        raise ValueError(f"Training workers cannot use {scheme}://. Give `host:port`, not {address!r}.")
+    return host, port
 
 
 def _resolved(host: str, deadline: float) -> str:
-    """The host's IP address, version 4 if it has one. A new pod's name may take a while to be known."""
+    """The host's IP address. A new pod's name may take a while to be known."""
     while True:
         try:
-            return str(min(socket.getaddrinfo(host, None), key=lambda entry: entry[0])[4][0])
+            return ip_of(host)
         except socket.gaierror as error:
             if time.monotonic() >= deadline:
                 message = f"This worker's own host name, {host!r}, does not resolve: {error.strerror}."

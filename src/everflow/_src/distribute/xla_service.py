@@ -7,15 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from everflow._src.core import errors
+from everflow._src.distribute.addresses import join_address
 from everflow._src.distribute.lifelines import Address
 from everflow._src.engines import runtime
 
 _PATIENCE = 300  # seconds, for each step of the start and for a missing heartbeat
-
-
-def _text(address: Address) -> str:
-    host, port = address
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def start_service(address: Address, size: int) -> Any:
@@ -23,7 +19,7 @@ def start_service(address: Address, size: int) -> Any:
     from jax._src.lib import _jax
 
     return _jax.get_distributed_runtime_service(
-        _text(address), size, heartbeat_timeout=_PATIENCE, shutdown_timeout=_PATIENCE
+        join_address(*address), size, heartbeat_timeout=_PATIENCE, shutdown_timeout=_PATIENCE
     )
 
 
@@ -37,7 +33,7 @@ class Client:
         self._explain = explain
         with runtime.environment(no_grpc_proxy=address[0]):  # gRPC would go through `http_proxy`
             self._client = _jax.get_distributed_runtime_client(
-                _text(address),
+                join_address(*address),
                 rank,
                 init_timeout=_PATIENCE,
                 shutdown_timeout=_PATIENCE,

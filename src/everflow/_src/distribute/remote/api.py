@@ -10,6 +10,7 @@ from everflow._src.core import dtypes, errors, nest
 from everflow._src.core.exports import export
 from everflow._src.core.state import state
 from everflow._src.core.tensor import EagerTensor, handle_of
+from everflow._src.distribute.addresses import split_address
 from everflow._src.distribute.cluster_spec import ClusterSpec
 from everflow._src.distribute.remote.cluster import Cluster, is_local, task_name
 from everflow._src.distribute.remote.handler import HANDLER
@@ -17,7 +18,7 @@ from everflow._src.distribute.remote.packed import PackedTensor
 from everflow._src.distribute.remote.sessions import Task
 from everflow._src.distribute.resolvers import ClusterResolver
 from everflow._src.distribute.tasks import nodes
-from everflow._src.distribute.tasks.security import Protection, split_address
+from everflow._src.distribute.tasks.security import Protection
 from everflow._src.runtime import context, inventory
 from everflow._src.runtime.placement import parse
 

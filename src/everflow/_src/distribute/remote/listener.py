@@ -13,13 +13,13 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from distributed import Security
 from distributed.core import Server, Status
 from distributed.protocol import to_serialize
 
 from everflow._src.core import errors
 from everflow._src.distribute.remote.store import Store
 from everflow._src.distribute.tasks.calls import VERSIONS, as_op_error
+from everflow._src.distribute.tasks.nodes import dask_security
 from everflow._src.distribute.tasks.security import Protection
 
 _MOST_CALLS_AT_ONCE = 64
@@ -31,7 +31,7 @@ class Listener(Server):
         super().__init__(handlers, needs_workdir=False)
         self.stores: dict[str, Store] = {}
         self._url = url
-        self._security = Security(**protection.dask_arguments())
+        self._security = dask_security(protection)
         self._devices = devices
         self._is_serving = asyncio.Event()
         self._threads = ThreadPoolExecutor(_MOST_CALLS_AT_ONCE, "everflow-server")

@@ -6,9 +6,10 @@ from typing import Any
 
 from everflow._src.core import errors
 from everflow._src.core.exports import export
+from everflow._src.distribute.addresses import join_address, split_address
 from everflow._src.distribute.cluster_spec import ClusterSpec
 from everflow._src.distribute.tasks import nodes
-from everflow._src.distribute.tasks.security import Protection, join_address, split_address
+from everflow._src.distribute.tasks.security import Protection
 from everflow._src.protos.messages import ServerDef
 from everflow._src.runtime.inventory import logical_count
 

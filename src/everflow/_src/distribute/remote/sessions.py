@@ -14,7 +14,7 @@ from typing import Any
 
 from everflow._src.core import errors
 from everflow._src.distribute.tasks import nodes
-from everflow._src.distribute.tasks.calls import VERSIONS
+from everflow._src.distribute.tasks.calls import VERSIONS, pickled
 from everflow._src.distribute.tasks.security import Protection
 
 _HEARTBEAT_SECONDS = 0.5
@@ -48,7 +48,7 @@ class Session:
         self.dropped: collections.deque[int] = collections.deque()
         self._dask = nodes.import_dask()
         self._url = url
-        self._arguments = self._dask.Security(**protection.dask_arguments()).get_connection_args("client")
+        self._arguments = nodes.dask_security(protection).get_connection_args("client")
         self._process = os.getpid()
         self._beats = 0
         self._comms: set[Any] = set()
@@ -59,14 +59,8 @@ class Session:
 
     def ask(self, method: str, *arguments: Any, uses: Any = None) -> Any:
         """Calls a method of the server's `Store`. `uses` stay alive until it has run, whoever still waits."""
-        from everflow._src.distribute.tasks import pickling  # It needs a package that comes with Dask.
-
         self.check()
-        try:
-            request = pickling.dumps((method, arguments))
-        except (TypeError, AttributeError, pickle.PicklingError) as error:
-            message = f"An input or an attribute cannot be sent to {self.label}: {error}"
-            raise errors.fail(errors.InvalidArgumentError, message) from error
+        request = pickled((method, arguments), f"An input or an attribute for {self.label}")
         reply = self._wait(nodes.launch(self._exchange(request, uses)))
         if reply is None:
             raise self._unavailable(self.ending or "could not connect")

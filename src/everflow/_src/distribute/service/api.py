@@ -47,7 +47,7 @@ class ShardingPolicy(enum.IntEnum):
 _MODES = {"parallel_epochs": ShardingPolicy.OFF, "distributed_epoch": ShardingPolicy.DYNAMIC}
 
 
-def _is_dynamic(processing_mode: Any) -> bool:
+def is_dynamic_mode(processing_mode: Any) -> bool:
     policy = _MODES.get(processing_mode) if isinstance(processing_mode, str) else processing_mode
     if not isinstance(policy, ShardingPolicy):
         raise ValueError(
@@ -75,9 +75,18 @@ def _check_compression(compression: Any) -> None:
         raise ValueError(f"Invalid `compression` argument {compression!r}. Use 'AUTO', 'SNAPPY' or None.")
 
 
-def _register(stage: Stage, _address: str, _structure: Structure, _compresses: bool, _id: bytes) -> Any:
-    pipeline = transfer.pickled(stage, "The dataset")
-    dataset_id = _id or hashlib.sha256(pipeline + bytes([_compresses])).hexdigest()[:16].encode()
+def register_stage(
+    stage: Stage,
+    _address: str,
+    _structure: Structure,
+    _compresses: bool,
+    _id: bytes,
+    _is_numbered: bool = False,
+) -> Any:
+    """Without an `_id` it gets a hash, which with `_is_numbered` is the digits of an int64."""
+    pipeline = calls.pickled(stage, "The dataset")
+    digest = hashlib.sha256(pipeline + bytes([_compresses])).hexdigest()[:16]
+    dataset_id = _id or (str(int(digest, 16) >> 1) if _is_numbered else digest).encode()
     dataset = dispatcher.Registered(pipeline, structures.to_bytes(_structure.spec), _compresses)
     calls.ask_scheduler(_address, dispatcher.register, dataset_id, dataset)
     return np.array(dataset_id, object)
@@ -86,7 +95,7 @@ def _register(stage: Stage, _address: str, _structure: Structure, _compresses: b
 RegisterDataset = Op(
     "_RegisterDataset",
     "dataset: variant -> dataset_id: string",
-    numpy=_register,
+    numpy=register_stage,
     shape=lambda dataset, **attrs: [],
     grad=no_gradient,
     stateful=True,
@@ -109,14 +118,14 @@ def register_dataset(
     )
 
 
-def _as_id(dataset_id: Any) -> Any:
+def as_id(dataset_id: Any) -> Any:
     if isinstance(dataset_id, int | str):
         return tf.compat.as_bytes(str(dataset_id))
     tensor = convert_to_tensor(dataset_id)
     return tensor if tensor.dtype is dtypes.string else tf.strings.as_string(tensor)
 
 
-def _check_reading(
+def check_reading(
     job_name: Any,
     consumer_index: Any,
     num_consumers: Any,
@@ -140,7 +149,7 @@ def _check_reading(
         raise ValueError(f"`target_workers` must be AUTO, ANY or LOCAL, got {target_workers!r}.")
 
 
-def _reading(
+def reading(
     address: str, dataset_id: Any, structure: Structure, is_dynamic: bool, job_name: Any, most_held: Any
 ) -> Dataset:
     dataset = staged(
@@ -176,15 +185,15 @@ def from_dataset_id(
     target_workers: str = "AUTO",
 ) -> Dataset:
     """Reads a dataset that was registered, perhaps by another process. See `distribute`."""
-    is_dynamic, address = _is_dynamic(processing_mode), checked_address(service)
-    _check_reading(
+    is_dynamic, address = is_dynamic_mode(processing_mode), checked_address(service)
+    check_reading(
         job_name, consumer_index, num_consumers, data_transfer_protocol, cross_trainer_cache, target_workers
     )
-    dataset_id = _as_id(dataset_id)
+    dataset_id = as_id(dataset_id)
     if element_spec is None:
         element_spec = _registered_spec(address, dataset_id)
     name = job_name and tf.strings.join([dataset_id, job_name], "/")
-    return _reading(address, dataset_id, Structure(element_spec), is_dynamic, name, max_outstanding_requests)
+    return reading(address, dataset_id, Structure(element_spec), is_dynamic, name, max_outstanding_requests)
 
 
 def _registered_spec(address: str, dataset_id: Any) -> Any:
@@ -214,15 +223,15 @@ def distribute(
 
     Datasets with the same `job_name` share the elements of each pass between them.
     """
-    is_dynamic, address = _is_dynamic(processing_mode), checked_address(service)
+    is_dynamic, address = is_dynamic_mode(processing_mode), checked_address(service)
     _check_compression(compression)
-    _check_reading(
+    check_reading(
         job_name, consumer_index, num_consumers, data_transfer_protocol, cross_trainer_cache, target_workers
     )
 
     def apply(dataset: Dataset) -> Dataset:
         dataset_id = register_dataset(address, dataset, compression)
         structure = dataset._structure
-        return _reading(address, dataset_id, structure, is_dynamic, job_name, max_outstanding_requests)
+        return reading(address, dataset_id, structure, is_dynamic, job_name, max_outstanding_requests)
 
     return apply

@@ -78,7 +78,7 @@ class _Producer:
             limit, size = limit - block.size, size + block.nbytes
         if not results:
             return b""
-        data = transfer.pickled(results, "An element")
+        data = calls.pickled(results, "An element")
         return bytes(cramjam.snappy.compress_raw(data)) if self._is_compressed else data
 
     async def close(self) -> None:

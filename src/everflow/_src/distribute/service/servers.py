@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from everflow._src.core import errors
 from everflow._src.core.exports import export
+from everflow._src.distribute.addresses import LOOPBACK, join_address, split_address
 from everflow._src.distribute.service import dispatcher, supervision
 from everflow._src.distribute.service.journal import Journal
 from everflow._src.distribute.service.transfer import refuse
 from everflow._src.distribute.tasks import nodes
-from everflow._src.distribute.tasks.security import LOOPBACK, Protection, join_address, split_address
+from everflow._src.distribute.tasks.security import Protection
 
 _ANY_PORT = "%port%"
 _ANY_TRANSFER_ADDRESS = "localhost:%dts_port%"

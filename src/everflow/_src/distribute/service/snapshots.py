@@ -77,7 +77,7 @@ def _begin(stage: Stage, path: Any, _address: str, _structure: Structure, _compr
         raise invalid("An infinite dataset cannot be saved. Use `take` to end it.")
     path = os.fsdecode(np.asarray(path).item())
     path = path if "://" in path else os.path.abspath(path)  # Workers have their own directories.
-    pipeline = transfer.pickled(stage, "The dataset")
+    pipeline = calls.pickled(stage, "The dataset")
     most = max(FEWEST_PARTS, PARTS_PER_THREAD * calls.ask_scheduler(_address, supervision.count_threads))
     spec, fingerprint = structures.to_bytes(_structure.spec), int(fingerprints.with_files(stage))
     job_id, most = snapshot_folder.begin(path, spec, _compression, fingerprint, most)
@@ -91,7 +91,7 @@ def _begin(stage: Stage, path: Any, _address: str, _structure: Structure, _compr
         folder.forget_failure()
     limits = snapshot_streams.CHUNK_BYTES, snapshot_streams.CHUNK_SECONDS
     work = Work(snapshot_streams.Job(folder, _compression, *limits), pipeline, most)
-    order = supervision.Order(job_id, path, streams, transfer.pickled(work, "The dataset"))
+    order = supervision.Order(job_id, path, streams, calls.pickled(work, "The dataset"))
     try:
         calls.ask_scheduler(_address, supervision.check_workers, path, job_id)
         calls.ask_scheduler(_address, supervision.supervise, order)

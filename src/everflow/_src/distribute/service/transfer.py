@@ -1,21 +1,9 @@
-"""What the parts of the service share: how pipelines travel, and what is refused."""
+"""What the parts of the service share: how pipelines arrive, and what is refused."""
 
 import pickle
 from typing import Any, NoReturn
 
 from everflow._src.core import errors
-from everflow._src.distribute.tasks import nodes
-
-
-def pickled(value: Any, what: str) -> bytes:
-    nodes.import_dask()
-    from everflow._src.distribute.tasks import pickling  # It needs a package that comes with Dask.
-
-    try:
-        return pickling.dumps(value)
-    except (TypeError, ValueError, AttributeError, RecursionError, pickle.PicklingError) as error:
-        message = f"{what} holds something that cannot be sent to another process: {error}"
-        raise errors.fail(errors.InvalidArgumentError, message) from error
 
 
 def unpickled(pipeline: bytes) -> Any:

@@ -40,6 +40,18 @@ def as_op_error(error: BaseException) -> errors.OpError:
     return errors.fail(errors.UnknownError, "".join(traceback.format_exception_only(error)).strip())
 
 
+def pickled(value: Any, what: str) -> bytes:
+    """For `pickle.loads` in another process. `what` names the value in an error."""
+    nodes.import_dask()
+    from everflow._src.distribute.tasks import pickling  # It needs a package that comes with Dask.
+
+    try:
+        return pickling.dumps(value)
+    except (TypeError, ValueError, AttributeError, RecursionError, pickle.PicklingError) as error:
+        message = f"{what} holds something that cannot be sent to another process: {error}"
+        raise errors.fail(errors.InvalidArgumentError, message) from error
+
+
 async def _handle(server: Any, request: bytes) -> bytes:
     outcome: tuple[Any, errors.OpError | None]
     try:
@@ -104,7 +116,7 @@ class Peer:
 def connections(protection: Protection) -> contextlib.AbstractAsyncContextManager[Any]:
     """A `distributed.core.ConnectionPool`."""
     distributed = nodes.import_dask()
-    arguments = distributed.Security(**protection.dask_arguments()).get_connection_args("client")
+    arguments = nodes.dask_security(protection).get_connection_args("client")
     return distributed.core.ConnectionPool(connection_args=arguments, timeout=nodes.CONNECT_SECONDS)
 
 

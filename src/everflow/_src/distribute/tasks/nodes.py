@@ -1,4 +1,4 @@
-"""A Dask scheduler or worker on a thread of this process, and clients of a scheduler.
+"""A Dask scheduler or worker on a thread of this process.
 
 `protection` is everywhere that of the environment unless it is given.
 """
@@ -17,7 +17,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from everflow._src.core import errors
-from everflow._src.distribute.tasks.security import LOOPBACK, Protection, join_address
+from everflow._src.distribute.addresses import LOOPBACK, join_address
+from everflow._src.distribute.tasks.security import Protection
 
 T = TypeVar("T")
 
@@ -44,6 +45,11 @@ def import_dask() -> Any:
     return distributed
 
 
+def dask_security(protection: Protection) -> Any:
+    """A `distributed.Security`."""
+    return import_dask().Security(**protection.dask_arguments())
+
+
 class _NoHttp:
     """Dask serves HTTP, without authentication, even where its dashboard is off."""
 
@@ -56,14 +62,18 @@ def _without_http(name: str) -> Any:
     return type(name, (_NoHttp, getattr(import_dask(), name)), {})
 
 
-@functools.cache
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, as a forked child lacks its parent's threads
+
+
 def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="everflow-dask", daemon=True).start()
-    return loop
-
-
-os.register_at_fork(after_in_child=_loop.cache_clear)
+    process = os.getpid()
+    if process not in _loops:
+        loop = asyncio.new_event_loop()
+        if _loops.setdefault(process, loop) is loop:  # Threads that get here at once must share one.
+            threading.Thread(target=loop.run_forever, name="everflow-dask", daemon=True).start()
+        else:
+            loop.close()
+    return _loops[process]
 
 
 def launch(coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
@@ -151,22 +161,7 @@ def _maker(name: str, host: str, port: int, protection: Protection, options: dic
         host=f"[{ip}]" if ":" in ip else ip,
         port=port,
         protocol=protection.protocol,
-        security=import_dask().Security(**protection.dask_arguments()),
+        security=dask_security(protection),
         dashboard=False,
         **options,
     )
-
-
-def connect(
-    scheduler: str, protection: Protection | None = None, timeout: float = CONNECT_SECONDS, **options: Any
-) -> Any:
-    """A `distributed.Client`, for the caller to close. It does not become Dask's default."""
-    protection = protection or Protection.from_environment()
-    url = protection.url(scheduler)
-    distributed = import_dask()
-    security = distributed.Security(**protection.dask_arguments())
-    try:
-        return distributed.Client(url, timeout=timeout, security=security, set_as_default=False, **options)
-    except (OSError, distributed.comm.core.FatalCommClosedError) as error:
-        message = f"Could not connect to the scheduler at {url}: {error.__cause__ or error}"
-        raise errors.fail(errors.UnavailableError, message) from error

@@ -8,27 +8,11 @@ import os
 import socket
 import ssl
 from typing import Any
-from urllib.parse import urlsplit
 
-LOOPBACK = "127.0.0.1"
+from everflow._src.distribute.addresses import LOOPBACK, ip_of, join_address, split_address
+
 TLS_VARIABLES = ("EVERFLOW_TLS_CA", "EVERFLOW_TLS_CERT", "EVERFLOW_TLS_KEY")
 INSECURE_VARIABLE = "EVERFLOW_INSECURE"
-
-
-def split_address(address: str) -> tuple[str, str, int]:
-    """The scheme, which may be empty, the host and the port of `[scheme://]host:port`."""
-    scheme, _, rest = address.rpartition("://")
-    try:
-        parts = urlsplit(f"//{rest}")
-        if parts.hostname and parts.port is not None and parts.netloc == rest and "@" not in rest:
-            return scheme, parts.hostname, parts.port
-    except ValueError:
-        pass
-    raise ValueError(f"An address must have the form [protocol://]host:port, got {address!r}.")
-
-
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def is_loopback(host: str) -> bool:
@@ -98,10 +82,9 @@ class Protection:
         """The one IP address to bind for `host`."""
         self.check(host)
         try:
-            found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+            ip = ip_of(host)
         except socket.gaierror as error:
             raise ValueError(f"Cannot listen on {host!r}: {error}") from None
-        ip = str(min(found, key=lambda each: each[0] != socket.AF_INET)[4][0])
         if ipaddress.ip_address(ip).is_unspecified:
             raise ValueError(f"{host} stands for every interface. Name the address that peers are to use.")
         return ip
