@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import pytest
@@ -223,3 +224,24 @@ def test_another_process_works_hangs_dies_and_comes_back(start_process, tmp_path
         assert note() == b"IN THE SERVER'S FOLDER"
     with pytest.raises(tf.errors.UnavailableError, match="all that was held there"):
         v.numpy()
+
+
+@slow
+def test_a_thread_that_has_used_everflow_follows_a_later_connection(start_server):
+    def warm_up():
+        with tf.device("CPU:0"):
+            return tf.function(tf.square)(tf.constant(2.0))
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(warm_up).result()
+        tf.config.experimental_connect_to_host(start_server().target)
+        with tf.device(FIRST):
+            variable = tf.Variable(3.0)
+
+        @tf.function
+        def doubled():
+            with tf.device(FIRST):
+                return 2 * variable
+
+        result = thread.submit(doubled).result()
+    assert (result.device, float(result)) == (FIRST, 6)

@@ -56,12 +56,17 @@ state = ThreadState()
 @contextlib.contextmanager
 def overridden(**fields: Any) -> Iterator[None]:
     """Sets fields of this thread's state for the length of a block."""
-    before = {name: getattr(state, name) for name in fields}
-    vars(state).update(fields)
+    own = vars(state)
+    before = own.copy()
+    own.update(fields)
     try:
         yield
     finally:
-        vars(state).update(before)
+        for name in fields:
+            if name in before:
+                own[name] = before[name]
+            else:  # It follows the class again, whose handler another thread may change.
+                own.pop(name, None)
 
 
 def merged_device(outer: str, inner: str) -> str:

@@ -73,7 +73,7 @@ def place_every_op() -> None:
 
 
 def replace_handler(handler: EagerHandler) -> None:
-    """Gives eager ops to one that knows more devices. Other threads follow at their next device scope."""
+    """Gives eager ops to one that knows more devices. A thread in a device scope follows after it."""
     global _handler
     _handler = handler
     place_every_op()
@@ -87,10 +87,12 @@ def _choose_handler() -> None:
     except errors.OpError:
         is_plain = False  # the error belongs to the first op that is placed there
     handler = None if is_plain and not (settings.log_placement or _handler.takes_every_op) else _handler
-    if state.graph is None:
-        state.handler = handler
-    else:
+    if state.graph is not None:
         state.eager_context = (handler, state.eager_context[1])
+    elif handler is ThreadState.handler:
+        vars(state).pop("handler", None)  # so that this thread follows a change that another makes
+    else:
+        state.handler = handler
 
 
 class _DeviceScope:
