@@ -50,7 +50,7 @@ def _attribute(kind: str, value: Any) -> Any:
 
 
 def _importer() -> Importer:
-    return Importer(messages.GraphDef(), allow_file_writes=True)
+    return Importer(messages.GraphDef(), allow_file_writes=True, allow_network=True)
 
 
 _shared_resources = _importer()
@@ -158,14 +158,17 @@ def find(name: str) -> Any:
 
 @export("raw_ops._names")
 def names() -> list[str]:
+    """The op types that have a function."""
     return [name for name in _table() if find(name)]
 
 
 @export("compat.v1.raw_ops._find")
 def find_for_v1(name: str) -> Any:
+    """`find`, which gives the very objects that `tf.raw_ops` holds."""
     return None if name.startswith("_") else getattr(tf.raw_ops, name, None)
 
 
 @export("compat.v1.raw_ops._names")
 def names_for_v1() -> list[str]:
+    """The names that `tf.raw_ops` lists."""
     return dir(tf.raw_ops)
