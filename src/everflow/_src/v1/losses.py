@@ -71,11 +71,15 @@ def get_total_loss(
 def broadcast_weights(weights: Any, values: Any) -> Any:
     """`weights`, with the dtype and shape of `values`."""
     weights = tf.cast(weights, values.dtype)
-    if weights.shape.rank and values.shape.rank not in (None, weights.shape.rank):
-        raise ValueError(
-            f"Weights of shape {weights.shape} can not be broadcast to values of {values.shape}."
-        )
-    return weights * tf.ones_like(values)
+    if weights.shape.rank and values.shape.rank is not None:
+        stretched = [None if size == 1 else size for size in weights.shape]
+        if not values.shape.is_compatible_with(stretched):
+            raise ValueError(
+                f"Weights of shape {weights.shape} can not be broadcast to values of {values.shape}."
+            )
+    weights = tf.broadcast_to(weights, tf.shape(values))
+    weights.set_shape(values.shape)
+    return weights
 
 
 def without_last_axis(tensor: Any, rank: int | None) -> Any:

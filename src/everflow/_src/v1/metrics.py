@@ -60,7 +60,7 @@ def _aligned(labels: Any, predictions: Any) -> tuple[Any, Any]:
     predictions = without_last_axis(predictions, labels.shape.rank)
     labels = without_last_axis(labels, predictions.shape.rank)
     predictions.shape.assert_is_compatible_with(labels.shape)
-    return labels, tf.cast(predictions, labels.dtype)
+    return labels, predictions
 
 
 @export("compat.v1.metrics.accuracy")
@@ -73,7 +73,8 @@ def accuracy(
     name: Any = None,
 ) -> tuple[Any, Any]:
     """The share of predictions so far that equal their labels."""
-    right = tf.equal(*_aligned(labels, predictions))
+    labels, predictions = _aligned(labels, predictions)
+    right = tf.equal(labels, tf.cast(predictions, labels.dtype))
     return mean(right, weights, metrics_collections, updates_collections, name or "accuracy")
 
 

@@ -161,8 +161,8 @@ def cosine_decay_restarts(
     learning_rate: Any,
     global_step: Any,
     first_decay_steps: Any,
-    t_mul: float = 2.0,
-    m_mul: float = 1.0,
+    t_mul: Any = 2.0,
+    m_mul: Any = 1.0,
     alpha: Any = 0.0,
     name: Any = None,
 ) -> Any:
@@ -170,12 +170,13 @@ def cosine_decay_restarts(
 
     def formula(rate: Any, step: Any) -> Any:
         periods = _periods(step, first_decay_steps, False)
-        if t_mul == 1:
-            restarts, done = tf.floor(periods), periods % 1
-        else:
-            restarts = tf.floor(tf.math.log(1 + periods * (t_mul - 1)) / math.log(t_mul))
-            done = (periods - (t_mul**restarts - 1) / (t_mul - 1)) / t_mul**restarts
-        return rate * ((1 - alpha) * 0.5 * m_mul**restarts * (1 + tf.cos(math.pi * done)) + alpha)
+        longer, higher = (tf.convert_to_tensor(factor, rate.dtype) for factor in (t_mul, m_mul))
+        is_even = tf.equal(longer, 1)
+        growth = tf.where(is_even, 2, longer)  # so that the formula that is not chosen stays finite
+        restarts = tf.floor(tf.math.log(1 + periods * (growth - 1)) / tf.math.log(growth))
+        done = (periods - (growth**restarts - 1) / (growth - 1)) / growth**restarts
+        restarts, done = tf.where(is_even, tf.floor(periods), restarts), tf.where(is_even, periods % 1, done)
+        return rate * ((1 - alpha) * 0.5 * higher**restarts * (1 + tf.cos(math.pi * done)) + alpha)
 
     return _schedule(name or "SGDRDecay", learning_rate, global_step, formula)
 
