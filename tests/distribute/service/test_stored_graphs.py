@@ -111,6 +111,14 @@ def test_what_the_service_lacks_is_named(folder):
         load(folder, allow_network=True).in_rounds(3)
 
 
+@pytest.mark.parametrize("name", ["from_each", "read", "save"])
+def test_such_a_function_is_not_saved_again(folder, tmp_path, name):
+    model = tf.Module()
+    model.function = getattr(load(folder, allow_network=True, allow_file_writes=True), name)
+    with pytest.raises(tf.errors.UnimplementedError, match="cannot be exported"):
+        tf.saved_model.save(model, tmp_path)
+
+
 def test_a_snapshot_needs_both_permissions(folder):
     for given, lacking in [("allow_network", "allow_file_writes"), ("allow_file_writes", "allow_network")]:
         with pytest.raises(tf.errors.PermissionDeniedError, match=lacking):

@@ -36,7 +36,8 @@ _FAIL_ON_EXTERNAL_STATE = 2
 
 def _fields(serialized: str | bytes) -> dict[int, Any]:
     message = empty_pb2.Empty.FromString(tf.compat.as_bytes(serialized))
-    return {field.field_number: field.data for field in unknown_fields.UnknownFieldSet(message)}
+    fields: Any = unknown_fields.UnknownFieldSet(message)
+    return {field.field_number: field.data for field in fields}
 
 
 def _constant(tensor: Tensor, name: str) -> Any:

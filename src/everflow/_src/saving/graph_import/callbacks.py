@@ -57,7 +57,7 @@ def exported(key: Hashable, signature: Signature, apply: Callable[..., Any]) -> 
 def _apply(op: Op, *inputs: Tensor, token: str | bytes, Tout: Sequence[DType]) -> Any:
     Tin = tuple(tensor.dtype for tensor in inputs)
     if (callback := _by_token.get(token)) is None:
-        types = {"Tin": Tin, "Tout": Tout} if op is EagerPyFunc else {"Tout": Tout}
+        types: dict[str, Any] = {"Tin": Tin, "Tout": Tout} if op is EagerPyFunc else {"Tout": Tout}
         return op(*inputs, _function=Absent(token), **types)
     if callback.signature != (op.name, Tin, tuple(Tout)):
         raise ValueError("its op type or dtypes are not those that its token was exported with")
