@@ -1,5 +1,7 @@
 """What is taken from NumPy as it is."""
 
+import math
+
 import numpy as np
 
 from everflow._src.core.exports import export
@@ -26,7 +28,7 @@ uint64 = export("experimental.numpy.uint64")(np.uint64)
 object_ = export("experimental.numpy.object_")(np.object_)
 iinfo = export("experimental.numpy.iinfo")(np.iinfo)
 issubdtype = export("experimental.numpy.issubdtype")(np.issubdtype)
-e = export("experimental.numpy.e")(np.e)
+e = export("experimental.numpy.e")(math.e)
 inf = export("experimental.numpy.inf")(np.inf)
 pi = export("experimental.numpy.pi")(np.pi)
 newaxis = export("experimental.numpy.newaxis")(np.newaxis)
