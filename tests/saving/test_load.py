@@ -195,6 +195,16 @@ def test_the_network_is_used_only_if_allowed(tmp_path, op):
     assert [each.name for each in graph.get_operations()] == ["x"]
 
 
+def test_inspect_lists_what_needs_a_permission(tmp_path, capsys):
+    writers = ["DatasetToTFRecord", "DistributedSave", "SaveDataset", "SaveDatasetV2", "SnapshotDatasetV2"]
+    model = model_of(
+        [*(node(op, op) for op in writers), node("y", "Neg", "x", *(f"^{op}" for op in writers))]
+    )
+    main(["inspect", "--json", str(write(tmp_path, model))])
+    report = json.loads(capsys.readouterr().out)
+    assert (report["writes_files"], report["reaches_network"]) == (writers, ["DistributedSave"])
+
+
 @pytest.mark.parametrize("name", ["../../secret", "{root}/secret", "link"])
 def test_assets_stay_inside_the_model(tmp_path, name):
     folder = tmp_path / "model"

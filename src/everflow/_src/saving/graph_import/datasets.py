@@ -194,9 +194,8 @@ def _cache(node: Node, source: Tensor, filename: Tensor, cache: Tensor | None = 
     return node.alike(source).cache(filename)
 
 
-@composition("DatasetToTFRecord", has_effects=True, takes_site=True)
-def _write_records(site: Any, source: Tensor, filename: Tensor, compression: Tensor) -> None:
-    Node(site, ()).require_file_writes("DatasetToTFRecord")
+@composition("DatasetToTFRecord", has_effects=True, writes_files=True)
+def _write_records(source: Tensor, filename: Tensor, compression: Tensor) -> None:
     records = tf.data.experimental.from_variant(source, TensorSpec([], tf.string))
     tf.data.experimental.TFRecordWriter(filename, compression).write(records)
 

@@ -133,6 +133,7 @@ class Node:
         return lambda *tensors: self.alike(self.function(name, captured)(*tensors)[0])
 
     def require_file_writes(self, op_type: str) -> None:
+        """For an op that writes only with some inputs. Any other says so in its entry."""
         if not self.site.importer.allow_file_writes:
             raise errors.fail(
                 errors.PermissionDeniedError,

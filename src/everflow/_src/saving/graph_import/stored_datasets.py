@@ -75,7 +75,7 @@ def _saving(
     return boxes.to_stored(spec, saving) if boxes.differs(spec) else saving
 
 
-@composition("SaveDataset", has_effects=True, takes_site=True)
+@composition("SaveDataset", has_effects=True, writes_files=True, takes_site=True)
 def _save(
     site: Site,
     source: Tensor,
@@ -86,13 +86,12 @@ def _save(
     use_shard_func: bool = True,
 ) -> None:
     node = Node(site, ())
-    node.require_file_writes("SaveDataset")
     dataset = node.read_by(source, shard_func, len(captured))
     saving = _saving(node, dataset, path, captured, shard_func if use_shard_func else None, compression)
     as_dataset(saving, dataset.element_spec).skip(_MORE_THAN_ANY).reduce(0, lambda nothing, _: nothing)
 
 
-@data_op("SaveDatasetV2")
+@data_op("SaveDatasetV2", writes_files=True)
 def _save_while_read(
     node: Node,
     source: Tensor,
@@ -102,12 +101,11 @@ def _save_while_read(
     compression: str = "",
     use_shard_func: bool = True,
 ) -> Any:
-    node.require_file_writes("SaveDatasetV2")
     sharding = shard_func if use_shard_func else None
     return node.alike(_saving(node, node.alike(source), path, captured, sharding, compression))
 
 
-@data_op("SnapshotDatasetV2")
+@data_op("SnapshotDatasetV2", writes_files=True)
 def _snapshot(
     node: Node,
     source: Tensor,
@@ -122,7 +120,6 @@ def _snapshot(
     hash_valid: bool = False,
     hash: int = 0,
 ) -> Any:
-    node.require_file_writes("SnapshotDatasetV2")
     if reader_prefix or writer_prefix or hash_valid:
         raise NotImplementedError("the attributes reader_prefix, writer_prefix and hash are not supported")
     count = len(Treader_func_args)
