@@ -14,6 +14,7 @@ from everflow._src.core.specs import TensorSpec, TypeSpec, VariableSpec
 from everflow._src.ops.extension.specs import ExtensionTypeSpec
 from everflow._src.ops.extension.types import AnonymousExtensionType
 from everflow._src.protos import messages, tensors
+from everflow._src.saving.graph_import.attributes import decode_shape, encode_shape
 
 # A level of a dict is three levels of messages, and protobuf parses no more than 100 of those.
 MAX_DEPTH = 30
@@ -52,11 +53,11 @@ def _encoded_field(value: Any, depth: int) -> dict[str, Any]:
         if isinstance(value, kind):
             return {field: value}
     if isinstance(value, TensorShape):
-        return {"tensor_shape_value": _encoded_shape(value)}
+        return {"tensor_shape_value": encode_shape(value)}
     if isinstance(value, dtypes.DType):
         return {"tensor_dtype_value": value.as_datatype_enum}
     if isinstance(value, TensorSpec):
-        shape, dtype = _encoded_shape(value.shape), value.dtype.as_datatype_enum
+        shape, dtype = encode_shape(value.shape), value.dtype.as_datatype_enum
         fields = {"name": value.name, "shape": shape, "dtype": dtype}
         if hasattr(value, "minimum"):
             bounds = {bound: tensors.to_proto(getattr(value, bound)) for bound in ("minimum", "maximum")}
@@ -78,12 +79,6 @@ def _encoded_field(value: Any, depth: int) -> dict[str, Any]:
             raise TypeError(f"Only a dict whose keys are strings can be stored, but they are {list(value)}.")
         return {"dict_value": {"fields": {key: encode(item, depth) for key, item in value.items()}}}
     raise TypeError(f"A {type(value).__name__} cannot be stored. Use tuples, namedtuples and dicts.")
-
-
-def _encoded_shape(shape: TensorShape) -> Any:
-    if shape.rank is None:
-        return messages.TensorShapeProto(unknown_rank=True)
-    return tensors.shape_to_proto([-1 if size is None else size for size in shape.as_list()])
 
 
 def _encoded_spec(spec: TypeSpec, depth: int) -> Any:
@@ -118,15 +113,15 @@ def decode(proto: Any) -> Any:
         case "none_value":
             return None
         case "tensor_shape_value":
-            return _decoded_shape(value)
+            return decode_shape(value)
         case "tensor_dtype_value":
             return dtypes.as_dtype(value)
         case "tensor_spec_value":
-            return TensorSpec(_decoded_shape(value.shape), dtypes.as_dtype(value.dtype), value.name or None)
+            return TensorSpec(decode_shape(value.shape), dtypes.as_dtype(value.dtype), value.name or None)
         case "bounded_tensor_spec_value":
             bounds = tensors.from_proto(value.minimum), tensors.from_proto(value.maximum)
             return tf.python.framework.tensor.BoundedTensorSpec(
-                _decoded_shape(value.shape), value.dtype, *bounds, value.name or None
+                decode_shape(value.shape), value.dtype, *bounds, value.name or None
             )
         case "type_spec_value":
             return _spec_class(value)._deserialize(decode(value.type_state))
@@ -145,10 +140,6 @@ def decode(proto: Any) -> Any:
     if field not in _SCALAR_FIELDS.values():
         raise errors.fail(errors.UnimplementedError, f"A stored {field} is not supported.")
     return value
-
-
-def _decoded_shape(proto: Any) -> TensorShape:
-    return TensorShape(None if proto.unknown_rank else [None if d.size == -1 else d.size for d in proto.dim])
 
 
 def _spec_class(proto: Any) -> Any:
