@@ -132,7 +132,10 @@ def test_training_uses_dask_and_minio(release, install, tmp_path, protocol):
         assert pod.environment().get(INSECURE_VARIABLE) == ("1" if protocol == "tcp" else None)
     for pod in (scheduler, *workers):
         assert f"ready at {protocol}://{pod.address}:" in pod.log()
-    assert "handshake" not in workers[0].log()  # as each probe would cause, if it only opened the port
+    # A probe that only opened the port would log a failed handshake each time. So does one that timed out.
+    complaints = workers[0].log().count("handshake")
+    assert all(workers[0].passes("liveness") for _ in range(3))
+    assert workers[0].log().count("handshake") == complaints
     workers[0].process.send_signal(signal.SIGSTOP)
     assert not workers[0].passes("liveness", timeout=1)
     workers[0].process.send_signal(signal.SIGCONT)
