@@ -126,6 +126,12 @@ def test_a_generator_draws_the_same_in_a_function(jit_compile):
     assert traced.state.numpy().tolist() == [-300 + 12 * 256, 5, -5]
 
 
+def test_a_threefry_state_can_be_made_but_not_drawn_from():
+    assert tf.random.create_rng_state(1234, "threefry").numpy().tolist() == [1234, 0]
+    with pytest.raises(tf.errors.UnimplementedError, match="ThreeFry"):
+        tf.random.Generator.from_seed(1, "threefry")
+
+
 def test_threefry_is_refused_by_name():
     with pytest.raises(tf.errors.UnimplementedError, match="ThreeFry"):
         tf.random.stateless_normal([2], [1, 2], alg="threefry")

@@ -24,7 +24,7 @@ from everflow._src.ops import random_stateless as stateless
 from everflow._src.ops.array_rules import as_index
 from everflow._src.ops.families import INDEX
 from everflow._src.ops.random_counts import COUNT_TYPES, binomial_values
-from everflow._src.ops.random_stateless import Algorithm, algorithm_number
+from everflow._src.ops.random_stateless import Algorithm, algorithm_number, named_algorithm
 from everflow._src.ops.variables import Variable
 
 _STATE_SIZE = 3  # the counter's low and high halves, then the key
@@ -118,12 +118,12 @@ def _state_from_key_counter(key: Any, counter: Any) -> Any:
 @export("random.create_rng_state", "random.experimental.create_rng_state")
 def create_rng_state(seed: Any, alg: Any) -> Any:
     """A generator's state, from an integer of up to 192 bits or from a vector of integers."""
-    algorithm_number(alg)
+    size = 2 if named_algorithm(alg) is Algorithm.THREEFRY else _STATE_SIZE
     if isinstance(seed, int):
-        seed = [(seed >> 64 * part) % 2**64 for part in range(_STATE_SIZE)]
-    parts = tf.reshape(_as_int64(seed), [-1])[:_STATE_SIZE]
-    padded = tf.concat([np.zeros(_STATE_SIZE, np.int64), parts], 0)
-    return tf.reshape(padded[-_STATE_SIZE:], [_STATE_SIZE])
+        seed = [(seed >> 64 * part) % 2**64 for part in range(size)]
+    parts = tf.reshape(_as_int64(seed), [-1])[:size]
+    padded = tf.concat([np.zeros(size, np.int64), parts], 0)
+    return tf.reshape(padded[-size:], [size])
 
 
 @export("random.Generator", "random.experimental.Generator")

@@ -41,8 +41,7 @@ class Algorithm(enum.Enum):
 _ALGORITHM_NAMES = {member.name.lower().replace("_", ""): member for member in Algorithm}
 
 
-def algorithm_number(alg: Any) -> int:
-    """The number of an algorithm that is given by name, by number or as an `Algorithm`."""
+def named_algorithm(alg: Any) -> Algorithm:
     if isinstance(alg, str):
         alg = _ALGORITHM_NAMES.get(alg.strip().lower().replace("-", "").replace("_", ""), alg)
     elif isinstance(alg, Tensor):
@@ -50,12 +49,16 @@ def algorithm_number(alg: Any) -> int:
     elif not isinstance(alg, int | Algorithm):
         raise TypeError(f"`alg` must be a name, a number or a `tf.random.Algorithm`, got {alg!r}.")
     try:
-        chosen = Algorithm(alg)
+        return Algorithm(alg)
     except ValueError:
         raise ValueError(
             f"Argument `alg` got unsupported value {alg}. Use 'philox' or 'auto_select'."
         ) from None
-    if chosen is Algorithm.THREEFRY:
+
+
+def algorithm_number(alg: Any) -> int:
+    """The number of an algorithm that can be drawn from."""
+    if (chosen := named_algorithm(alg)) is Algorithm.THREEFRY:
         raise errors.fail(errors.UnimplementedError, "The ThreeFry algorithm is not supported. Use 'philox'.")
     return chosen.value
 
