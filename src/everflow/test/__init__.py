@@ -12,6 +12,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.testing.graph_defs import assert_equal_graph_def
     from everflow._src.testing.running import benchmark_config
     from everflow._src.testing.gradients import compute_gradient
+    from everflow._src.distribute.remote.local_cluster import create_local_cluster
     from everflow._src.testing.environment import disable_with_predicate
     from everflow.test import experimental
     from everflow._src.runtime.inventory import gpu_device_name
@@ -30,6 +31,7 @@ __all__ = [
     "assert_equal_graph_def",
     "benchmark_config",
     "compute_gradient",
+    "create_local_cluster",
     "disable_with_predicate",
     "experimental",
     "gpu_device_name",
@@ -49,6 +51,7 @@ _SOURCES = {
     "assert_equal_graph_def": "testing.graph_defs",
     "benchmark_config": "testing.running",
     "compute_gradient": "testing.gradients",
+    "create_local_cluster": "distribute.remote.local_cluster",
     "disable_with_predicate": "testing.environment",
     "gpu_device_name": "runtime.inventory",
     "is_built_with_cuda": "runtime.inventory",

@@ -13,6 +13,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.testing.case import TestCase as TensorFlowTestCase
     from everflow._src.testing.graph_defs import assert_same_nodes as assert_equal_graph_def_v1
     from everflow._src.testing.graph_defs import assert_equal_graph_def as assert_equal_graph_def_v2
+    from everflow._src.distribute.remote.local_cluster import create_local_cluster
     from everflow._src.compat.private.framework_test_util import deprecated_graph_mode_only
     from everflow._src.compat.internal.runtime import disable_cudnn_autotune
     from everflow._src.compat.private.framework_test_util import enable_control_flow_v2
@@ -35,6 +36,7 @@ __all__ = [
     "TensorFlowTestCase",
     "assert_equal_graph_def_v1",
     "assert_equal_graph_def_v2",
+    "create_local_cluster",
     "deprecated_graph_mode_only",
     "disable_cudnn_autotune",
     "enable_control_flow_v2",
@@ -54,6 +56,7 @@ _SOURCES = {
     "TensorFlowTestCase": "testing.case:TestCase",
     "assert_equal_graph_def_v1": "testing.graph_defs:assert_same_nodes",
     "assert_equal_graph_def_v2": "testing.graph_defs:assert_equal_graph_def",
+    "create_local_cluster": "distribute.remote.local_cluster",
     "deprecated_graph_mode_only": "compat.private.framework_test_util",
     "disable_cudnn_autotune": "compat.internal.runtime",
     "enable_control_flow_v2": "compat.private.framework_test_util",

@@ -12,6 +12,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.testing.case import TestCase
     from everflow._src.testing.gradients import compute_graph_gradient as compute_gradient
     from everflow._src.testing.gradients import compute_gradient_error
+    from everflow._src.distribute.remote.local_cluster import create_local_cluster
     from everflow._src.testing.environment import disable_with_predicate
     from everflow._src.testing.environment import get_temp_dir
     from everflow._src.runtime.inventory import gpu_device_name
@@ -30,6 +31,7 @@ __all__ = [
     "TestCase",
     "compute_gradient",
     "compute_gradient_error",
+    "create_local_cluster",
     "disable_with_predicate",
     "get_temp_dir",
     "gpu_device_name",
@@ -49,6 +51,7 @@ _SOURCES = {
     "TestCase": "testing.case",
     "compute_gradient": "testing.gradients:compute_graph_gradient",
     "compute_gradient_error": "testing.gradients",
+    "create_local_cluster": "distribute.remote.local_cluster",
     "disable_with_predicate": "testing.environment",
     "get_temp_dir": "testing.environment",
     "gpu_device_name": "runtime.inventory",

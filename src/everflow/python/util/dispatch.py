@@ -11,12 +11,14 @@ if _typing.TYPE_CHECKING:
     from everflow._src.compat.internal.dispatch import OpDispatcher
     from everflow._src.compat.internal.dispatch import add_dispatch_support
     from everflow._src.compat.internal.dispatch import dispatch_for_types
+    from everflow._src.ops.extension.dispatch import register_dispatchable_type
 
 __all__ = [
     "GlobalOpDispatcher",
     "OpDispatcher",
     "add_dispatch_support",
     "dispatch_for_types",
+    "register_dispatchable_type",
 ]
 
 _SOURCES = {
@@ -24,6 +26,7 @@ _SOURCES = {
     "OpDispatcher": "compat.internal.dispatch",
     "add_dispatch_support": "compat.internal.dispatch",
     "dispatch_for_types": "compat.internal.dispatch",
+    "register_dispatchable_type": "ops.extension.dispatch",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -14,6 +14,7 @@ if _typing.TYPE_CHECKING:
     from everflow._src.testing.running import benchmark_config
     from everflow._src.testing.gradients import compute_graph_gradient as compute_gradient
     from everflow._src.testing.gradients import compute_gradient_error
+    from everflow._src.distribute.remote.local_cluster import create_local_cluster
     from everflow._src.testing.environment import disable_with_predicate
     from everflow.compat.v1.test import experimental
     from everflow._src.testing.environment import get_temp_dir
@@ -37,6 +38,7 @@ __all__ = [
     "benchmark_config",
     "compute_gradient",
     "compute_gradient_error",
+    "create_local_cluster",
     "disable_with_predicate",
     "experimental",
     "get_temp_dir",
@@ -61,6 +63,7 @@ _SOURCES = {
     "benchmark_config": "testing.running",
     "compute_gradient": "testing.gradients:compute_graph_gradient",
     "compute_gradient_error": "testing.gradients",
+    "create_local_cluster": "distribute.remote.local_cluster",
     "disable_with_predicate": "testing.environment",
     "get_temp_dir": "testing.environment",
     "gpu_device_name": "runtime.inventory",
