@@ -5,6 +5,7 @@ import tempfile
 
 import pytest
 
+import everflow as tf
 from support.minio import minio, s3  # noqa: F401
 from support.oracle import PYTHON_VARIABLE, Oracle
 
@@ -38,6 +39,12 @@ def pytest_collection_modifyitems(config, items):
         (deselected if any(mark.name in left_out for mark in item.iter_markers()) else kept).append(item)
     config.hook.pytest_deselected(items=deselected)
     items[:] = kept
+
+
+@pytest.fixture(autouse=True)
+def no_global_seed():
+    """So that no test depends on which ran before it."""
+    tf.random.set_seed(None)
 
 
 @pytest.fixture(scope="session")
