@@ -3,7 +3,8 @@
 # TensorFlow 2.21 fails to import beside NumPy 2.6, and does not say so to the installer.
 tensorflow_environment() {
     uv venv --quiet --python python3 "$1" &&
-        uv pip install --quiet --python "$1" tensorflow-cpu==2.21.0 'numpy<2.6' cloudpickle tensorboard==2.22.0 &&
+        uv pip install --quiet --python "$1" tensorflow-cpu==2.21.0 'numpy<2.6' cloudpickle pytest scipy \
+            tensorboard==2.22.0 &&
         # Without its dependencies, so that its telemetry package stays out.
         uv pip install --quiet --python "$1" --no-deps openvino==2026.5.1
 }

@@ -52,6 +52,7 @@ def answer(tf, source_files, request):
     for name, path in source_files.items():
         sys.modules.setdefault(name, types.ModuleType(name)).__file__ = path
     function, args, kwargs = RequestUnpickler(request, tf).load()
+    tf.random.set_seed(None)  # so that no call depends on which came before it
     try:
         result = function(tf, *args, **kwargs)
     except Exception as error:
