@@ -74,6 +74,11 @@ PROGRAMS = {
     "steps out of order": (lambda x, w, b: (tf.nn.relu(x @ w) + x) * 0.5, 1),
     "a sum that broadcasts": (lambda x, w, b: x @ w + tf.reshape(x, [1, 8, 8]), 0),
     "a NaN": (lambda x, w, b: tf.nn.relu((x / x) @ w), 1),
+    "a bias with two axes": (lambda x, w, b: tf.reshape(x @ w, [8, 2, 4]) + tf.reshape(b, [2, 4]), 1),
+    "no bias across axes": (lambda x, w, b: tf.reshape(x @ w, [2, 8, 4]) + tf.reshape(b, [2, 1, 4]), 0),
+    "a quotient": (lambda x, w, b: x @ w / 8, 1),
+    "a divisor": (lambda x, w, b: 8 / tf.nn.relu(x @ w), 1),
+    "a quotient by zero": (lambda x, w, b: x @ w / 0, 0),
     "descent": (descend, 2),
     "one part's gradient": (gradient_of_one_part, 0),
 }

@@ -30,8 +30,11 @@ class Lowering(Protocol):
     def call(self, graph: Graph, values: Sequence[Any]) -> list[Any]:
         """Lowers a specialised subgraph on `values`, one for each of its inputs."""
 
-    def run_plan(self, plan: Any, *inputs: Any) -> Any:
-        """The result of a tuned kernel's plan, into which the ops that follow may then be folded."""
+    def run_plan(self, plan: Any, *inputs: Any, terms: Any = None) -> Any:
+        """The result of a tuned kernel's plan, into which the ops that follow may then be folded.
+
+        If `terms` say the same as a contraction, so may the transposes on either side.
+        """
 
     def cells_written(self, graph: Graph, values: Sequence[Any]) -> list[Cell]:
         """The cells that `call` would change, which a branch or loop must carry through."""

@@ -1,4 +1,4 @@
-"""Folds the ops that follow a tuned product or convolution into its kernel, while a graph is lowered.
+"""Folds the ops around a tuned product or convolution into its kernel, while a graph is lowered.
 
 Each such op is lowered as a new call of the kernel that does one step more. Nothing else uses the
 call before it, so XLA drops that.
@@ -7,6 +7,7 @@ call before it, so XLA drops that.
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,9 +15,10 @@ from typing import Any, NamedTuple
 from everflow._src.core.graph import Graph, Node
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import SymbolicTensor
-from everflow._src.kernels import ffi, matmul
+from everflow._src.kernels import contraction, ffi, matmul
+from everflow._src.kernels.contraction import Terms
 from everflow._src.kernels.finishing import Finishing, finished
-from everflow._src.kernels.plan import Plan
+from everflow._src.kernels.plan import Plan, Shape
 
 _UPDATE_SIGNS = {"AssignAddVariableOp": 1.0, "AssignSubVariableOp": -1.0}
 
@@ -25,15 +27,34 @@ class KernelCall(NamedTuple):
     plan: Plan
     inputs: tuple[Any, ...]
     steps: Finishing = Finishing()
+    terms: Terms | None = None
+
+    def reading_in_place(self, position: int, source: Any, order: Sequence[int]) -> KernelCall | None:
+        """This call on `source`, in place of the input that is its transpose."""
+        if self.terms is None:
+            return None
+        letters = dict(zip((axis % source.ndim for axis in order), self.terms[position], strict=True))
+        term = "".join(letters[axis] for axis in range(source.ndim))
+        inputs = (source, self.inputs[1]) if position == 0 else (self.inputs[0], source)
+        return self._replanned(self.terms._replace(**{Terms._fields[position]: term}), inputs)
+
+    def transposed(self, order: Sequence[int]) -> KernelCall | None:
+        if self.terms is None or self.steps[1:] != Finishing()[1:]:
+            return None
+        term = "".join(self.terms.result[axis] for axis in order)
+        return self._replanned(self.terms._replace(result=term), self.inputs)
+
+    def _replanned(self, terms: Terms, inputs: tuple[Any, ...]) -> KernelCall | None:
+        plan = contraction.plan_if_quicker(terms, inputs[0].shape, inputs[1].shape)
+        return plan and KernelCall(plan, inputs, self.steps, terms)
 
     def then(self, operand: Any = None, **step: Any) -> KernelCall | None:
         """This call with one more step, or None if a later step than that is there already."""
         first = min(map(Finishing._fields.index, step))
         if self.steps[first:] != Finishing()[first:]:
             return None
-        return KernelCall(
-            self.plan, self.inputs + (() if operand is None else (operand,)), self.steps._replace(**step)
-        )
+        inputs = self.inputs + (() if operand is None else (operand,))
+        return self._replace(inputs=inputs, steps=self.steps._replace(**step))
 
     def scaled(self, factor: float) -> KernelCall | None:
         # Scaling each part of the sum could hide an overflow, or make one.
@@ -41,11 +62,13 @@ class KernelCall(NamedTuple):
             return None
         return self._replace(steps=Finishing(self.steps.scale * factor))
 
-    def plus(self, addend: Any) -> KernelCall | None:
+    def plus(self, addend: Any, dims: Shape) -> KernelCall | None:
+        """`addend` broadcasts to `dims`, the shape that the result has been given."""
         shape = self.plan.output_shape
         if addend.size == math.prod(shape):
             return self.then(addend.reshape(shape), addend=shape)
-        is_bias = addend.shape[-1:] == shape[-1:] == (addend.size,)
+        trailing = tuple(itertools.dropwhile(lambda size: size == 1, addend.shape))
+        is_bias = addend.size == shape[-1] and trailing == dims[len(dims) - len(trailing) :]
         return self.then(addend.reshape(-1), addend=shape[-1:]) if is_bias else None
 
 
@@ -58,7 +81,7 @@ class Fusions:
         self._calls: dict[int, KernelCall] = {}
 
     def note(self, tensor: SymbolicTensor, call: KernelCall) -> None:
-        """The tensor holds the call's result, with the same last axis."""
+        """The tensor holds the call's result, in any shape."""
         if self._uses[id(tensor)] == 1:
             self._calls[id(tensor)] = call
 
@@ -69,19 +92,19 @@ class Fusions:
                 continue
             if node.type == "SplitV":
                 return self._used_columns(node, call)
-            if node.type == "Reshape" and node.outputs[0].shape[-1:] == tensor.shape[-1:]:
-                self.note(node.outputs[0], call)
+            if node.type == "Reshape":
+                self.note(node.outputs[0], call._replace(terms=None))
             if node.type == "AddV2" and not self._is_in_memory(node.inputs[1 - position]):
                 continue
             longer = _with_step(node, position, inputs, call)
             if longer is None or (plan := finished(longer.plan, longer.steps)) is None:
                 continue
-            result = ffi.call(plan, *longer.inputs).reshape(tensor.shape._dims)
+            result = ffi.call(plan, *longer.inputs)
             if node.type in _UPDATE_SIGNS:
-                inputs[0].value = result
+                inputs[0].value = result.reshape(tensor.shape._dims)
                 return []
             self.note(node.outputs[0], longer)
-            return [result]
+            return [result.reshape(node.outputs[0].shape._dims)]
         return None
 
     def _is_in_memory(self, tensor: SymbolicTensor) -> bool:
@@ -105,7 +128,9 @@ class Fusions:
 def _with_step(node: Node, position: int, inputs: Sequence[Any], call: KernelCall) -> KernelCall | None:
     if node.type in _UPDATE_SIGNS:
         scaled = call.scaled(_UPDATE_SIGNS[node.type])
-        return scaled and scaled.plus(inputs[0].value)
+        return scaled and scaled.plus(inputs[0].value, inputs[position].shape)
+    if node.type == "Transpose":
+        return call.transposed(inputs[1])
     if len(node.outputs) != 1 or node.outputs[0].shape != node.inputs[position].shape:
         return None
     if node.type == "Relu":
@@ -115,8 +140,9 @@ def _with_step(node: Node, position: int, inputs: Sequence[Any], call: KernelCal
     if node.type == "AddV2" or (
         node.type == "BiasAdd" and position == 0 and node.attrs["data_format"] == "NHWC"
     ):
-        return call.plus(inputs[1 - position])
-    if node.type == "Mul":
-        factor = static_value(node.inputs[1 - position])
-        return None if factor is None or factor.shape else call.scaled(float(factor))
+        return call.plus(inputs[1 - position], inputs[position].shape)
+    if node.type == "Mul" or (node.type == "RealDiv" and position == 0):
+        number = static_value(node.inputs[1 - position])
+        if number is not None and not number.shape and number != 0:
+            return call.scaled(float(number) if node.type == "Mul" else 1 / float(number))
     return None

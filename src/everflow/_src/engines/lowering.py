@@ -18,11 +18,14 @@ from everflow._src.core.tensor import SymbolicTensor
 from everflow._src.engines.analysis import all_nodes, is_known, nodes_to_run, static_inputs
 from everflow._src.engines.fusion import Fusions, KernelCall
 from everflow._src.kernels import ffi
+from everflow._src.kernels.contraction import Terms
 from everflow._src.kernels.plan import Plan
 
 _NOT_ARRAYS = (dtypes.resource, dtypes.variant)
 # XLA fuses a chain of light ops into one kernel, in a time that grows with the square of its length.
 _LONGEST_CHAIN = 48
+# These do nothing to their kernel's result but reshape it.
+_RESHAPED_PRODUCTS = ("BatchMatMulV2", "Einsum")
 
 
 class Interface:
@@ -99,6 +102,7 @@ class XlaLowering:
         self._proxies: list[Cell] = []
         self._own_proxies: dict[int, Cell] = {}
         self._kernel_call: tuple[KernelCall | None, Any] = None, None  # the latest, and what it gave
+        self._transposes: dict[int, tuple[Any, Any, Any]] = {}  # by the last of source, order and result
 
     def run(self, *arrays: Any) -> list[Any]:
         """The whole cluster, as a function for jax to trace."""
@@ -162,9 +166,10 @@ class XlaLowering:
                 self._kernel_call = None, None
                 results = self._lowered(node, inputs)
                 call, output = self._kernel_call
-                # A product of a stack and a matrix is reshaped on its way out.
-                if call and results and (results[0] is output or node.type == "BatchMatMulV2"):
+                if call and results and (results[0] is output or node.type in _RESHAPED_PRODUCTS):
                     fusions.note(node.outputs[0], call)
+                if node.type == "Transpose" and results[0] is not inputs[0]:
+                    self._transposes[id(results[0])] = inputs[0], inputs[1], results[0]
             if _may_fuse(node):
                 chains[node] = 1 + max([chains.get(tensor.op, 0) for tensor in node.inputs], default=0)
                 if chains[node] == _LONGEST_CHAIN:
@@ -173,9 +178,13 @@ class XlaLowering:
         vars(self)["node"] = caller
         return [self._value(tensor, known) for tensor in graph.outputs]
 
-    def run_plan(self, plan: Plan, *inputs: Any) -> Any:
-        output = ffi.call(plan, *inputs)
-        self._kernel_call = KernelCall(plan, inputs), output
+    def run_plan(self, plan: Plan, *inputs: Any, terms: Terms | None = None) -> Any:
+        call = KernelCall(plan, inputs, terms=terms)
+        for position, value in enumerate(inputs):
+            if id(value) in self._transposes:
+                call = call.reading_in_place(position, *self._transposes[id(value)][:2]) or call
+        output = ffi.call(call.plan, *call.inputs).reshape(plan.output_shape)
+        self._kernel_call = call, output
         return output
 
     def _value(self, tensor: SymbolicTensor, known: dict[int, Any]) -> Any:

@@ -7,12 +7,10 @@ import numpy as np
 
 from everflow._src.kernels import host, native
 from everflow._src.kernels.plan import Plan, PlanBuilder, Shape
-from everflow._src.kernels.product import add_product
+from everflow._src.kernels.product import LEAST_SIDE, add_product
 from everflow._src.kernels.stages import Product, Walk
 
 _CACHED_PLANS = 1024
-# A narrower product is bound by memory, and copying panels would double its time.
-_LEAST_SIDE = 4
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -34,7 +32,7 @@ def plan_if_quicker(a: Shape, b: Shape, transpose_a: bool, transpose_b: bool) ->
     inner, columns = b[:-3:-1] if transpose_b else b[-2:]
     fits = inner == depth and a[:-2] == b[:-2] and host.supported()
     return (
-        product(a, b, transpose_a, transpose_b) if fits and min(rows, columns, depth) >= _LEAST_SIDE else None
+        product(a, b, transpose_a, transpose_b) if fits and min(rows, columns, depth) >= LEAST_SIDE else None
     )
 
 

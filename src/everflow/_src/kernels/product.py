@@ -27,6 +27,9 @@ from everflow._src.kernels.stages import (
     Transpose,
 )
 
+# A narrower product is bound by memory, and copying panels would double its time.
+LEAST_SIDE = 4
+
 _TASKS_PER_THREAD = 8
 # Cutting the depth changes the rounding, so how it is cut must not depend on the number of threads.
 _ENOUGH_TASKS_TO_KEEP_DEPTH = 16

@@ -15,17 +15,21 @@ import everflow as tf
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.core.graph import Node
-from everflow._src.core.lowering import Batch
+from everflow._src.core.lowering import Batch, Lowering
 from everflow._src.core.op import Op
 from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.static import get_static_value
 from everflow._src.core.tensor import Tensor
+from everflow._src.kernels import contraction, ffi, native
+from everflow._src.kernels.contraction import Terms
+from everflow._src.kernels.plan import Plan
 from everflow._src.ops.axes import listed_axes, summed_to_shape
 from everflow._src.ops.families import NUMERIC, conj, dims_of
 from everflow._src.ops.precision import in_float32
 
 _TERM = re.compile(r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?")
 _WORTH_BLAS = 1024  # elements; below this NumPy's plain loop is quicker than its planning
+_WORTH_A_PLAN = 2**18  # multiplications; below this, loading the tuned kernels would not pay
 
 Einsum = Op("Einsum", "inputs: N*T -> output: T", types={"T": NUMERIC})
 
@@ -83,7 +87,6 @@ def _einsum_shape(*inputs: Tensor, equation: str) -> TensorShape:
     return shape.concatenate(ellipsis if dots else []).concatenate([sizes.get(label) for label in after])
 
 
-@Einsum.rule("kernel")
 @in_float32
 def _einsum(xp: Any, *values: Any, equation: str) -> Any:
     _measured(equation, *[value.shape for value in values])  # NumPy would broadcast labels too
@@ -92,6 +95,43 @@ def _einsum(xp: Any, *values: Any, equation: str) -> Any:
     else:
         result = xp.einsum(equation, *values)
     return xp.asarray(result, values[0].dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _tuned(equation: str, *shapes: Any) -> tuple[Plan, Terms, tuple[int, ...]] | None:
+    """The plan for two float32 operands of these shapes, its terms, and the shape of its result."""
+    sizes, ellipsis = _measured(equation, *shapes)
+    inputs, output = _parsed(equation)
+    # Digits cannot clash with the equation's letters.
+    dots = string.digits[: len(ellipsis)]
+    terms = Terms(*(term.replace("...", dots) for term in (*inputs, output)))
+    sizes = sizes | dict(zip(dots, ellipsis, strict=False))
+    *expected, result = (tuple(sizes[label] for label in term) for term in terms)
+    if tuple(expected) != shapes or math.prod(sizes.values()) < _WORTH_A_PLAN:  # the first, if they broadcast
+        return None
+    plan = contraction.plan_if_quicker(terms, *shapes)
+    return plan and (plan, terms, result)
+
+
+def _may_be_tuned(values: Sequence[Any]) -> bool:
+    return len(values) == 2 and values[0].dtype == np.float32
+
+
+@Einsum.rule("numpy")
+def _einsum_numpy(*values: Any, equation: str) -> Any:
+    if _may_be_tuned(values) and (tuned := _tuned(equation, values[0].shape, values[1].shape)):
+        plan, _, shape = tuned
+        return native.run(plan, *values).reshape(shape)
+    return _einsum(np, *values, equation=equation)
+
+
+@Einsum.rule("xla")
+def _einsum_xla(cx: Lowering, *values: Any, equation: str) -> Any:
+    has_kernels = cx.platform == "cpu" and _may_be_tuned(values) and ffi.available()
+    if has_kernels and (tuned := _tuned(equation, values[0].shape, values[1].shape)):
+        plan, terms, shape = tuned
+        return cx.run_plan(plan, *values, terms=terms).reshape(shape)
+    return _einsum(cx.jnp, *values, equation=equation)
 
 
 @Einsum.rule("flops")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.tensor import Tensor
 from everflow._src.kernels import ffi
 from everflow._src.kernels import matmul as tuned
+from everflow._src.kernels.contraction import Terms
 from everflow._src.ops.axes import aligned_batches, as_rows, summed_to_shape
 from everflow._src.ops.families import INDEX, INEXACT, UNSIGNED, conj
 from everflow._src.ops.precision import HALVES
@@ -87,7 +89,9 @@ def _matmul_xla(cx: Lowering, a: Any, b: Any, transpose_a: bool, transpose_b: bo
     """Also for stacks of matrices with the same leading axes."""
     is_tuned = cx.platform == "cpu" and a.dtype == np.float32 and ffi.available()
     if is_tuned and (plan := tuned.plan_if_quicker(a.shape, b.shape, transpose_a, transpose_b)):
-        return cx.run_plan(plan, a, b)
+        stack = string.ascii_uppercase[: a.ndim - 2]
+        pairs = "ki" if transpose_a else "ik", "jk" if transpose_b else "kj", "ij"
+        return cx.run_plan(plan, a, b, terms=Terms(*(stack + pair for pair in pairs)) if stack else None)
     leading = tuple(range(a.ndim - 2))
     contracted = (len(leading) + (not transpose_a),), (len(leading) + transpose_b,)
     accumulator = np.float32 if a.dtype in HALVES else a.dtype
