@@ -39,6 +39,7 @@ def second_order(step, x, w):
 LOSSES = {
     "dense layer": dense_layer,
     "second order": second_order,
+    "one slope many times": lambda step, x, w: tf.square(gradients(lambda x: tf.tanh(x @ w / 9), x)[0]),
     "slices": lambda step, x, w: tf.gather(w, [step % 3, 2]) * x[0],
     "an axis that changes": lambda step, x, w: tf.reduce_max(x * w, step % 2) * [1.0, 2.0, 3.0],
     "an attribute that changes": lambda step, x, w: tf.matmul(x, w, transpose_a=step % 2 == 0) ** 2,

@@ -167,3 +167,16 @@ print(step().numpy())
     result = run_python("-c", code)
     assert result.stdout.split() == ["400.0", "1600.0", "401.0", "1", "1600.0"]
     assert "JAX" not in result.stderr
+
+
+def test_scalars_keep_their_places_among_the_results_of_a_checked_step():
+    def step(x, i):
+        chosen = tf.gather(x, i)
+        items = tf.TensorArray(tf.float32, 3).unstack(x * chosen)
+        return chosen, x * 2, tf.reduce_sum(x), i + 1, items.stack(), chosen / 0 * 0
+
+    x, compiled = tf.constant([1.0, 2.0, 4.0]), tf.function(step, jit_compile=True)
+    for ours, eager in zip(compiled(x, tf.constant(1)), step(x, tf.constant(1)), strict=True):
+        np.testing.assert_array_equal(ours.numpy(), eager.numpy(), strict=True)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        compiled(x, tf.constant(3))

@@ -98,3 +98,40 @@ def test_the_environment_forces_an_engine(monkeypatch, compilations, engine, jit
     monkeypatch.setenv("EVERFLOW_ENGINE", engine)
     assert tf.function(lambda x: x + 1, jit_compile=jit_compile)(tf.constant(1)).numpy() == 2
     assert len(compilations) == count
+
+
+def test_a_temporary_is_overwritten_by_its_last_user():
+    made = []
+    rules = {"numpy": lambda x: made.append(x * 2) or made[0], "shape": lambda x: x.shape}
+    product = Op("_NotedProduct", "x: T -> y: T", allocates=True, **rules)
+    graph = graph_of(lambda x: [tf.maximum(x + product(x), 1.0) * 3.0], [None])
+    (result,) = executable_of(graph).run_values([np.float32([0, 2])])
+    assert result is made[0] and result.tolist() == [3, 18]
+
+
+def stored_then_used(x, y):
+    STORE.assign(twice := x * 2.0)
+    return [twice + y, STORE.read_value()]
+
+
+STORE = tf.Variable(0.0, shape=tf.TensorShape(None))
+STILL_NEEDED = {
+    "an argument": lambda x, y: [x + y, x],
+    "a result": lambda x, y: [twice := x * 2.0, twice + y],
+    "a later use": lambda x, y: [((twice := x * 2.0) + y) * twice],
+    "a view": lambda x, y: [tf.reshape(twice := x * 2.0, [-1]), twice + y],
+    "what a view shows": lambda x, y: [tf.identity(twice := x * 2.0) + y, twice],
+    "a variable's value": stored_then_used,
+    "a smaller operand": lambda x, y: [x * 2.0 + y * 3.0],
+    "a scalar": lambda x, y: [tf.reduce_sum(x) * 2.0 + 1.0],
+}
+
+
+@pytest.mark.parametrize("program", STILL_NEEDED.values(), ids=STILL_NEEDED)
+@pytest.mark.parametrize("shapes", [((2, 3), (2, 3)), ((1, 3), (2, 1)), ((), ()), ((), (2,))])
+def test_nothing_else_is_overwritten(program, shapes):
+    values = [np.full(shape, 1.5, np.float32) for shape in shapes]
+    graph = graph_of(program, None, None)
+    results = executable_of(graph).run_values([*values, *(handle._value for handle in graph.captured)])
+    expected = program(*(tf.fill(shape, 1.5) for shape in shapes))
+    assert [x.tolist() for x in results] == [x.numpy().tolist() for x in expected]

@@ -7,6 +7,8 @@ import enum
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 import everflow as tf
 from everflow._src.autodiff import jacobians
 from everflow._src.autodiff.composites import gradient_parts, with_gradient_parts
@@ -20,7 +22,7 @@ from everflow._src.core.exports import export
 from everflow._src.core.log import get_logger
 from everflow._src.core.specs import CompositeTensor
 from everflow._src.core.state import free_at_step_end, state
-from everflow._src.core.tensor import Tensor
+from everflow._src.core.tensor import EagerTensor, Tensor, wrap
 from everflow._src.kernels import allocator
 from everflow._src.ops.indexed_slices import IndexedSlices
 from everflow._src.ops.variables import Variable
@@ -220,20 +222,26 @@ class GradientTape:
         return jacobians.batch_jacobian(self._use(), target, traced_tensor(source, "source"), rows)
 
 
+def _ones_like(target: Tensor) -> Tensor:
+    if isinstance(target, EagerTensor) and state.handler is None:
+        return wrap(np.ones(target._dims, target.dtype.numpy), target.dtype)  # with no op to record
+    return tf.ones_like(target)
+
+
 def _upstream(targets: Sequence[Tensor], output_gradients: Any) -> list[Any]:
     given: list[Any] = [None] * len(targets)
     if output_gradients is not None:
         given = gradient_parts(nest.flatten(output_gradients), keep_slices=True)
     if len(given) != len(targets):
         raise ValueError(f"Got {len(given)} `output_gradients` for {len(targets)} targets.")
-    upstream = []
+    upstream: list[Any] = []
     for target, gradient in zip(targets, given, strict=True):
         if gradient is None:
             is_number = target.dtype in DIFFERENTIABLE and target.dtype not in (
                 dtypes.resource,
                 dtypes.variant,
             )
-            upstream.append(tf.ones_like(target) if is_number else None)
+            upstream.append(_ones_like(target) if is_number else None)
         else:
             upstream.append(
                 gradient

@@ -114,15 +114,20 @@ class _TracedPass:
         self, steps: list[Step], found: dict[int, Any], reached: Collection[int], sources: Sequence[int]
     ) -> None:
         from everflow._src.engines.numpy_engine import NumpyProgram
+        from everflow._src.engines.specialize import specialize
 
         graph = Graph("gradient")
         with graph.as_default():
             seeds = {mark: _argument(graph, gradient) for mark, gradient in found.items()}
-            gradients = walk_back([_on_arguments(graph, step) for step in steps], seeds, reached, sources)
+            shared: dict[tuple[int, int], Tensor] = {}
+            traced_steps = [_on_arguments(graph, step, shared) for step in steps]
+            gradients = walk_back(traced_steps, seeds, reached, sources)
             parts = list(map(_parts, gradients))
             graph.outputs = [graph.capture(convert_to_tensor(part)) for group in parts for part in group]
         if graph.captures or any(node.stateful and not node.definition.reads_only for node in graph.nodes):
             raise ValueError("The pass depends on more than its tape.")
+        for _ in range(2):  # the second time shares what the first one's rules have in common
+            graph = specialize(graph, graph.inputs)
         self._program = NumpyProgram(graph)
         self._kinds = [tensor.dtype for tensor in graph.outputs]
         self._counts = list(map(len, parts))
@@ -143,10 +148,16 @@ def _argument(graph: Graph, like: Tensor) -> Tensor:
     return graph.add_argument(like.dtype, like.shape, handle and Handle(handle.dtype, TensorShape(None)))
 
 
-def _on_arguments(graph: Graph, step: Step) -> Step:
+def _on_arguments(graph: Graph, step: Step, shared: dict[tuple[int, int], Tensor]) -> Step:
+    """A tensor that several steps saved is one argument, so that what they compute from it can be shared."""
+
+    def argument(tensor: Tensor, mark: int) -> Tensor:
+        new = _argument(graph, tensor)
+        return shared.setdefault((mark, id(tensor)), new) if mark > 0 else new
+
     traced = copy.copy(step)
-    traced.inputs = inputs = [_argument(graph, tensor) for tensor in step.inputs]
-    traced.outputs = [_argument(graph, tensor) for tensor in step.outputs]
+    traced.inputs = inputs = list(map(argument, step.inputs, step.input_marks))
+    traced.outputs = list(map(argument, step.outputs, step.output_marks))
     for position in step.plan.static_positions:
         inputs[position] = graph.constant(step.inputs[position])  # type: ignore[arg-type]
     return traced

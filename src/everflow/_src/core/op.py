@@ -57,6 +57,7 @@ class Op:
     heavy: bool = False
     decodes: bool = False
     elementwise: bool = False
+    allocates: bool = False
     moves: Collection[str] = ()
     known: Rule | None = None
     sparse_upstream: bool = False

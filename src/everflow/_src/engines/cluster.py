@@ -98,15 +98,17 @@ class _Program:
 
     def __init__(self, graph: Graph, interface: Interface, compiled: Compiled, device: Any) -> None:
         layout = compiled.layout
-        self._call = compiled.call
+        self._call = compiled.call.__call__  # a bound method is quicker to call
         self._device = device
         self._checks_placement = bool(devices.gpus())
         self._array_positions = interface.array_positions
         self._own_cells = list(interface.own_cells.values())
         self._transfers = [runtime.transfer_to(device, *kind) for kind in interface.types]
         self._last_seen = [0] * len(interface.array_positions)
-        self._outputs = list(zip(graph.outputs, layout.outputs, strict=True))
-        self._kinds = [tensor.dtype for tensor in graph.outputs]
+        others = [tensor for i, tensor in enumerate(graph.outputs) if i not in layout.beside_flag]
+        self._outputs = list(zip(others, layout.outputs, strict=True))
+        self._kinds = [tensor.dtype for tensor in others]
+        self._beside_flag = list(enumerate(layout.beside_flag, 1))
         self._only_arrays = all(item is None for item in layout.outputs)
         self._checked = layout.checked
         self._written = list(enumerate(layout.written, -len(layout.written) - layout.checked))
@@ -125,7 +127,7 @@ class _Program:
         with self._lock:
             try:
                 results = self._call(*self._arrays(inputs, cells))
-                if self._checked and not np.asarray(results[-1]):
+                if self._checked and not (scalars := np.asarray(results[-1]))[0]:
                     return None
             except (TypeError, ValueError):  # a shape that `set_shape` promised is untrue, or jit is disabled
                 return None
@@ -138,9 +140,14 @@ class _Program:
                 raise errors.fail(kind, str(fault)) from None
             for position, slot in self._written:
                 cells[slot].store_on_device(results[position])
+        outputs: list[EagerTensor]
         if self._only_arrays:
-            return list(map(DeviceTensor, results, self._kinds))
-        return self._mixed_outputs(results, cells)
+            outputs = list(map(DeviceTensor, results, self._kinds))
+        else:
+            outputs = self._mixed_outputs(results, cells)
+        for index, position in self._beside_flag:
+            outputs.insert(position, wrap(scalars[index], dtypes.float32))
+        return outputs
 
     def _arrays(self, inputs: Sequence[EagerTensor], cells: list[Cell]) -> list[Any]:
         arrays: list[Any] = []

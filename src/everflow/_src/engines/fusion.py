@@ -46,7 +46,7 @@ class KernelCall(NamedTuple):
 
     def _replanned(self, terms: Terms, inputs: tuple[Any, ...]) -> KernelCall | None:
         plan = contraction.plan_if_quicker(terms, inputs[0].shape, inputs[1].shape)
-        return plan and KernelCall(plan, inputs, self.steps, terms)
+        return None if plan is None else KernelCall(plan, inputs, self.steps, terms)
 
     def then(self, operand: Any = None, **step: Any) -> KernelCall | None:
         """This call with one more step, or None if a later step than that is there already."""

@@ -61,6 +61,10 @@ def _may_fuse(node: Node) -> bool:
     return is_light and not any(tensor.dtype in _NOT_ARRAYS for tensor in node.outputs)
 
 
+def _is_float_scalar(tensor: SymbolicTensor) -> bool:
+    return tensor.dtype is dtypes.float32 and tensor.shape.rank == 0
+
+
 def _large_constants(graph: Graph) -> Iterator[Any]:
     nodes = nodes_to_run(graph)
     for tensor in (*(tensor for node in nodes for tensor in node.inputs), *graph.outputs):
@@ -75,10 +79,13 @@ def _large_constants(graph: Graph) -> Iterator[Any]:
 class Layout:
     """What compiled code gives: the outputs' arrays, the new contents of cells, then the check's flag."""
 
-    # For each output: None for an array, its cell's slot for a resource, its count of arrays for a variant.
+    # For each output but those `beside_flag`: None for an array, its cell's slot for a resource, and its
+    # count of arrays for a variant.
     outputs: list[int | None] = dataclasses.field(default_factory=list)
     written: list[int] = dataclasses.field(default_factory=list)  # slots of cells
     checked: bool = False
+    # The outputs that lie after the flag in its array, and not in their own.
+    beside_flag: list[int] = dataclasses.field(default_factory=list)
 
 
 class XlaLowering:
@@ -122,16 +129,24 @@ class XlaLowering:
         finally:
             active.lowering = outer
 
+        if self.layout.checked and self.platform == "cpu":
+            # The flag is read at once anyway, and each array costs as much as a tiny step's work.
+            self.layout.beside_flag = [i for i, x in enumerate(self._graph.outputs) if _is_float_scalar(x)]
         results = self._flat_outputs(outputs)
         for slot, (proxy, array) in enumerate(zip(self._proxies, contents, strict=True)):
             if proxy.value is not array:
                 self.layout.written.append(slot)
                 results.append(proxy.value)
-        return [*results, self.ok.value] if self.layout.checked else results
+        if self.layout.checked:
+            scalars = [self.ok.value, *(outputs[i] for i in self.layout.beside_flag)]
+            results.append(self.jnp.stack([self.jnp.asarray(x, np.float32) for x in scalars]))
+        return results
 
     def _flat_outputs(self, outputs: Sequence[Any]) -> list[Any]:
         results = []
-        for tensor, value in zip(self._graph.outputs, outputs, strict=True):
+        for i, (tensor, value) in enumerate(zip(self._graph.outputs, outputs, strict=True)):
+            if i in self.layout.beside_flag:
+                continue
             if tensor.dtype is dtypes.resource:
                 self.layout.outputs.append(self._proxies.index(value))
             elif tensor.dtype is dtypes.variant:

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from everflow._src.core import dtypes, errors
 from everflow._src.core.graph import Const, Graph, Node
 from everflow._src.core.op import KERNEL_FAULTS, as_value, kernel_error
@@ -64,11 +66,12 @@ class _Writer:
         last_use = {id(tensor): node for node in nodes for tensor in (*node.outputs, *node.inputs)}
         for tensor in graph.outputs:
             last_use.pop(id(tensor), None)
+        private = _private_arrays(nodes)
         for node in nodes:
-            self._write_call(node)
             finished = [
                 tensor for tensor in (*node.inputs, *node.outputs) if last_use.get(id(tensor)) is node
             ]
+            self._write_call(node, spare=private.intersection(map(id, finished)))
             self._write_release(finished)
         self.lines.append(f" return ({_listed([self._name(tensor) for tensor in graph.outputs])})")
 
@@ -86,11 +89,12 @@ class _Writer:
         is_const = tensor.op.definition is Const
         return self._constant(tensor.op.attrs["value"] if is_const else static_value(tensor))
 
-    def _write_call(self, node: Node) -> None:
+    def _write_call(self, node: Node, spare: set[int]) -> None:
+        """`spare` has the tensors whose arrays nothing needs after this node."""
         op = node.definition
         kernel = functools.partial(op.host_kernel, **node.attrs) if node.attrs else op.host_kernel
         arguments = [self._name(tensor) for tensor in node.inputs]
-        call = f"{self._constant(kernel)}({', '.join(arguments)})"
+        call = f"{self._constant(kernel)}({', '.join([*arguments, *self._overwritten(node, spare)])})"
         results = [self._define(tensor) for tensor in node.outputs]
         if results:
             call = f"{results[0] if op.single_output else _listed(results)} = {call}"
@@ -100,10 +104,44 @@ class _Writer:
             if tensor.dtype is dtypes.string:
                 self.lines.append(f" {name} = as_value({name}, string)")
 
+    def _overwritten(self, node: Node, spare: set[int]) -> list[str]:
+        """The `out` argument, if any, with which a ufunc reuses an input's memory, still in the cache."""
+        if not _is_ufunc(node):
+            return []
+        (result,) = node.outputs
+        for tensor in node.inputs:
+            fits = tensor.dtype is result.dtype and tensor.shape.is_compatible_with(result.shape)
+            if fits and id(tensor) in spare and result.dtype.is_floating and _may_be_large(tensor):
+                name = self._name(tensor)
+                # Static shapes may be unknown, or promised and untrue.
+                tests = [
+                    f" and {self._name(x)}.shape in ({name}.shape, ())"
+                    for x in node.inputs
+                    if x is not tensor
+                ]
+                return [f"out={name} if {name}.ndim{''.join(tests)} else None"]
+        return []
+
     def _write_release(self, tensors: list[SymbolicTensor]) -> None:
         names = {self._names[id(t)]: None for t in tensors if id(t) in self._names and _may_be_large(t)}
         if names:
             self.lines.append(f" del {', '.join(names)}")
+
+
+def _is_ufunc(node: Node) -> bool:
+    kernel = node.definition.numpy
+    return isinstance(kernel, np.ufunc) and kernel.signature is None and kernel.nout == 1
+
+
+def _private_arrays(nodes: Sequence[Node]) -> set[int]:
+    """The tensors whose arrays are new, and of which no op keeps a reference or a view."""
+    private: set[int] = set()
+    for node in nodes:
+        if _is_ufunc(node) or node.definition.allocates:
+            private.update(map(id, node.outputs))
+        else:
+            private.difference_update(map(id, node.inputs))
+    return private
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -16,14 +16,34 @@ _FLOAT32 = np.dtype(np.float32)
 
 def multiply(a: np.ndarray, b: np.ndarray, transpose_a: bool, transpose_b: bool) -> np.ndarray | None:
     """The product, or None where BLAS should compute it. A transposed view is not copied."""
-    if a.dtype != _FLOAT32:
+    if a.dtype != _FLOAT32 or b.dtype != _FLOAT32:
         return None
-    if not a.flags.c_contiguous and a.strides[-1] > a.strides[-2]:
-        a, transpose_a = a.mT, not transpose_a
-    if not b.flags.c_contiguous and b.strides[-1] > b.strides[-2]:
-        b, transpose_b = b.mT, not transpose_b
-    plan = plan_if_quicker(a.shape, b.shape, transpose_a, transpose_b)
-    return None if plan is None else native.run(plan, a, b)
+    plan, flips = _plan_for_views(a.shape, a.strides, transpose_a, b.shape, b.strides, transpose_b)
+    if plan is None:
+        return None
+    if flips is None:
+        return native.run_unchecked(plan, [a, b])
+    return native.run(plan, a.mT if flips[0] else a, b.mT if flips[1] else b)
+
+
+@functools.lru_cache(_CACHED_PLANS)
+def _plan_for_views(
+    a: Shape, a_strides: Shape, transpose_a: bool, b: Shape, b_strides: Shape, transpose_b: bool
+) -> tuple[Plan | None, tuple[bool, bool] | None]:
+    """A plan for the operands as they lie in memory. If they must be copied, also which to flip first."""
+    a, flips_a, is_a_dense = _in_memory(a, a_strides)
+    b, flips_b, is_b_dense = _in_memory(b, b_strides)
+    plan = plan_if_quicker(a, b, transpose_a != flips_a, transpose_b != flips_b)
+    return plan, None if is_a_dense and is_b_dense else (flips_a, flips_b)
+
+
+def _in_memory(shape: Shape, strides: Shape) -> tuple[Shape, bool, bool]:
+    """The shape with its last two axes in memory's order, whether that flips them, and if it is dense."""
+    flips = strides[-1] > strides[-2]
+    if flips:
+        shape, strides = ((*values[:-2], values[-1], values[-2]) for values in (shape, strides))
+    dense = tuple(_FLOAT32.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return shape, flips, strides == dense
 
 
 @functools.lru_cache(_CACHED_PLANS)

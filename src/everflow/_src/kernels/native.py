@@ -72,6 +72,11 @@ def run(plan: Plan, *inputs: np.ndarray) -> np.ndarray:
             check_inputs(plan, inputs)
         is_plain = type(array) is np.ndarray and array.flags.num & _PLAIN_LAYOUT == _PLAIN_LAYOUT
         arrays.append(array if is_plain else np.array(array, order="C"))
+    return run_unchecked(plan, arrays)
+
+
+def run_unchecked(plan: Plan, arrays: list[np.ndarray]) -> np.ndarray:
+    """As `run`, for arrays whose memory is known to be laid out as the plan expects. It adds to the list."""
     output = np.empty(plan.output_shape, _FLOAT32)
     arrays.append(output)
     if plan.workspace_size > 1:

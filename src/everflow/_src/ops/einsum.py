@@ -110,7 +110,7 @@ def _tuned(equation: str, *shapes: Any) -> tuple[Plan, Terms, tuple[int, ...]] |
     if tuple(expected) != shapes or math.prod(sizes.values()) < _WORTH_A_PLAN:  # the first, if they broadcast
         return None
     plan = contraction.plan_if_quicker(terms, *shapes)
-    return plan and (plan, terms, result)
+    return None if plan is None else (plan, terms, result)
 
 
 def _may_be_tuned(values: Sequence[Any]) -> bool:

@@ -125,10 +125,11 @@ def _concat_shape(*inputs: Tensor) -> Any:
 def _concat_grad(g: Tensor, values_like: Sequence[Tensor], axis: Tensor) -> list[Any]:
     known_axis = static_int(axis)
     sizes = [None if known_axis is None else like.shape[known_axis] for like in values_like]
-    sizes = [
-        tf.shape(like)[axis] if size is None else size for like, size in zip(values_like, sizes, strict=True)
-    ]
-    return list(SplitV(g, as_index(sizes), tf.cast(axis, dtypes.int32), num_split=len(sizes)))
+    if None in sizes:
+        pairs = zip(values_like, sizes, strict=True)
+        sizes = [tf.shape(like)[axis] if size is None else size for like, size in pairs]
+    axis = axis if axis.dtype is dtypes.int32 else tf.cast(axis, dtypes.int32)
+    return list(SplitV(g, as_index(sizes), axis, num_split=len(sizes)))
 
 
 ConcatV2.grad = {"values": _concat_grad}

@@ -37,6 +37,7 @@ MatMul = Op(
     "a: T, b: T -> product: T",
     types={"T": _TYPES},
     defaults={"transpose_a": False, "transpose_b": False},
+    allocates=True,
 )
 
 BatchMatMulV2 = Op(
@@ -44,6 +45,7 @@ BatchMatMulV2 = Op(
     "x: T, y: T -> output: T",
     types={"T": _TYPES | {dtypes.int16}},
     defaults={"adj_x": False, "adj_y": False},
+    allocates=True,
 )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import everflow as tf
+from everflow._src.core import dtypes
 from everflow._src.core.exports import export
 from everflow._src.core.op import Op, Rule
 from everflow._src.core.tensor import Tensor
@@ -38,6 +39,7 @@ def _from_output(name: str, formula: Rule, y_grad: Rule, conjugates: bool = True
         kernel=in_float32(
             lambda xp, y, dy: formula(xp, xp.conj(y) if conjugates and y.dtype.kind == "c" else y, dy)
         ),
+        allocates=True,
     )
     op.grad = {"y": y_grad, "dy": lambda g, y: op(conj(y), g)}
     return op
@@ -78,6 +80,12 @@ def _tanh_grad(y: Any, dy: Any) -> Any:
     np.subtract(1, slope, slope)
     slope *= dy
     return slope
+
+
+@TanhGrad.rule("specialize")
+def _tanh_grad_with_shared_slope(y: Any, dy: Any) -> Any:
+    """Higher derivatives ask for the slope at one `y` many times."""
+    return dy * (1.0 - y * y) if y.dtype in (dtypes.float32, dtypes.float64) else NotImplemented
 
 
 SigmoidGrad = _from_output(
