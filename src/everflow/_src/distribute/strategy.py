@@ -221,7 +221,7 @@ class DefaultStrategy(Strategy):
         return context.default_strategy, ()
 
 
-@export("distribute.TPUStrategy")
+@export("distribute.TPUStrategy", "distribute.experimental.TPUStrategy")
 class TPUStrategy(Strategy):
     """Not implemented. The class exists because Keras tests strategies against it."""
 

@@ -16,7 +16,7 @@ if _typing.TYPE_CHECKING:
         ExperimentalMultiWorkerMirroredStrategy as MultiWorkerMirroredStrategy,
     )
     from everflow._src.compat.internal.absent import ParameterServerStrategy
-    from everflow._src.compat.internal.absent import TPUStrategy
+    from everflow._src.distribute.strategy import TPUStrategy
     from everflow._src.distribute.options import ValueContext
     from everflow.distribute.experimental import coordinator
     from everflow.distribute.experimental import partitioners
@@ -43,7 +43,7 @@ _SOURCES = {
     "CommunicationOptions": "distribute.options",
     "MultiWorkerMirroredStrategy": "distribute.mirrored:ExperimentalMultiWorkerMirroredStrategy",
     "ParameterServerStrategy": "compat.internal.absent",
-    "TPUStrategy": "compat.internal.absent",
+    "TPUStrategy": "distribute.strategy",
     "ValueContext": "distribute.options",
 }
 

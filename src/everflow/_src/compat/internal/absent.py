@@ -1,4 +1,4 @@
-"""What `tf_keras` imports or tests its arguments against, for features that everflow does not have."""
+"""What libraries import or test their arguments against, for features that everflow does not have."""
 
 from typing import Any
 
@@ -8,6 +8,19 @@ from everflow._src.core.exports import export
 
 @export(
     "core.protobuf.cluster_pb2._find",
+    "python.autograph.converters.break_statements._find",
+    "python.autograph.converters.continue_statements._find",
+    "python.autograph.converters.return_statements._find",
+    "python.autograph.core.converter._find",
+    "python.autograph.pyct.anno._find",
+    "python.autograph.pyct.common_transformers.anf._find",
+    "python.autograph.pyct.inspect_utils._find",
+    "python.autograph.pyct.loader._find",
+    "python.autograph.pyct.naming._find",
+    "python.autograph.pyct.parser._find",
+    "python.autograph.pyct.qual_names._find",
+    "python.autograph.pyct.static_analysis.activity._find",
+    "python.autograph.pyct.templates._find",
     "python.distribute.distribute_utils._find",
     "python.distribute.input_ops._find",
     "python.ops.gen_resource_variable_ops._find",
@@ -38,11 +51,6 @@ class StrategyV1(_Absent):
 @export("distribute.ParameterServerStrategy", "distribute.experimental.ParameterServerStrategy")
 class ParameterServerStrategy(_Absent):
     """`tf.distribute.ParameterServerStrategy` is not implemented."""
-
-
-@export("distribute.experimental.TPUStrategy")
-class TPUStrategy(_Absent):
-    """`tf.distribute.experimental.TPUStrategy` is not implemented."""
 
 
 @export("distribute.experimental.coordinator.RemoteValue")

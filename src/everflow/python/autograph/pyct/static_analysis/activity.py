@@ -7,14 +7,14 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.compat.private.autograph import find_nothing as _find
+    from everflow._src.compat.internal.absent import find_nothing as _find
 
 __all__ = [
     "_find",
 ]
 
 _SOURCES = {
-    "_find": "compat.private.autograph:find_nothing",
+    "_find": "compat.internal.absent:find_nothing",
 }
 
 _exports.load_lazily(__name__, _SOURCES)
