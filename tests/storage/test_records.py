@@ -8,7 +8,7 @@ import pytest
 
 import everflow as tf
 from everflow._src.protos import tensors
-from everflow._src.storage import checksums, compression, files, records
+from everflow._src.storage import block_cache, checksums, compression, files, records, remote_reader
 from support.mutations import mutations
 
 
@@ -64,6 +64,25 @@ def test_intact_blocks_need_no_check_per_record(tmp_path, monkeypatch):
     )
     assert read(tmp_path / "f") == (MIXED, None)
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("cache_block", [0, 7, 100, 1000, 1 << 20])
+@pytest.mark.parametrize("block_bytes", [1, 64, 5000])
+def test_remote_records_are_read_where_the_cache_holds_them(cache_block, block_bytes, monkeypatch):
+    def opened(data):
+        source = block_cache.Source(len(data), "1", len(data), lambda a, b: memoryview(data[a:b]))
+        monkeypatch.setattr(files, "open_read", lambda path: remote_reader.open_source(source))
+
+    monkeypatch.setattr(remote_reader, "SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(block_cache, "_current", block_cache.BlockCache(block_cache.Settings(cache_block)))
+    opened(whole := bytes(records.frame(MIXED)))
+    found, error = read("remote", block_bytes=block_bytes)
+    assert (found, error) == (MIXED, None) and set(map(type, found)) == {bytes}
+    with records.RecordReader("remote", block_bytes=block_bytes) as reader:
+        assert cache_block < len(whole) or {type(block.data) for block in reader} == {memoryview}
+    opened(whole[:-1])
+    found, error = read("remote", block_bytes=block_bytes)
+    assert found == MIXED[:-1] and "truncated record" in error
 
 
 def test_block_views(tmp_path):

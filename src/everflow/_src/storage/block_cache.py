@@ -82,12 +82,24 @@ class BlockCache:
 
     def read(self, source: Source, start: int, stop: int, is_sequential: bool = False) -> bytes:
         """The bytes of a range that is within the file and not empty."""
+        if self._is_bypassed():
+            self.statistics.fetched_bytes += stop - start
+            return bytes(source.fetch(start, stop))
+        return b"".join(self._parts(source, start, stop, is_sequential))
+
+    def view(self, source: Source, start: int, stop: int, is_sequential: bool) -> memoryview | None:
+        """As `read` without the copy, or None unless the range lies in one block."""
+        if self._is_bypassed() or start // self._block_size != (stop - 1) // self._block_size:
+            return None
+        return self._parts(source, start, stop, is_sequential)[0]
+
+    def _is_bypassed(self) -> bool:
         # With less than a block for each open file, every read would fetch a block and push out another's.
         is_crowded = len(open_readers) * self._block_size > self.settings.max_bytes
         # A finalizer may read a file in the middle of a read. It must not wait for its own thread.
-        if not self._block_size or is_crowded or _thread.is_inside:
-            self.statistics.fetched_bytes += stop - start
-            return bytes(source.fetch(start, stop))
+        return not self._block_size or is_crowded or _thread.is_inside
+
+    def _parts(self, source: Source, start: int, stop: int, is_sequential: bool) -> list[memoryview]:
         size = self._block_size
         last = (stop - 1) // size
         horizon = (source.size - 1) // size if is_sequential else last
@@ -104,7 +116,7 @@ class BlockCache:
                 parts.append(block.data.result()[max(start - index * size, 0) : stop - index * size])
         finally:
             _thread.is_inside = False
-        return b"".join(parts)
+        return parts
 
     def _use(self, source: Source, index: int) -> _Block:
         with self._lock:

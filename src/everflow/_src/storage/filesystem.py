@@ -68,6 +68,10 @@ class Stream(Closing):
     def read_some(self, size: int) -> bytes:
         """Between 1 and `size` bytes, or none at the end."""
 
+    def _extended_view(self, kept: int, more: int) -> memoryview | None:
+        """The last `kept` bytes that were read and up to `more` new ones, if they are together in memory."""
+        return None
+
     def read(self, size: int = -1) -> bytes:
         """`size` bytes (all if negative), or fewer at the end. Allocates only for what arrives."""
         parts = []

@@ -8,7 +8,7 @@ import itertools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from everflow._src.core import errors
 from everflow._src.storage import checksums, files, limits
 from everflow._src.storage import compression as compressions
 from everflow._src.storage.filesystem import Closing, PathLike, as_path
+
+Data: TypeAlias = bytes | memoryview
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
@@ -93,7 +95,7 @@ class RecordBlock:
     `offset` is the position of `data[0]` in the expanded file.
     """
 
-    data: bytes
+    data: Data
     starts: np.ndarray
     lengths: np.ndarray
     offset: int
@@ -125,14 +127,15 @@ class RecordBlock:
             return checksums.row_bytes(rows)
         data = self.data
         ends = (self.starts + self.lengths).tolist()
-        return [data[start:end] for start, end in zip(self.starts.tolist(), ends, strict=True)]
+        payloads: list[Any] = [data[start:end] for start, end in zip(self.starts.tolist(), ends, strict=True)]
+        return payloads if type(data) is bytes else list(map(bytes, payloads))
 
     def strings(self) -> np.ndarray:
         """The payloads as an object array of bytes."""
         return np.fromiter(self.tolist(), object, len(self))
 
 
-def _find_boundaries(data: bytes) -> np.ndarray:
+def _find_boundaries(data: Data) -> np.ndarray:
     """0, then where each whole record in `data` ends, going by length fields that are not yet checked."""
     read_length = _LENGTH.unpack_from
     size = len(data)
@@ -151,7 +154,7 @@ def _find_boundaries(data: bytes) -> np.ndarray:
     return np.concatenate([np.arange(run + 1) * stride, np.array(ends, np.int64)])
 
 
-def all_intact(data: bytes, boundaries: np.ndarray) -> bool:
+def all_intact(data: Data, boundaries: np.ndarray) -> bool:
     """Checks every payload with one pass of the CRC over the whole block.
 
     In a copy, each stored CRC is unmasked and each header replaced by `_RESTART`. Then the CRC
@@ -167,15 +170,15 @@ def all_intact(data: bytes, boundaries: np.ndarray) -> bool:
     return bool(checksums.crc32c(copy[HEADER_BYTES:]) == _RESIDUE)
 
 
-def _has_intact_header(data: bytes, start: int = 0) -> bool:
+def _has_intact_header(data: Data, start: int = 0) -> bool:
     if len(data) - start < HEADER_BYTES:
         return False
     return bool(
-        _HEADER.unpack_from(data, start)[1] == checksums.masked_crc(data[start : start + _LENGTH.size])
+        _HEADER.unpack_from(data, start)[1] == checksums.masked_crc(bytes(data[start : start + _LENGTH.size]))
     )
 
 
-def _count_intact(data: bytes, boundaries: np.ndarray) -> int:
+def _count_intact(data: Data, boundaries: np.ndarray) -> int:
     """How many records precede the first damaged one."""
     count = len(boundaries) - 1
     if count >= _MIN_BATCH and boundaries[-1] <= count * _MAX_BATCHED_LENGTH and all_intact(data, boundaries):
@@ -215,7 +218,7 @@ class RecordReader(Closing):
         self._compression = compressions.normalize(compression)
         self._block_bytes = block_bytes
         self._stream = compressions.open_read(self.path, self._compression, position)
-        self._unread = b""
+        self._unread: Data = b""
         self._stream_error: errors.DataLossError | None = None
 
     def __iter__(self) -> Self:
@@ -245,8 +248,13 @@ class RecordReader(Closing):
 
     def _fill(self, size: int) -> None:
         """Reads until `size` bytes are at hand. An error waits until the bytes after it are needed."""
-        parts = [self._unread] if self._unread else []
         missing = size - len(self._unread)
+        if missing <= 0:
+            return
+        if view := self._stream._extended_view(len(self._unread), missing):
+            self._unread = view
+            return
+        parts = [self._unread] if self._unread else []
         try:
             while missing > 0 and self._stream_error is None and (part := self._stream.read_some(missing)):
                 parts.append(part)

@@ -66,6 +66,15 @@ class _BlockReader(Reader):
         is_sequential, self._last_stop = offset == self._last_stop, stop
         return block_cache.current().read(self._source, offset, stop, is_sequential)
 
+    def _extended_view(self, kept: int, more: int) -> memoryview | None:
+        start, stop = self.position - kept, min(self.position + more, self._source.size)
+        if stop <= self.position:
+            return None
+        view = block_cache.current().view(self._source, start, stop, self.position == self._last_stop)
+        if view is not None:
+            self.position = self._last_stop = stop
+        return view
+
     def pinned(self) -> Reader:
         with self:
             return _CopyReader(self)

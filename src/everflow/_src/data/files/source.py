@@ -18,8 +18,9 @@ from everflow._src.data.building import build, scalar
 from everflow._src.data.dataset import Dataset, StagedDataset
 from everflow._src.data.stage import AUTOTUNE, Context, Cursor, QueueCursor, Stage, invalid
 from everflow._src.data.structure import Structure
+from everflow._src.kernels import allocator
 from everflow._src.ops.file_io import MatchingFiles, as_names
-from everflow._src.storage import compression, file_use
+from everflow._src.storage import compression, file_use, files
 
 STRINGS = Structure(TensorSpec([], dtypes.string))
 
@@ -80,6 +81,8 @@ class _FileCursor(QueueCursor):
             if pieces is None:
                 path = os.fsdecode(self._names[self.index])
                 file_use.note_file(path)
+                if not files.is_local(path):
+                    allocator.tune()  # blocks of the cache keep replacing each other
                 pieces = self.stage.read_file(path, self.position)
             results, self.position = next(pieces)
         except (StopIteration, errors.OpError) as ending:

@@ -149,9 +149,9 @@ def _column(data: bytes, starts: np.ndarray, lengths: np.ndarray, dtype: DType) 
 
 def decode(block: RecordBlock, kinds: Sequence[DType]) -> Block:
     """The elements of records that hold a whole number of them."""
-    step = len(kinds)
+    step, data = len(kinds), bytes(block.data)
     columns = [
-        _column(block.data, block.starts[index::step], block.lengths[index::step], kind)
+        _column(data, block.starts[index::step], block.lengths[index::step], kind)
         for index, kind in enumerate(kinds)
     ]
     return Block(columns, len(block) // step)

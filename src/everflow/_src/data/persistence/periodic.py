@@ -8,7 +8,7 @@ from everflow._src.storage.records import HEADER_BYTES, OVERHEAD_BYTES, RecordBl
 _FEWEST_PERIODS = 128
 
 
-def _repeating_boundaries(data: bytes, period: int) -> np.ndarray | None:
+def _repeating_boundaries(data: records.Data, period: int) -> np.ndarray | None:
     """0, then where each record ends, if all through `data` the first `period` lengths repeat."""
     offsets = [0]
     for _ in range(period):
