@@ -211,6 +211,7 @@ def varied_lengths(args):
     )
     check_agreement("varied_lengths", ours[1], theirs[1])
     report("varied_lengths", ours[0], theirs[0])
+    report("varied_lengths, first use on a machine", ours[0] + ours[2], theirs[0] + theirs[2])
 
 
 def depth(args):

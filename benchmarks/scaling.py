@@ -8,7 +8,14 @@ import steps
 
 
 def varied_lengths(tf):
-    """Seconds to train a small transformer on 200 batches, each of a new length, and the last loss."""
+    """Seconds to train a small transformer on 200 batches, each of a new length, and the last loss.
+
+    Then the seconds of a first large product, before those: everflow generates its kernels for it, which
+    it does once on each machine.
+    """
+    start = time.perf_counter()
+    tf.matmul(tf.ones([256, 256]), tf.ones([256, 256]))
+    first_product = time.perf_counter() - start
     model = steps.transformer(batch=8, width=64)
     signature = [tf.TensorSpec([8, None, 64]), tf.TensorSpec([8], tf.int32)]
     ops = frameworks.operations(tf)
@@ -17,7 +24,7 @@ def varied_lengths(tf):
     batches = [rng.standard_normal((8, length, 64), np.float32) for length in rng.permutation(200) + 8]
     start = time.perf_counter()
     losses = [float(train(batch, model.batch[1])) for batch in batches]
-    return time.perf_counter() - start, losses[-1:]
+    return time.perf_counter() - start, losses[-1:], first_product
 
 
 def depth(tf, *block_counts):

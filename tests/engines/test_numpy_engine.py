@@ -123,12 +123,15 @@ STILL_NEEDED = {
     "what a view shows": lambda x, y: [tf.identity(twice := x * 2.0) + y, twice],
     "a variable's value": stored_then_used,
     "a smaller operand": lambda x, y: [x * 2.0 + y * 3.0],
+    "a sum over no axes": lambda x, y: [tf.reduce_sum(twice := x * 2.0, []), twice + y],
     "a scalar": lambda x, y: [tf.reduce_sum(x) * 2.0 + 1.0],
 }
 
 
 @pytest.mark.parametrize("program", STILL_NEEDED.values(), ids=STILL_NEEDED)
-@pytest.mark.parametrize("shapes", [((2, 3), (2, 3)), ((1, 3), (2, 1)), ((), ()), ((), (2,))])
+@pytest.mark.parametrize(
+    "shapes", [((2, 3), (2, 3)), ((1, 3), (2, 1)), ((2, 3), (2, 1)), ((), ()), ((), (2,))]
+)
 def test_nothing_else_is_overwritten(program, shapes):
     values = [np.full(shape, 1.5, np.float32) for shape in shapes]
     graph = graph_of(program, None, None)

@@ -56,7 +56,11 @@ class _Writer:
     """Writes the function. Its text holds only numbered names: all else is reached through `constants`."""
 
     def __init__(self, graph: Graph) -> None:
-        self.constants: dict[str, Any] = {"as_value": as_value, "string": dtypes.string}
+        self.constants: dict[str, Any] = {
+            "as_value": as_value,
+            "string": dtypes.string,
+            "has_room": _has_room,
+        }
         self.calls: dict[int, tuple[Node, list[str]]] = {}  # by line number
         self._names: dict[int, str] = {}
         self._constant_names: dict[int, str] = {}
@@ -112,14 +116,9 @@ class _Writer:
         for tensor in node.inputs:
             fits = tensor.dtype is result.dtype and tensor.shape.is_compatible_with(result.shape)
             if fits and id(tensor) in spare and result.dtype.is_floating and _may_be_large(tensor):
-                name = self._name(tensor)
-                # Static shapes may be unknown, or promised and untrue.
-                tests = [
-                    f" and {self._name(x)}.shape in ({name}.shape, ())"
-                    for x in node.inputs
-                    if x is not tensor
-                ]
-                return [f"out={name} if {name}.ndim{''.join(tests)} else None"]
+                other = node.inputs[-1] if node.inputs[0] is tensor else node.inputs[0]
+                name, shapes = self._name(tensor), f"{self._name(tensor)}.shape, {self._name(other)}.shape"
+                return [f"out={name} if has_room({shapes}) else None"]
         return []
 
     def _write_release(self, tensors: list[SymbolicTensor]) -> None:
@@ -128,9 +127,16 @@ class _Writer:
             self.lines.append(f" del {', '.join(names)}")
 
 
+@functools.lru_cache(maxsize=1024)
+def _has_room(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether an array can hold its broadcast with another. Static shapes may be unknown, or untrue."""
+    pairs = zip(shape[::-1], other[::-1], strict=False)
+    return bool(shape) and len(other) <= len(shape) and all(size in (own, 1) for own, size in pairs)
+
+
 def _is_ufunc(node: Node) -> bool:
     kernel = node.definition.numpy
-    return isinstance(kernel, np.ufunc) and kernel.signature is None and kernel.nout == 1
+    return isinstance(kernel, np.ufunc) and kernel.signature is None and kernel.nin <= 2 and kernel.nout == 1
 
 
 def _private_arrays(nodes: Sequence[Node]) -> set[int]:

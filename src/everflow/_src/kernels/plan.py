@@ -9,7 +9,7 @@ A plan's words are a `Header`, then for each stage a `StageHeader` and that kern
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -123,7 +123,7 @@ class PlanBuilder:
         for stage in self._stages:
             if stage.waits:
                 starts_after = first
-            arguments = list(_flatten(stage.arguments))
+            arguments = _flatten(stage.arguments, [])
             size = len(StageHeader._fields) + len(arguments)
             words += [*StageHeader(stage.kernel, size, first, first + stage.tasks, starts_after), *arguments]
             first += stage.tasks
@@ -154,9 +154,10 @@ def share(items: int, work: int) -> tuple[int, int]:
     return per_task, ceil_div(items, per_task)
 
 
-def _flatten(record: tuple[Any, ...]) -> Iterator[int]:
+def _flatten(record: tuple[Any, ...], words: list[int]) -> list[int]:
     for field in record:
         if isinstance(field, tuple):
-            yield from _flatten(field)
+            _flatten(field, words)
         else:
-            yield field
+            words.append(field)
+    return words

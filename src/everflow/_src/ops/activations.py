@@ -44,9 +44,13 @@ def _exponential_curvature(g: Tensor, gradients: Tensor, outputs: Tensor) -> Any
     return tf.where(outputs < 0, g * gradients, 0)
 
 
-ReluGrad = _backprop("ReluGrad", "features", REAL, lambda xp, g, x: g * (x > 0))
+ReluGrad = _backprop("ReluGrad", "features", REAL, lambda xp, g, x: g * (x > 0), allocates=True)
 Relu = _activation(
-    "Relu", REAL, lambda xp, x: xp.maximum(x, 0), lambda g, activations: ReluGrad(g, activations)
+    "Relu",
+    REAL,
+    lambda xp, x: xp.maximum(x, 0),
+    lambda g, activations: ReluGrad(g, activations),
+    allocates=True,
 )
 
 Relu6Grad = _backprop("Relu6Grad", "features", REAL, lambda xp, g, x: g * ((x > 0) & (x < 6)))

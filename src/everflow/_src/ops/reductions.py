@@ -163,7 +163,8 @@ def _highest(dtype: np.dtype[Any]) -> Any:
 Sum = _reduction(
     "Sum",
     NUMERIC,
-    lambda x, axes, keep: np.add.reduce(x, axes, x.dtype.type, keepdims=keep),
+    # Undoing a broadcast of unknown shapes mostly sums over no axes, for which NumPy would make a slow copy.
+    lambda x, axes, keep: np.add.reduce(x, axes, x.dtype.type, keepdims=keep) if axes else x,
     lambda jnp, x, axes, keep: jnp.sum(x, axes, x.dtype, keepdims=keep),
     _sum_grad,
 )

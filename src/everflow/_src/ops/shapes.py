@@ -27,6 +27,7 @@ Shape: Op = Op(
     kernel=lambda xp, value, out_type: np.array(value.shape, out_type.numpy),
     shape=lambda x, out_type: [x.shape.rank],
     known=lambda x, out_type: x.shape._dims,
+    allocates=True,
     grad=no_gradient,
     batch=lambda batch, x, out_type: Unmapped(Shape(x, out_type=out_type)[1:]),
 )
@@ -39,6 +40,7 @@ Size = Op(
     kernel=lambda xp, value, out_type: np.array(value.size, out_type.numpy),
     shape=scalar_shape,
     known=lambda x, out_type: x.shape.num_elements(),
+    allocates=True,
     grad=no_gradient,
 )
 

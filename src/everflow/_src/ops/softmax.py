@@ -34,7 +34,8 @@ def _row_sums(xp: Any, x: Any) -> Any:
 
 
 def _softmax(xp: Any, logits: Any) -> Any:
-    weights = xp.exp(_shifted(xp, logits))
+    shifted = _shifted(xp, logits)
+    weights = np.exp(shifted, out=shifted) if xp is np else xp.exp(shifted)
     weights /= _row_sums(xp, weights)
     return weights
 
@@ -58,6 +59,7 @@ def _over_last_axis(name: str, output: str, kernel: Rule, grad: Rule) -> Op:
         shape=lambda logits: logits.shape.with_rank_at_least(1),
         batch=lambda batch, logits: op(logits),
         grad=grad,
+        allocates=True,
     )
     return op
 
