@@ -31,3 +31,10 @@ def test_large_eager_products_take_any_view():
         np.testing.assert_array_equal(matmul.multiply(left, right, False, False), left @ right)
         np.testing.assert_array_equal(matmul.multiply(right, left, True, True), (left @ right).mT)
     np.testing.assert_array_equal(tf.matmul(a, a, transpose_b=True), a @ a.mT)
+
+
+def test_a_result_that_threads_share_starts_a_cache_line():
+    a = whole_numbers(200, 200)
+    products = [matmul.multiply(a[:rows], a, False, False) for rows in range(190, 200)]
+    assert [product.ctypes.data % 64 for product in products] == [0] * 10
+    np.testing.assert_array_equal(products[0], a[:190] @ a, strict=True)

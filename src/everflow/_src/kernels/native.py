@@ -1,6 +1,7 @@
 """Loads the generated kernels into the process, and runs plans on NumPy arrays."""
 
 import ctypes
+import math
 import os
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from everflow._src.core import config
 from everflow._src.kernels import allocator, host, linking, stages
-from everflow._src.kernels.plan import Plan
+from everflow._src.kernels.plan import CACHE_LINE_FLOATS, Plan, Shape
 
 # The symbols that the generated code exports.
 RUN = "everflow_run"
@@ -77,14 +78,20 @@ def run(plan: Plan, *inputs: np.ndarray) -> np.ndarray:
 
 def run_unchecked(plan: Plan, arrays: list[np.ndarray]) -> np.ndarray:
     """As `run`, for arrays whose memory is known to be laid out as the plan expects. It adds to the list."""
-    output = np.empty(plan.output_shape, _FLOAT32)
-    arrays.append(output)
+    empty, threads = (_aligned, config.intra_op_threads()) if plan.threads > 1 else (np.empty, 1)
+    arrays.append(output := empty(plan.output_shape, _FLOAT32))
     if plan.workspace_size > 1:
-        arrays.append(np.empty(plan.workspace_size, _FLOAT32))
-    threads = config.intra_op_threads() if plan.threads > 1 else 1
+        arrays.append(empty((plan.workspace_size,), _FLOAT32))
     # The native side finds the data, since `array.ctypes` would cost as much as a small product.
     (_library or library()).run(plan.address, threads, arrays)
     return output
+
+
+def _aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """An array that starts a cache line, so that no vector straddles two and no two threads share one."""
+    memory = np.empty(math.prod(shape) + CACHE_LINE_FLOATS, dtype)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    return np.ndarray(shape, dtype, memory, -address % (CACHE_LINE_FLOATS * dtype.itemsize))
 
 
 def check_inputs(plan: Plan, inputs: tuple[Any, ...]) -> None:
