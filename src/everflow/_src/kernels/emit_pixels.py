@@ -93,32 +93,38 @@ def contrast(module: ir.Module, channels: int) -> None:
         source, output, factor = (pointer.array_of(FLOAT) for pointer in code.parameters[:3])
         height, width = code.parameters[3:]
         run, row = _RUN_PIXELS * channels, width * channels
+        # As (offset, lanes). LLVM would keep a vector as wide as a run of three channels in scalars.
+        parts, pixel = [(first, _RUN_PIXELS) for first in range(0, run, _RUN_PIXELS)], (0, channels)
 
-        def each_run(size: Value, apply: Callable[[Value, int], None]) -> None:
+        def each_part(size: Value, apply: Callable[[Value, tuple[int, int]], None]) -> None:
             whole = size - size % run
             with code.loop(0, whole, run) as start:
-                apply(start, run)
+                for part in parts:
+                    apply(start + part[0], part)
             with code.loop(whole, size, channels) as start:
-                apply(start, channels)
+                apply(start, pixel)
 
-        def zeros() -> dict[int, Variable]:
-            return {lanes: Variable(code.constant(0, vector(FLOAT, lanes))) for lanes in (run, channels)}
+        def zeros() -> dict[tuple[int, int], Variable]:
+            return {part: Variable(code.constant(0, vector(FLOAT, part[1]))) for part in (*parts, pixel)}
 
         # Each row is summed apart, so that the rounding error of a large image stays small.
         totals = zeros()
         with code.loop(0, height) as y:
             sums = zeros()
-            each_run(row, lambda at, lanes: sums[lanes].add(source.load(y * row + at, lanes)))
-            for lanes, total in totals.items():
-                total.add(sums[lanes].get())
-        mean = totals[channels].get()
+            each_part(row, lambda at, part: sums[part].add(source.load(y * row + at, part[1])))
+            for part, total in totals.items():
+                total.add(sums[part].get())
+        mean = totals[pixel].get()
+        of_run = code.joined([totals[parts[i % channels]].get() for i in range(MOST_CHANNELS)])
         for first in range(0, run, channels):
-            mean += totals[run].get().picked(range(first, first + channels))
+            mean += of_run.picked(range(first, first + channels))
         mean /= (height * width).to_float().splat(channels)
-        means = {lanes: mean.picked([lane % channels for lane in range(lanes)]) for lanes in totals}
+        means = {
+            part: mean.picked([(part[0] + lane) % channels for lane in range(part[1])]) for part in totals
+        }
         scale = factor[0]
 
-        def adjust(at: Value, lanes: int) -> None:
-            output[at] = (source.load(at, lanes) - means[lanes]) * scale.splat(lanes) + means[lanes]
+        def adjust(at: Value, part: tuple[int, int]) -> None:
+            output[at] = (source.load(at, part[1]) - means[part]) * scale.splat(part[1]) + means[part]
 
-        each_run(height * row, adjust)
+        each_part(height * row, adjust)
