@@ -90,7 +90,7 @@ def run_unchecked(plan: Plan, arrays: list[np.ndarray]) -> np.ndarray:
 def _aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
     """An array that starts a cache line, so that no vector straddles two and no two threads share one."""
     memory = np.empty(math.prod(shape) + CACHE_LINE_FLOATS, dtype)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
     return np.ndarray(shape, dtype, memory, -address % (CACHE_LINE_FLOATS * dtype.itemsize))
 
 
