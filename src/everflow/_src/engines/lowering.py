@@ -109,7 +109,8 @@ class XlaLowering:
         self._proxies: list[Cell] = []
         self._own_proxies: dict[int, Cell] = {}
         self._kernel_call: tuple[KernelCall | None, Any] = None, None  # the latest, and what it gave
-        self._transposes: dict[int, tuple[Any, Any, Any]] = {}  # by the last of source, order and result
+        # By the id of a transpose: its source, its order, and itself, so that the id stays its own.
+        self._transposes: dict[int, tuple[Any, Any, Any]] = {}
 
     def run(self, *arrays: Any) -> list[Any]:
         """The whole cluster, as a function for jax to trace."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from everflow._src.kernels import host
-from everflow._src.kernels.plan import Plan, PlanBuilder, Shape
+from everflow._src.kernels.plan import Plan, PlanBuilder, Shape, dense_steps
 from everflow._src.kernels.product import LEAST_SIDE, add_product
 from everflow._src.kernels.stages import Product, Walk
 
@@ -86,7 +86,8 @@ def _is_product(terms: Terms) -> bool:
 
 
 def _steps(term: str, sizes: dict[str, int]) -> dict[str, int]:
-    return {x: math.prod(sizes[y] for y in term[i + 1 :]) for i, x in enumerate(term) if sizes[x] > 1}
+    steps = dense_steps(tuple(sizes[x] for x in term))
+    return {x: step for x, step in zip(term, steps, strict=True) if sizes[x] > 1}
 
 
 def _merged(axes: Sequence[_Axis]) -> list[_Axis]:

@@ -17,6 +17,7 @@ from everflow._src.kernels.plan import (
     PlanBuilder,
     Shape,
     Stage,
+    dense_steps,
     share,
 )
 from everflow._src.kernels.product import Operand, add_product, transposed
@@ -63,7 +64,7 @@ def filter_gradient(images: Shape, filters: Shape, window: Window) -> Plan:
     output = window.output_shape(images, filters[-1])
     builder = PlanBuilder([images, output], filters)
     source = _padded(builder, Operand(builder.inputs[0], images), window.padding)
-    steps = _steps(source.shape)
+    steps = dense_steps(source.shape)
     pixels, taps = [(images[0], steps[0])], []
     for axis, length in enumerate(output[1:-1]):
         pixels.append((length, window.strides[axis] * steps[axis + 1]))
@@ -108,7 +109,11 @@ def _add_sums_over_taps(
         ]
     padding = list(map(stretches.overhang, axes, lengths))
     source = _padded(builder, source, padding)
-    source_steps, weight_steps, output_steps = _steps(source.shape), _steps(weights.shape), _steps(output)
+    source_steps, weight_steps, output_steps = (
+        dense_steps(source.shape),
+        dense_steps(weights.shape),
+        dense_steps(output),
+    )
     reads, writes = source.shape[-1] // groups, output[-1] // groups
 
     regions = sorted(itertools.product(*axes), key=lambda region: -math.prod(s.pixels for s in region))
@@ -160,7 +165,3 @@ def _padded(builder: PlanBuilder, images: Operand, padding: Sequence[tuple[int, 
     )
     builder.add(Stage(Kernel.PAD, pad, tasks, work, waits=False))
     return Operand(result, shape)
-
-
-def _steps(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

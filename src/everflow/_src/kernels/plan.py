@@ -143,6 +143,11 @@ def round_up(a: int, multiple: int) -> int:
     return ceil_div(a, multiple) * multiple
 
 
+def dense_steps(shape: Shape) -> Shape:
+    """The elements from one position to the next along each axis of a contiguous array."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 def task_count(work: int) -> int:
     """How many tasks `work` is worth. It ignores the thread count, so that results do too."""
     return max(1, min(_MAX_TASKS, work // _WORK_PER_TASK))

@@ -128,8 +128,7 @@ def _concat_grad(g: Tensor, values_like: Sequence[Tensor], axis: Tensor) -> list
     if None in sizes:
         pairs = zip(values_like, sizes, strict=True)
         sizes = [tf.shape(like)[axis] if size is None else size for like, size in pairs]
-    axis = axis if axis.dtype is dtypes.int32 else tf.cast(axis, dtypes.int32)
-    return list(SplitV(g, as_index(sizes), axis, num_split=len(sizes)))
+    return list(SplitV(g, as_index(sizes), tf.cast(axis, dtypes.int32), num_split=len(sizes)))
 
 
 ConcatV2.grad = {"values": _concat_grad}
