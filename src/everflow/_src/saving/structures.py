@@ -104,7 +104,7 @@ def _encoded_spec(spec: TypeSpec, depth: int) -> Any:
 
 
 def decode(proto: Any) -> Any:
-    """The value of a StructuredValue. Raises ValueError or TypeError if it is malformed."""
+    """The value of a StructuredValue, with tensors as arrays. Raises ValueError or TypeError if malformed."""
     field = proto.WhichOneof("kind")
     if field is None:
         raise ValueError("a value is empty")
@@ -125,7 +125,7 @@ def decode(proto: Any) -> Any:
             )
         case "type_spec_value":
             return _spec_class(value)._deserialize(decode(value.type_state))
-        case "numpy_value":
+        case "numpy_value" | "tensor_value":
             return tensors.from_proto(value)
         case "list_value":
             return [decode(item) for item in value.values]

@@ -24,6 +24,7 @@ from everflow._src.storage import files
 from everflow._src.storage.filesystem import PathLike, as_path
 
 _COUNTER = "save_counter"
+_RESTORE_FIRST = "Restore before the call; variables that the function makes get their values."
 
 
 def _check_trackable(name: str, tracked: Any, given: Any) -> None:
@@ -111,14 +112,12 @@ class Checkpoint(AutoTrackable):
 
     def read(self, save_path: PathLike | None, options: CheckpointOptions | None = None) -> Any:
         """Restores what `write` wrote, and gives a status. Objects made later are restored then."""
-        _check_eager("read", "Restore before the call; variables that the function makes get their values.")
+        _check_eager("read", _RESTORE_FIRST)
         return restoring.restore(self._top(), save_path, options, children=self._children)
 
     def restore(self, save_path: PathLike | None, options: CheckpointOptions | None = None) -> Any:
         """Like `read`, for what `save` wrote or for the folder of a SavedModel. None restores nothing."""
-        _check_eager(
-            "restore", "Restore before the call; variables that the function makes get their values."
-        )
+        _check_eager("restore", _RESTORE_FIRST)
         self.save_counter  # noqa: B018 (makes it, so that it is restored in the same step)
         if save_path is None or not load_files.contains_saved_model(save_path):
             return self.read(save_path, options)

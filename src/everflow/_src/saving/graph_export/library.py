@@ -60,6 +60,10 @@ class Library:
     def name_of(self, graph: Graph) -> str:
         return str(self.function(graph).signature.name)
 
+    def call_type(self, graph: Graph) -> str:
+        """The op type of a node that calls the graph."""
+        return "StatefulPartitionedCall" if self.function(graph).signature.is_stateful else "PartitionedCall"
+
     def function(self, graph: Graph, loop_part: str = "") -> Any:
         """The FunctionDef of a graph, which takes all its `inputs`. `loop_part` is "cond" or "body"."""
         if (graph, loop_part) not in self._functions:

@@ -100,8 +100,7 @@ class NodeWriter:
             "Tout": tuple(tensor.dtype for tensor in graph.outputs),
             "_output_shapes": tuple(tensor.shape for tensor in graph.outputs),
         }
-        is_stateful = self.library.function(graph).signature.is_stateful
-        self.add(name, "StatefulPartitionedCall" if is_stateful else "PartitionedCall", inputs, attrs)
+        self.add(name, self.library.call_type(graph), inputs, attrs)
         return name, [self.reference(name, "output", i) for i in range(len(graph.outputs))]
 
     def bind(self, tensors: Sequence[SymbolicTensor], references: Iterable[str]) -> None:
@@ -212,4 +211,4 @@ def public_attrs(node: Node) -> dict[str, Any]:
 
 SpecialForm = Callable[[NodeWriter, Node, str, list[str]], None]
 SPECIAL_FORMS: dict[str, SpecialForm] = {}
-"""How to write the nodes whose stored form has other inputs or outputs. `special_forms` fills it."""
+"""How to write the nodes whose stored form has other inputs or outputs. Other files here fill it."""

@@ -45,9 +45,9 @@ def _branches(writer: NodeWriter, node: Node, name: str, after: list[str]) -> No
 
 @_writes("PartitionedCall", "StatefulPartitionedCall")
 def _call(writer: NodeWriter, node: Node, name: str, after: list[str]) -> None:
-    is_stateful = writer.library.function(node.attrs["f"]).signature.is_stateful
-    writer.is_stateful |= is_stateful
-    writer.write_plain(node, name, after, "StatefulPartitionedCall" if is_stateful else "PartitionedCall")
+    op = writer.library.call_type(node.attrs["f"])
+    writer.is_stateful |= op == "StatefulPartitionedCall"
+    writer.write_plain(node, name, after, op)
 
 
 @_writes("While", "StatelessWhile")

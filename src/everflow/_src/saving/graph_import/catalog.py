@@ -21,6 +21,7 @@ from everflow._src.saving.graph_import.defaults import OMITTED
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 MAX_OUTPUTS = 1 << 16
+UNKNOWN_SHAPE = TensorShape(None)
 
 # Advice on speed, locking, placement or reporting, which cannot change a result here.
 HINTS = frozenset(
@@ -36,30 +37,20 @@ _WINDOW_ATTRS = ("ksize", "strides", "padding")
 _UNLISTED = {
     "ParseExampleV2": ("dense_shapes",),
     "ParseSequenceExampleV2": ("context_dense_shapes", "feature_list_dense_shapes"),
-    **dict.fromkeys(("DecodePng", "DecodeJxl"), ("channels",)),
+    **{name: tuple(OMITTED[name]) for name in ("DecodePng", "DecodeJxl", "DecodeJpeg", "DecodeAndCropJpeg")},
     **dict.fromkeys(("DecodeProtoV2", "EncodeProto"), ("message_type", "field_names", "descriptor_source")),
     **{
         f"Anonymous{kind}": ("key_dtype", "value_dtype")
         for kind in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
     },
     "InitializeTableFromTextFileV2": ("key_index", "value_index"),
-    **dict.fromkeys(
-        ("DecodeJpeg", "DecodeAndCropJpeg"),
-        (
-            "channels",
-            "ratio",
-            "fancy_upscaling",
-            "try_recover_truncated",
-            "acceptable_fraction",
-            "dct_method",
-        ),
-    ),
 }
 
 _COMPOSITIONS = (
     "control",
     "dataflow",
     "variables",
+    "tables",
     "tensor_arrays",
     "renamed",
     "composed",
@@ -153,6 +144,7 @@ def _describes_inputs(name: str, value: Any) -> bool:
 
 
 _entries: dict[str, Entry] = {}
+_aliases: dict[str, tuple[str, dict[str, Any]]] = {}
 
 
 def keyword_parameters(function: Callable[..., Any]) -> frozenset[str]:
@@ -192,9 +184,6 @@ def composition(
 def alias(name: str, newer: str, **defaults: Any) -> None:
     """Defines an op type as another with the same inputs and outputs."""
     _aliases[name] = (newer, defaults)
-
-
-_aliases: dict[str, tuple[str, dict[str, Any]]] = {}
 
 
 def _parameter_names(rule: Callable[..., Any] | None) -> tuple[set[str], bool]:
@@ -281,6 +270,3 @@ def check_output_count(op: Op, attrs: Mapping[str, Any]) -> None:
     for output in op.outputs:
         if (count := output.stated_length(attrs) or 0) > MAX_OUTPUTS:
             raise ValueError(f"its {count} outputs are over the limit of {MAX_OUTPUTS}")
-
-
-UNKNOWN_SHAPE = TensorShape(None)

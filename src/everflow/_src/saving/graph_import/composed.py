@@ -19,7 +19,6 @@ from everflow._src.ops.random_seed import _traced_stream
 from everflow._src.saving.graph_import.catalog import composition, own
 
 composition("ClipByValue")(lambda x, low, high: tf.clip_by_value(x, low, high))
-composition("Cross")(lambda a, b: tf.roll(a * tf.roll(b, -1, -1) - tf.roll(a, -1, -1) * b, -1, -1))
 composition("AccumulateNV2", unused="shape")(lambda *xs: tf.add_n(xs))
 
 
@@ -83,13 +82,6 @@ def _empty(shape: Tensor, *, dtype: DType, init: bool = False) -> Any:
 @composition("ApproximateEqual")
 def _approximately_equal(x: Any, y: Any, *, tolerance: float = 1e-5) -> Any:
     return tf.abs(x - y) < tolerance
-
-
-@composition("Bucketize")
-def _bucketize(x: Tensor, *, boundaries: Sequence[float]) -> Any:
-    kind = dtypes.float64 if x.dtype is dtypes.float64 else dtypes.float32
-    flat = tf.cast(tf.reshape(x, [-1]), kind)
-    return tf.reshape(tf.searchsorted(tf.constant(boundaries, kind), flat, "right"), tf.shape(x))
 
 
 @composition("ListDiff", "out idx")
@@ -191,7 +183,7 @@ def _ragged_to_sparse(*inputs: Tensor, RAGGED_RANK: int) -> Any:
 
 
 @composition("SampleDistortedBoundingBoxV2", "begin size bboxes")
-def _distorted_box(
+def distorted_box(
     image_size: Tensor,
     boxes: Tensor,
     covered: Any,
@@ -217,7 +209,6 @@ def _distorted_box(
     )
 
 
-composition("DrawBoundingBoxesV2")(lambda *inputs: tf.image.draw_bounding_boxes(*inputs))
 composition("DrawBoundingBoxes")(lambda images, boxes: tf.image.draw_bounding_boxes(images, boxes, None))
 
 

@@ -4,30 +4,25 @@ from typing import Any
 
 from everflow._src.core import dtypes
 
+_JPEG = {
+    "channels": 0,
+    "ratio": 1,
+    "fancy_upscaling": True,
+    "try_recover_truncated": False,
+    "acceptable_fraction": 1.0,
+    "dct_method": "",
+}
+
 OMITTED: dict[str, dict[str, Any]] = {
     "Angle": {"Tout": dtypes.float32},
     "AsString": {"precision": -1, "scientific": False, "shortest": False, "width": -1, "fill": ""},
     "CombinedNonMaxSuppression": {"pad_per_class": False, "clip_boxes": True},
     "Complex": {"Tout": dtypes.complex64},
     "ComplexAbs": {"Tout": dtypes.float32},
-    "DecodeAndCropJpeg": {
-        "channels": 0,
-        "ratio": 1,
-        "fancy_upscaling": True,
-        "try_recover_truncated": False,
-        "acceptable_fraction": 1.0,
-        "dct_method": "",
-    },
+    "DecodeAndCropJpeg": _JPEG,
     "DecodeCSV": {"field_delim": ",", "use_quote_delim": True, "na_value": "", "select_cols": ()},
     "DecodeCompressed": {"compression_type": ""},
-    "DecodeJpeg": {
-        "channels": 0,
-        "ratio": 1,
-        "fancy_upscaling": True,
-        "try_recover_truncated": False,
-        "acceptable_fraction": 1.0,
-        "dct_method": "",
-    },
+    "DecodeJpeg": _JPEG,
     "DecodeJxl": {"channels": 0, "dtype": dtypes.uint8},
     "DecodePaddedRaw": {"little_endian": True},
     "DecodePng": {"channels": 0, "dtype": dtypes.uint8},

@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import everflow as tf
-from everflow._src.core import dtypes, errors
+from everflow._src.core import dtypes
 from everflow._src.core.graph import Graph
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.state import overridden
 from everflow._src.core.tensor import EagerTensor, Tensor, wrap
 from everflow._src.saving.graph_import import attributes, catalog
+from everflow._src.saving.graph_import.library import Needs
 
 if TYPE_CHECKING:
     from everflow._src.saving.graph_import.importer import Site
@@ -134,12 +135,7 @@ class Node:
 
     def require_file_writes(self, op_type: str) -> None:
         """For an op that writes only with some inputs. Any other says so in its entry."""
-        if not self.site.importer.allow_file_writes:
-            raise errors.fail(
-                errors.PermissionDeniedError,
-                f"Cannot run the node {self.site.name!r}: it writes files with {op_type}. If you trust the "
-                "model, load it with `tf.saved_model.LoadOptions(allow_file_writes=True)`.",
-            )
+        self.site.importer.check(Needs(file_writers={op_type}), f"the node {self.site.name!r}")
 
 
 def data_op(names: str, unused: str = "", **traits: Any) -> Callable[[catalog.Function], catalog.Function]:

@@ -5,9 +5,9 @@ Calls are inlined. Nothing from the file is run as code: a node only chooses one
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from everflow._src.core import dtypes, errors
@@ -20,7 +20,8 @@ from everflow._src.protos import tensors
 from everflow._src.saving.graph_import import attributes, catalog, dataflow, gradients
 from everflow._src.saving.graph_import.bodies import Body, Source, Step
 from everflow._src.saving.graph_import.library import MAX_NODES, Library, Needs, public_attrs, too_large
-from everflow._src.saving.graph_import.variables import MadeTable, read
+from everflow._src.saving.graph_import.tables import MadeTable
+from everflow._src.saving.graph_import.variables import read
 
 FIRST_WITH_SCALAR_PLACEHOLDERS = 22  # before this version of graphs, a shape of [] meant an unknown one
 
@@ -37,6 +38,10 @@ class Site(NamedTuple):
     name: str
     function: str  # empty outside the library
     op_types: frozenset[str] = frozenset()  # those of the nodes that are applied with it
+
+    def resource_key(self, shared_name: str) -> str:
+        """What the importer keeps this node's resource under. Nodes with one shared name share it."""
+        return shared_name or f"{self.function}/{self.name}".lstrip("/")
 
 
 class Importer:
@@ -62,7 +67,8 @@ class Importer:
         self.variables: dict[str, Any] = {}
         self.tables: dict[str, Any] = {}
         self.made_tables: dict[str, MadeTable] = {}  # those that were made outside any graph
-        self.queues: dict[str, Any] = {}  # and readers and summary writers
+        self.queues: dict[str, Any] = {}  # and readers
+        self.writers: dict[str, Any] = {}  # of summaries
         self.sparse_maps: dict[str, Any] = {}
         self.iterators: dict[str, Any] = {}
         self.saved_gradients: dict[str, Callable[[], gradients.SavedGradient]] = {}  # by function name
@@ -222,14 +228,8 @@ def _constant(value: Any, dtype: Any, name: str) -> Any:
     return from_array(value, dtype, name)
 
 
-@contextlib.contextmanager
-def _inside(name: str) -> Iterator[None]:
-    outer = state.name_scope
-    state.name_scope = f"{outer}{name}/"
-    try:
-        yield
-    finally:
-        state.name_scope = outer
+def _inside(name: str) -> AbstractContextManager[None]:
+    return overridden(name_scope=f"{state.name_scope}{name}/")
 
 
 def _named(outputs: Sequence[Any], name: str) -> Sequence[Any]:

@@ -37,7 +37,7 @@ class _LateIterator(Opaque):
     started: Any = None
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in _OF_A_PASS:
+        if name not in _OF_A_PASS:
             raise AttributeError(name)
         if self.started is None:
             raise errors.fail(errors.FailedPreconditionError, "The iterator has not been initialized.")
@@ -124,7 +124,7 @@ composition("DeleteIterator")(lambda handle, deleter: None)  # it is freed with 
 
 def _slot_of(site: Site, shared_name: str) -> Any:
     """Where an iterator keeps its place between runs. A session puts a slot of its own in its stead."""
-    return site.importer.iterators.setdefault(shared_name or f"{site.function}/{site.name}", _LateIterator())
+    return site.importer.iterators.setdefault(site.resource_key(shared_name), _LateIterator())
 
 
 @data_op("Iterator IteratorV2")

@@ -10,7 +10,7 @@ from everflow._src.core.tensor import Tensor
 from everflow._src.ops import ctc, morphology
 from everflow._src.ops.fake_quantization import clipped_gradients
 from everflow._src.ops.image.regions import glimpses
-from everflow._src.saving.graph_import.catalog import Entry, add, composition, find
+from everflow._src.saving.graph_import.catalog import Entry, add, apply, composition
 from everflow._src.saving.graph_import.composed import gradient_at
 
 
@@ -41,7 +41,7 @@ composition("ParallelConcat", unused="shape")(lambda *values: tf.concat(values, 
 
 @composition("RandomPoisson")
 def _poisson(shape: Tensor, rate: Tensor, *, seed: int = 0, seed2: int = 0) -> Any:
-    return find("RandomPoissonV2").apply(shape, rate, dtype=rate.dtype, seed=seed, seed2=seed2)  # type: ignore[union-attr]
+    return apply("RandomPoissonV2", shape, rate, dtype=rate.dtype, seed=seed, seed2=seed2)
 
 
 @composition("MaxPoolGradWithArgmax", unused="ksize strides padding")
@@ -132,16 +132,3 @@ def _round_trip(
     return tf.quantization.quantize_and_dequantize(
         x, low, high, signed_input, int(bits), range_given, narrow_range=narrow_range, axis=channels
     )
-
-
-_BATCHING = (
-    "num_batch_threads max_batch_size batch_timeout_micros max_enqueued_batches allowed_batch_sizes "
-    "shared_name batching_queue low_priority_max_batch_size low_priority_batch_timeout_micros "
-    "low_priority_allowed_batch_sizes low_priority_max_enqueued_batches mixed_priority_policy "
-    "batch_padding_policy enable_large_batch_splitting"
-)
-
-
-@composition("BatchFunction", unused=_BATCHING, takes_site=True)
-def _batch_function(site: Any, *inputs: Tensor, f: str) -> Any:
-    return site.importer.call(f, inputs)

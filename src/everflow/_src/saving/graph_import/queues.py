@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _named_resource(op: Op, site: Site, **attrs: Any) -> Any:
-    key = attrs.get("shared_name") or f"{site.function}/{site.name}"
+    key = site.resource_key(attrs.get("shared_name", ""))
     return op(_slot=site.importer.queues.setdefault(key, queue_ops.ResourceSlot()), **attrs)
 
 

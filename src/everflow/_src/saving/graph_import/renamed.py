@@ -127,6 +127,10 @@ for _name in ("MaxPool", "MaxPoolGrad", "MaxPoolGradGrad"):
     _add_with_window_inputs(_name)
 
 
+def string_vector(texts: Sequence[Any]) -> Any:
+    return tf.stack(list(texts)) if len(texts) else tf.constant([], dtypes.string)
+
+
 @composition(
     "ParseExample", "sparse_indices sparse_values sparse_shapes dense_values", list_length="sparse_types"
 )
@@ -139,12 +143,9 @@ def _parse_example(
     sparse_types: Sequence[DType],
     dense_shapes: Any,
 ) -> Any:
-    def keys(tensors: Sequence[Tensor]) -> Any:
-        return tf.stack(list(tensors)) if tensors else tf.constant([], dtypes.string)
-
     sparse, dense, defaults = rest[:Nsparse], rest[Nsparse : Nsparse + Ndense], rest[Nsparse + Ndense :]
     types: dict[str, Any] = {"sparse_types": sparse_types, "ragged_value_types": (), "ragged_split_types": ()}
-    inputs = (serialized, names, keys(sparse), keys(dense), keys(()), *defaults)
+    inputs = (serialized, names, *map(string_vector, (sparse, dense, ())), *defaults)
     return own("ParseExampleV2")(*inputs, num_sparse=Nsparse, dense_shapes=dense_shapes, **types)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import everflow as tf
@@ -11,9 +10,11 @@ from everflow._src.core import dtypes
 from everflow._src.core.dtypes import DType
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
+from everflow._src.ops.random_stateless import Algorithm
 from everflow._src.ops.tensor_list import encoded_shape
 from everflow._src.saving.graph_import import catalog
 from everflow._src.saving.graph_import.catalog import UNKNOWN_SHAPE, alias, composition, own
+from everflow._src.saving.graph_import.composed import distorted_box
 
 if TYPE_CHECKING:
     from everflow._src.saving.graph_import.importer import Site
@@ -48,31 +49,15 @@ def _transform(*inputs: Tensor, interpolation: str, fill_mode: str = "CONSTANT")
     return own("ImageProjectiveTransformV3")(*inputs, 0.0, interpolation=interpolation, fill_mode=fill_mode)
 
 
-@composition("SampleDistortedBoundingBox", "begin size bboxes")
-def _distorted_box(
-    size: Tensor,
-    boxes: Tensor,
-    *,
-    min_object_covered: float = 0.1,
-    seed: int = 0,
-    seed2: int = 0,
-    aspect_ratio_range: Sequence[float] = (0.75, 1.33),
-    area_range: Sequence[float] = (0.05, 1.0),
-    max_attempts: int = 100,
-    use_image_if_no_bounding_boxes: bool = False,
-) -> Any:
-    return catalog.apply(
-        "SampleDistortedBoundingBoxV2",
-        size,
-        boxes,
-        min_object_covered,
-        seed=seed,
-        seed2=seed2,
-        aspect_ratio_range=aspect_ratio_range,
-        area_range=area_range,
-        max_attempts=max_attempts,
-        use_image_if_no_bounding_boxes=use_image_if_no_bounding_boxes,
-    )
+def _distorted_box(size: Tensor, boxes: Tensor, *, min_object_covered: float = 0.1, **attrs: Any) -> Any:
+    return distorted_box(size, boxes, min_object_covered, **attrs)
+
+
+_BOX_ATTRS = catalog.keyword_parameters(distorted_box) | catalog.keyword_parameters(_distorted_box)
+catalog.add(
+    "SampleDistortedBoundingBox",
+    catalog.Entry(_distorted_box, _BOX_ATTRS, outputs=("begin", "size", "bboxes")),
+)
 
 
 @composition("FusedPadConv2D")
@@ -155,7 +140,7 @@ def _list_concat(items: Tensor, *, element_dtype: DType, element_shape: TensorSh
     )
 
 
-_PHILOX = 1
+_PHILOX = Algorithm.PHILOX.value
 
 
 @composition("StatelessRandomGetKeyCounterAlg", "key counter alg")

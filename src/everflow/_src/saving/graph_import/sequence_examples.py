@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import everflow as tf
-from everflow._src.core import dtypes
 from everflow._src.core.tensor import Tensor
 from everflow._src.saving.graph_import import catalog
+from everflow._src.saving.graph_import.renamed import string_vector
 
 _GROUPS = ("context_sparse", "context_dense", "feature_list_sparse", "feature_list_dense")
 _COUNTS = tuple(f"N{group}" for group in _GROUPS)
@@ -30,10 +30,6 @@ _OUTPUTS = {
 }
 
 
-def _vector(texts: Sequence[Any]) -> Any:
-    return tf.stack(list(texts)) if len(texts) else tf.constant([], dtypes.string)
-
-
 def _parsed(
     serialized: Tensor,
     names: Tensor,
@@ -42,9 +38,10 @@ def _parsed(
     defaults: Sequence[Tensor],
     attrs: dict[str, Any],
 ) -> list[Any]:
-    context_sparse, context_dense, list_sparse, list_dense = map(_vector, keys)
+    context_sparse, context_dense, list_sparse, list_dense = map(string_vector, keys)
     is_optional = tf.reduce_any(tf.equal(list_dense[:, None], may_be_missing), 1)
-    inputs = (context_sparse, context_dense, _vector(()), list_sparse, list_dense, _vector(()), is_optional)
+    no_keys = string_vector(())
+    inputs = (context_sparse, context_dense, no_keys, list_sparse, list_dense, no_keys, is_optional)
     stated: dict[str, Any] = {name: attrs.get(name, ()) for name in _FORMS} | _NO_RAGGED
     stated |= {name: len(each) for name, each in zip(_COUNTS, keys, strict=True) if name != "Ncontext_dense"}
     return list(catalog.own("ParseSequenceExampleV2")(serialized, names, *inputs, *defaults, **stated))
@@ -52,7 +49,7 @@ def _parsed(
 
 def _parse_batch(serialized: Tensor, names: Tensor, *defaults: Tensor, **attrs: Any) -> list[Any]:
     keys = [attrs.get(name, ()) for name in _KEYS]
-    return _parsed(serialized, names, keys, _vector(attrs.get(_MAY_BE_MISSING, ())), defaults, attrs)
+    return _parsed(serialized, names, keys, string_vector(attrs.get(_MAY_BE_MISSING, ())), defaults, attrs)
 
 
 def _parse_one(serialized: Tensor, may_be_missing: Tensor, *inputs: Tensor, **attrs: Any) -> list[Any]:

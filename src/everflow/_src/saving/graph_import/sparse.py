@@ -69,30 +69,18 @@ def _add_grad(g: Any, a_indices: Any, b_indices: Any, sum_indices: Any) -> Any:
 composition("SparseSliceGrad")(lambda g, indices, start, sliced: _values_at(indices, sliced + start, g))
 
 
-@composition("SparseReduceSum")
-def _reduce_sum(
-    indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor, *, keep_dims: bool = False
-) -> Any:
-    return tf.sparse.reduce_sum(tf.SparseTensor(indices, values, shape), _known(axes), keep_dims)
+def _define_reductions(kind: str, reduce: Callable[..., Any]) -> None:
+    @composition(f"SparseReduce{kind}")
+    def to_dense(*inputs: Tensor, keep_dims: bool = False) -> Any:
+        return reduce(tf.SparseTensor(*inputs[:3]), _known(inputs[3]), keep_dims)
 
-
-@composition("SparseReduceMax")
-def _reduce_max(
-    indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor, *, keep_dims: bool = False
-) -> Any:
-    return tf.sparse.reduce_max(tf.SparseTensor(indices, values, shape), _known(axes), keep_dims)
-
-
-def _define_sparse_result_ops(kind: str, reduce: Callable[..., Any]) -> None:
     @composition(f"SparseReduce{kind}Sparse", _PARTS)
-    def reduced(
-        indices: Tensor, values: Tensor, shape: Tensor, axes: Tensor, *, keep_dims: bool = False
-    ) -> Any:
-        return _parts(reduce(tf.SparseTensor(indices, values, shape), _known(axes), keep_dims, True))
+    def to_sparse(*inputs: Tensor, keep_dims: bool = False) -> Any:
+        return _parts(reduce(tf.SparseTensor(*inputs[:3]), _known(inputs[3]), keep_dims, True))
 
 
-_define_sparse_result_ops("Sum", tf.sparse.reduce_sum)
-_define_sparse_result_ops("Max", tf.sparse.reduce_max)
+_define_reductions("Sum", tf.sparse.reduce_sum)
+_define_reductions("Max", tf.sparse.reduce_max)
 
 
 @composition("SparseSparseMaximum", _PARTS)

@@ -38,8 +38,8 @@ class _WriterSlot(Opaque):
 
 @composition("SummaryWriter", takes_site=True)
 def _writer(site: Site, *, shared_name: str = "") -> Any:
-    key = shared_name or f"{site.function}/{site.name}"
-    return site.importer.queues.setdefault(key, wrap(_WriterSlot(), dtypes.resource))
+    key = site.resource_key(shared_name)
+    return site.importer.writers.setdefault(key, wrap(_WriterSlot(), dtypes.resource))
 
 
 def _create(slot: _WriterSlot, logdir: Any, max_queue: Any, flush_millis: Any, suffix: Any) -> None:

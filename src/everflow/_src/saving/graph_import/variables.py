@@ -1,13 +1,12 @@
-"""The variables and tables that stored nodes name, and TensorFlow 1's ops on reference variables."""
+"""The variables that stored nodes name, and TensorFlow 1's ops on reference variables."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,9 +16,9 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.handles import Cell, Handle
 from everflow._src.core.op import Op, no_gradient, registry
 from everflow._src.core.shapes import TensorShape
-from everflow._src.core.state import init_scope, overridden, state
+from everflow._src.core.state import init_scope, overridden
 from everflow._src.core.tensor import Tensor, wrap
-from everflow._src.ops import lookup_ops, resources
+from everflow._src.ops import resources
 from everflow._src.ops.variables import Variable
 from everflow._src.saving.graph_import.catalog import UNKNOWN_SHAPE, composition
 
@@ -187,42 +186,3 @@ for _name, _resource_op in {
     **{f"Scatter{kind}": f"ResourceScatter{kind}" for kind in _SCATTERS},
 }.items():
     composition(_name, references=1, has_effects=True)(_through_handle(_resource_op))
-
-
-class MadeTable(NamedTuple):
-    handle: Any
-    make: Callable[..., Any]  # gives an empty table of the same kind
-
-
-def _table(op_type: str) -> Callable[..., Any]:
-    def table(
-        site: Site,
-        *inputs: Tensor,
-        key_dtype: DType,
-        value_dtype: DType,
-        shared_name: str = "",
-        use_node_name_sharing: bool = False,
-        value_shape: TensorShape | None = None,
-        initial_num_buckets: int | None = None,
-        max_load_factor: float | None = None,
-    ) -> Any:
-        key = shared_name or f"{site.function}/{site.name}".lstrip("/")
-        if key in site.importer.made_tables:
-            return site.importer.made_tables[key].handle
-        slot = site.importer.tables.setdefault(key, lookup_ops.TableSlot())
-        sizes = {"value_shape": value_shape, "initial_num_buckets": initial_num_buckets}
-        given: dict[str, Any] = {
-            k: v for k, v in {**sizes, "max_load_factor": max_load_factor}.items() if v is not None
-        }
-        given.update(key_dtype=key_dtype, value_dtype=value_dtype)
-        make = functools.partial(registry[op_type], *inputs, **given)
-        handle = make(_slot=slot)
-        if state.graph is None:
-            site.importer.made_tables[key] = MadeTable(handle, make)
-        return handle
-
-    return table
-
-
-for _name in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable"):
-    composition(f"{_name} {_name}V2", takes_site=True)(_table(f"{_name}V2"))

@@ -15,11 +15,11 @@ from everflow._src.kernels.farmhash import fingerprint64
 from everflow._src.kernels.murmur import chained
 from everflow._src.protos import messages
 from everflow._src.saving.saved_model import load_files
+from everflow._src.saving.saved_model.load_constants import FINGERPRINT_FILENAME
 from everflow._src.storage import files
 from everflow._src.storage.filesystem import PathLike
 
 MAX_HASHED_BYTES = 16 << 20  # the hash is computed in Python
-_FILENAME = "fingerprint.pb"
 _PRODUCER = 1
 _NUMBERED = re.compile(r"(.*_)(\d+)")
 
@@ -71,7 +71,7 @@ _HASHES = [field.name for field in dataclasses.fields(Fingerprint)][:-1]
 @export("saved_model.experimental.read_fingerprint")
 def read_fingerprint(export_dir: PathLike) -> Fingerprint:
     """The fingerprint that was written with a model. Raises FileNotFoundError if it has none."""
-    path = files.join(load_files.model_folder(export_dir), _FILENAME)
+    path = files.join(load_files.model_folder(export_dir), FINGERPRINT_FILENAME)
     try:
         return Fingerprint.from_proto(files.read_limited(path))
     except errors.NotFoundError:
@@ -124,4 +124,4 @@ def write_fingerprint(folder: str, model: Any, serialized: bytes) -> None:
         uuid=str(uuid.uuid4().int),
         version={"producer": _PRODUCER},
     )
-    files.write_atomic(files.join(folder, _FILENAME), _serialized(proto))
+    files.write_atomic(files.join(folder, FINGERPRINT_FILENAME), _serialized(proto))

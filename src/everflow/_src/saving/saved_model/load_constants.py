@@ -27,6 +27,7 @@ TRAINING = export("saved_model.TRAINING")("train")
 VARIABLES_DIRECTORY = export("saved_model.VARIABLES_DIRECTORY")("variables")
 VARIABLES_FILENAME = export("saved_model.VARIABLES_FILENAME")("variables")
 
+FINGERPRINT_FILENAME = "fingerprint.pb"
 INIT_OP_SIGNATURE_KEY = "__saved_model_init_op"
 TRAIN_OP_SIGNATURE_KEY = "__saved_model_train_op"
 MAIN_OP_KEY = "saved_model_main_op"

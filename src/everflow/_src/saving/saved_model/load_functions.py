@@ -17,10 +17,10 @@ from everflow._src.core.specs import TensorSpec, TypeSpec, VariableSpec
 from everflow._src.core.state import init_scope
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.variables import Variable
+from everflow._src.saving import structures
 from everflow._src.saving.graph_import import boxes
 from everflow._src.saving.graph_import.elements import note_specs
 from everflow._src.saving.graph_import.variables import unset_variable
-from everflow._src.saving.saved_model import load_structures
 from everflow._src.tracing import results
 from everflow._src.tracing.concrete import ConcreteFunction, call_type
 from everflow._src.tracing.function import Function, Options
@@ -29,10 +29,7 @@ from everflow._src.tracing.trace_type import Describer
 
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 _JIT_COMPILE = {1: True, 2: False}
-_TRACED_FIELDS = frozenset({"graph", "signature", "output_specs", "pack", "captured", "run"}) | {
-    "_parameters",
-    "_keywords",
-}
+_TRACED_FIELDS = ("graph", "signature", "output_specs", "pack", "captured", "run", "_parameters", "_keywords")
 
 _importing = threading.RLock()
 
@@ -44,7 +41,7 @@ def python_signature(spec: Any) -> inspect.Signature:
     stored = {pair.key: pair.value for pair in spec.fullargspec.named_tuple_value.values}
 
     def field(name: str) -> Any:
-        return load_structures.decode(stored[name]) if name in stored else None
+        return structures.decode(stored[name]) if name in stored else None
 
     names, defaults = list(field("args") or ())[int(spec.is_method) :], field("defaults") or ()
     known = dict(zip(reversed(names), reversed(defaults), strict=False)) | (field("kwonlydefaults") or {})
@@ -224,7 +221,7 @@ class RestoredFunction(Function):
         with contextlib.suppress(errors.UnimplementedError, ValueError, TypeError):
             if spec.input_signature.WhichOneof("kind") not in (None, "none_value"):
                 parameters = Parameters(function, name)
-                checked = parameters.check_input_signature(load_structures.decode(spec.input_signature))
+                checked = parameters.check_input_signature(structures.decode(spec.input_signature))
                 parameters.bind_input_signature(checked)
                 declared = checked
         super().__init__(function, Options(declared, autograph=False, jit_compile=jit_compile))
@@ -259,7 +256,7 @@ class RestoredFunction(Function):
                 and _sharing(tensors) == _sharing(nest.flatten(saved.values))
             ]
             if fitting:
-                concrete, _, tensors = max(fitting, key=lambda option: _known_sizes(option[1].values))
+                concrete, _, tensors = max(fitting, key=lambda option: known_sizes(option[1].values))
                 return concrete.call_flat(_flat_tensors(tensors))
         raise ValueError(self._mismatch(call, [saved for _, saved in options]))
 
@@ -293,8 +290,9 @@ def _sharing(leaves: Sequence[Any]) -> list[int]:
     return [numbers.setdefault(key, len(numbers)) for key in keys]
 
 
-def _known_sizes(specs: Any) -> int:
-    shapes = [leaf.shape for leaf in nest.flatten(specs) if isinstance(leaf, TensorSpec)]
+def known_sizes(arguments: Any) -> int:
+    """How specific a trace is: the ranks and sizes that are known of its tensors, or of their specs."""
+    shapes = [leaf.shape for leaf in nest.flatten(arguments) if isinstance(leaf, Tensor | TensorSpec)]
     return sum(1 + sum(size is not None for size in shape) for shape in shapes if shape.rank is not None)
 
 

@@ -9,10 +9,9 @@ from typing import Any
 from everflow._src.core import errors, nest
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.state import state
-from everflow._src.core.tensor import Tensor
 from everflow._src.core.trackable import Trackable
 from everflow._src.core.tracking import ListWrapper, _DictWrapper
-from everflow._src.ops.tracked_resources import Asset, TrackableResource
+from everflow._src.ops.tracked_resources import Asset
 from everflow._src.ops.variables import Variable
 from everflow._src.saving import structures
 from everflow._src.saving.checkpoint.restoring import restore
@@ -21,7 +20,7 @@ from everflow._src.saving.graph_import.gradients import Captured, SavedGradient
 from everflow._src.saving.graph_import.importer import Importer
 from everflow._src.saving.graph_import.library import UnsupportedOpsError
 from everflow._src.saving.graph_import.variables import is_set, unset_variable
-from everflow._src.saving.saved_model import load_files, load_structures
+from everflow._src.saving.saved_model import load_files
 from everflow._src.saving.saved_model import load_objects as objects
 from everflow._src.saving.saved_model.load_functions import LoadedFunction, RestoredFunction, python_signature
 
@@ -127,7 +126,7 @@ class ObjectGraphLoader:
             stored = self._proto.concrete_functions[name]
 
             def describe() -> tuple[Any, Any]:
-                stated = load_structures.decode(stored.canonicalized_input_signature)
+                stated = structures.decode(stored.canonicalized_input_signature)
                 args, kwargs = stated or (self._flat_arguments(name, len(stored.bound_inputs)), {})
                 return (tuple(args), dict(kwargs)), structures.decode(stored.output_signature)
 
@@ -161,17 +160,11 @@ class ObjectGraphLoader:
 
     def _captured(self, node_id: int) -> Any:
         value = self.object(node_id)
-        if isinstance(value, Variable):
-            return value.handle
-        if isinstance(value, Asset):
-            return value.asset_path
-        if isinstance(value, TrackableResource):
-            if isinstance(value, objects.RestoredResource) and value.failure is not None:
-                raise value.failure
-            return value.resource_handle
-        if not isinstance(value, Tensor):
+        if isinstance(value, objects.RestoredResource) and value.failure is not None:
+            raise value.failure
+        if (tensor := objects.captured_tensor(value)) is None:
             raise ValueError(f"A stored function captures the object {node_id}, which is not a tensor.")
-        return value
+        return tensor
 
     def _gradient(self, name: str) -> SavedGradient:
         stored = self._proto.concrete_functions[name]

@@ -7,12 +7,25 @@ from typing import Any
 
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.static import get_static_value
+from everflow._src.core.tensor import Tensor
 from everflow._src.core.trackable import SaveType, Trackable
 from everflow._src.core.tracking import AutoTrackable
-from everflow._src.ops.tracked_resources import TrackableResource
+from everflow._src.ops.tracked_resources import Asset, TrackableResource
+from everflow._src.ops.variables import Variable
 
 OWN_TENSORS = ".TENSORS"  # the key of the pair of functions that covers all of an object's state
 SLOT_CHILD = "_optimizer_slot_"  # then the id of a variable, "_" and a slot's name: how `save` stores slots
+
+
+def captured_tensor(value: Any) -> Any:
+    """What a function captures when it uses the object, or None."""
+    if isinstance(value, Variable):
+        return value.handle
+    if isinstance(value, Asset):
+        return value.asset_path
+    if isinstance(value, TrackableResource):
+        return value.resource_handle
+    return value if isinstance(value, Tensor) else None
 
 
 class _UserObject(AutoTrackable):

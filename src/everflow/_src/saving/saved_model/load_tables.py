@@ -8,7 +8,7 @@ from typing import Any
 from everflow._src.core.state import init_scope
 from everflow._src.ops import lookup_ops
 from everflow._src.ops.tracked_resources import TrackableResource
-from everflow._src.saving.graph_import.variables import MadeTable
+from everflow._src.saving.graph_import.tables import MadeTable
 
 
 class LoadedTable(TrackableResource):

@@ -23,8 +23,8 @@ from everflow._src.storage import files
 # What describes the old model, and would be wrong beside the new one. Old assets do no harm.
 _OF_A_MODEL = (
     *GRAPH_FILES,
-    "fingerprint.pb",
-    "debug/saved_model_debug_info.pb",
+    constants.FINGERPRINT_FILENAME,
+    f"{constants.DEBUG_DIRECTORY}/{constants.DEBUG_INFO_FILENAME_PB}",
     "variables/variables.index*",
     "variables/variables.data-?????-of-?????*",
     f"{STAGING}*",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from inspect import Parameter
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from everflow._src.core.state import overridden
 from everflow._src.core.tensor import EagerTensor, Tensor, handle_of
 from everflow._src.protos import messages
 from everflow._src.saving import structures
+from everflow._src.saving.saved_model.load_functions import known_sizes
 from everflow._src.tracing.concrete import ConcreteFunction
 from everflow._src.tracing.function import Function
 from everflow._src.tracing.trace_type import VariableType, leaves
@@ -56,7 +57,7 @@ def traces_of(function: Function) -> list[ConcreteFunction]:
             traces.append(without_replicas(function, trace))
     traces = list(dict.fromkeys(traces))
     # TensorFlow calls the first that fits, so the most specific come first.
-    return sorted(traces, key=lambda trace: -_known_sizes(trace.graph.arguments))
+    return sorted(traces, key=lambda trace: -known_sizes(trace.graph.arguments))
 
 
 def without_replicas(function: Function, trace: ConcreteFunction) -> ConcreteFunction:
@@ -66,11 +67,6 @@ def without_replicas(function: Function, trace: ConcreteFunction) -> ConcreteFun
     args, kwargs = ((), {}) if function.input_signature is not None else trace.structured_input_signature
     with overridden(trace_scope=SAVING):
         return function.get_concrete_function(*args, **kwargs)
-
-
-def _known_sizes(tensors: Iterable[Tensor]) -> int:
-    shapes = [tensor.shape for tensor in tensors if tensor.shape.rank is not None]
-    return sum(1 + sum(size is not None for size in shape) for shape in shapes)
 
 
 def _storable_default(value: Any) -> Any:

@@ -119,10 +119,7 @@ class GraphView:
 
     def _call(self, graph: Graph, arguments: Sequence[str], while_loading: bool) -> tuple[str, list[str]]:
         inputs = [*arguments, *self._captures(graph, while_loading)]
-        is_stateful = self._writer.library.function(graph).signature.is_stateful
-        return self._writer.call(
-            "StatefulPartitionedCall" if is_stateful else "PartitionedCall", graph, inputs
-        )
+        return self._writer.call(self._writer.library.call_type(graph), graph, inputs)
 
     def add_signature(self, key: str, function: ConcreteFunction) -> None:
         signature = self._meta_graph.signature_def[key]

@@ -25,7 +25,7 @@ from everflow._src.saving.graph_export.callbacks import PYTHON_OPS
 from everflow._src.saving.graph_export.library import CustomGradient, Library
 from everflow._src.saving.graph_import.attributes import encode_shape
 from everflow._src.saving.saved_model import save_functions, save_signatures
-from everflow._src.saving.saved_model.load_objects import SLOT_CHILD, _SignatureMap
+from everflow._src.saving.saved_model.load_objects import SLOT_CHILD, _SignatureMap, captured_tensor
 from everflow._src.saving.saved_model.save_options import SaveOptions, VariablePolicy
 from everflow._src.saving.saved_model.save_state import state_functions
 from everflow._src.tracing.concrete import ConcreteFunction
@@ -58,6 +58,10 @@ class _CapturedDataset(TrackableResource):
 
 def is_resource(value: Any) -> bool:
     return isinstance(value, TrackableResource) and value.resource_handle is not None
+
+
+def _has_graph_state(value: Any) -> bool:
+    return writing.holds_tensors(value) and not isinstance(value, PythonState)
 
 
 def _unwrapped(child: Any) -> Any:
@@ -96,7 +100,7 @@ class ObjectView:
         self.proto = messages.SavedObjectGraph()
         self._owners: dict[int, int] = {}
         for node_id, value in enumerate(self.graph.objects):
-            if (tensor := _tensor_of(value)) is not None:
+            if (tensor := captured_tensor(value)) is not None:
                 self._owners.setdefault(_capture_key(tensor), node_id)
 
     def _children(self, owner: Any) -> dict[str, Any]:
@@ -131,10 +135,7 @@ class ObjectView:
 
     def with_state(self) -> list[int]:
         """The objects whose own tensors a graph can read and write."""
-        pairs = enumerate(self.graph.objects)
-        return [
-            i for i, value in pairs if writing.holds_tensors(value) and not isinstance(value, PythonState)
-        ]
+        return [i for i, value in enumerate(self.graph.objects) if _has_graph_state(value)]
 
     def owner_of(self, tensor: Tensor, user: Graph) -> int:
         """The object that stands for a captured tensor. A plain value becomes a new constant."""
@@ -189,7 +190,7 @@ class ObjectView:
             has_slots = node_id in self.graph.slots
             node.user_object.identifier = "_generic_user_object" if has_slots else value._object_identifier
             node.user_object.version.producer = node.user_object.version.min_consumer = 1
-        if writing.holds_tensors(value) and not isinstance(value, PythonState):
+        if _has_graph_state(value):
             self._describe_state(node, value)
 
     def _describe_variable(self, proto: Any, variable: Variable) -> None:
@@ -283,17 +284,6 @@ class ObjectView:
 
 def asset_source(asset: Asset) -> str:
     return os.fsdecode(asset.asset_path.numpy())
-
-
-def _tensor_of(value: Any) -> Any:
-    """What a function captures when it uses the object."""
-    if isinstance(value, Variable):
-        return value.handle
-    if isinstance(value, Asset):
-        return value.asset_path
-    if isinstance(value, TrackableResource):
-        return value.resource_handle
-    return value if isinstance(value, Tensor) else None
 
 
 def _all_nodes(graph: Graph) -> Iterator[Node]:
