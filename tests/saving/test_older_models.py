@@ -44,6 +44,11 @@ NODES = [
     ("DataFormatVecPermute", {"x": [[1, 2], [3, 4], [5, 6], [7, 8]]}),
     ("InplaceUpdate", {"x": floats(3, 2), "i": [2], "v": floats(1, 2)}),
     ("InplaceSub", {"x": floats(3, 2), "i": [2, 0], "v": floats(2, 2)}),
+    ("InplaceAdd", {"x": floats(3, 2), "i": [-1, 4], "v": floats(2, 2)}),
+    (
+        "SparseDenseCwiseDiv",
+        {"sp_indices": [[0], [1]], "sp_values": [7, -7], "sp_shape": [2], "dense": [2, 2]},
+    ),
     ("ScatterNdNonAliasingAdd", {"input": floats(3), "indices": [[1]], "updates": floats(1)}),
     ("CheckNumericsV2", {"tensor": floats(3), "message": "checked"}),
     (
@@ -296,6 +301,35 @@ def test_the_buckets_of_tensorflow_transform():
     values = [[0.5, 1.0, 1.5, 2.0, 9.0], [3.0]]
     buckets = tf.raw_ops.BoostedTreesBucketize(float_values=values, bucket_boundaries=[[1.0, 2.0, 4.0], []])
     assert [each.numpy().tolist() for each in buckets] == [[0, 0, 1, 1, 2], [0]]
+
+
+def test_counting_needs_a_weight_for_each_value():
+    given = {"values": [1, 1, 2], "weights": [5.0, 6.0], "binary_output": False}
+    with pytest.raises(tf.errors.InvalidArgumentError, match="one weight for each value"):
+        tf.raw_ops.DenseCountSparseOutput(**given)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="one weight for each value"):
+        tf.raw_ops.SparseBincount(indices=[[0], [1], [2]], dense_shape=[3], size=3, **given)
+
+
+@pytest.mark.parametrize("validates", [True, False])
+def test_an_assignment_to_a_reference_variable_validates_its_shape(validates):
+    stored = tf.compat.v1.GraphDef(versions={"producer": 1000})
+    kind = {"type": tf.float32.as_datatype_enum}
+    stored.node.add(
+        name="v", op="VariableV2", attr={"dtype": kind, "shape": {"shape": {"dim": [{"size": 2}]}}}
+    )
+    stored.node.add(name="x", op="Placeholder", attr={"dtype": kind})
+    stored.node.add(
+        name="a", op="Assign", input=["v", "x"], attr={"T": kind, "validate_shape": {"b": validates}}
+    )
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(stored, name="")
+        assert session.run("a:0", {"x:0": [1, 2]}).tolist() == [1, 2]
+        if validates:
+            with pytest.raises(tf.errors.InvalidArgumentError):
+                session.run("a:0", {"x:0": [1, 2, 3]})
+        else:
+            assert session.run("a:0", {"x:0": [1, 2, 3]}).tolist() == [1, 2, 3]
 
 
 def served(tf, folder, value):

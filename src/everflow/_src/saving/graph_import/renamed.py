@@ -35,11 +35,12 @@ for _old, _new in {
     alias(_old, _new)
 
 
-def _truncating(x: Tensor, y: Tensor) -> Any:
+@composition("Div")
+def divided(x: Tensor, y: Tensor) -> Any:
+    """Integers stay integers, and are rounded towards zero."""
     return own("TruncateDiv" if x.dtype.is_integer else "RealDiv")(x, y)
 
 
-composition("Div")(_truncating)
 composition("Mod")(lambda x, y: own("TruncateMod")(x, y))
 composition("Concat")(lambda axis, *values: own("ConcatV2")(*values, axis))
 composition("Gather")(lambda params, indices: tf.gather(params, indices))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import everflow as tf
@@ -107,9 +108,14 @@ def _moved_sizes(x: Tensor, *, src_format: str = "NHWC", dst_format: str = "NCHW
     return tf.gather(tf.ensure_shape(x, [len(old), *x.shape[1:]]), [old.index(axis) for axis in new])
 
 
-composition("InplaceUpdate")(lambda x, rows, values: tf.tensor_scatter_nd_update(x, rows[:, None], values))
-composition("InplaceAdd")(lambda x, rows, values: tf.tensor_scatter_nd_add(x, rows[:, None], values))
-composition("InplaceSub")(lambda x, rows, values: tf.tensor_scatter_nd_sub(x, rows[:, None], values))
+def _on_rows(scatter: Callable[..., Any]) -> Callable[..., Any]:
+    """These ops take the number of a row modulo the count of rows."""
+    return lambda x, rows, values: scatter(x, (rows % tf.shape(x)[0])[:, None], values)
+
+
+composition("InplaceUpdate")(_on_rows(tf.tensor_scatter_nd_update))
+composition("InplaceAdd")(_on_rows(tf.tensor_scatter_nd_add))
+composition("InplaceSub")(_on_rows(tf.tensor_scatter_nd_sub))
 
 
 def _slice_updated(

@@ -10,6 +10,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.checks import checked
 from everflow._src.saving.graph_import.catalog import composition
+from everflow._src.saving.graph_import.renamed import divided
 
 _PARTS = "output_indices output_values output_shape"
 
@@ -27,7 +28,9 @@ def _dense_at(indices: Any, shape: Tensor, dense: Tensor) -> Any:
 
 composition("SparseDenseCwiseAdd")(lambda i, values, shape, dense: values + _dense_at(i, shape, dense))
 composition("SparseDenseCwiseMul")(lambda i, values, shape, dense: values * _dense_at(i, shape, dense))
-composition("SparseDenseCwiseDiv")(lambda i, values, shape, dense: values / _dense_at(i, shape, dense))
+composition("SparseDenseCwiseDiv")(
+    lambda i, values, shape, dense: divided(values, _dense_at(i, shape, dense))
+)
 composition("SparseTensorDenseAdd")(
     lambda i, values, shape, dense: tf.tensor_scatter_nd_add(dense, i, values)
 )
@@ -156,6 +159,8 @@ for _kind, _power in {"Sum": 0.0, "Mean": 1.0, "SqrtN": 0.5}.items():
 
 def _or_ones(weights: Any, values: Any) -> Any:
     """The flat weights of a vector of values. An empty tensor stands for ones."""
+    fits = (tf.size(weights) == 0) | (tf.size(weights) == tf.size(values))
+    weights = checked(weights, fits, "There must be one weight for each value, or none at all.")
     return tf.concat([tf.reshape(weights, [-1]), tf.ones_like(values, weights.dtype)], 0)[: tf.size(values)]
 
 

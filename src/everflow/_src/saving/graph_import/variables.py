@@ -132,7 +132,7 @@ def _destroy(resource: Tensor, *, ignore_lookup_error: bool = True) -> None:
 
 @composition("Assign", references=1, has_effects=True)
 def _assign(ref: Reference, value: Tensor, *, validate_shape: bool = True) -> Reference:
-    resources.AssignVariableOp(ref.variable.handle, value)
+    _assign_resource(ref.variable.handle, value, validate_shape=validate_shape)
     return ref
 
 
