@@ -161,6 +161,30 @@ def test_the_default_signature_is_the_only_suitable_function(tmp_path):
             tf.saved_model.save(module, tmp_path, bad)
 
 
+def test_tensors_inside_a_default_argument_are_saved(tmp_path):
+    default = {"scales": [tf.constant(2.0), tf.constant(5.0)]}
+    module = tf.Module()
+    module.f = tf.function(lambda x, options=default: x * options["scales"][0] + options["scales"][1])
+    module.f(tf.constant(1.0))
+    tf.saved_model.save(module, tmp_path)
+    assert tf.saved_model.load(tmp_path).f(tf.constant(3.0)) == 11
+
+
+def test_tensorflow_loads_a_default_argument_of_strings(oracle, tmp_path):
+    default = tf.constant(["b", "c"])
+    module = tf.Module()
+    module.f = tf.function(lambda x, ends=default: x + ends)
+    module.f(tf.constant("a"))
+    path = str(tmp_path)
+    tf.saved_model.save(module, path)
+    assert oracle.run(lambda tf: tf.saved_model.load(path).f(tf.constant("z"))).tolist() == [b"zb", b"zc"]
+
+
+def test_a_sharding_callback_must_be_one():
+    with pytest.raises(ValueError, match="Expected a ShardingCallback"):
+        tf.saved_model.SaveOptions(experimental_sharding_callback=lambda tensors: [])
+
+
 def test_variables_that_the_first_trace_creates_are_saved(tmp_path):
     class Lazy(tf.Module):
         @tf.function(input_signature=[tf.TensorSpec([])])

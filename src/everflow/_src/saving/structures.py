@@ -66,7 +66,8 @@ def _encoded_field(value: Any, depth: int) -> dict[str, Any]:
     if isinstance(value, TypeSpec):
         return {"type_spec_value": _encoded_spec(value, depth)}
     if isinstance(value, np.ndarray):
-        return {"numpy_value": tensors.to_proto(value)}
+        # TensorFlow's Python side cannot read strings that are packed as `tensor_content`.
+        return {"numpy_value": tensors.to_proto(value, typed=value.dtype.kind in "OSU")}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         items = zip(value._fields, value, strict=True)
         pairs = [{"key": key, "value": encode(item, depth)} for key, item in items]

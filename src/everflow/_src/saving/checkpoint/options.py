@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from everflow._src.core.exports import export
-from everflow._src.saving.checkpoint.sharding import ShardingCallback
+from everflow._src.saving.checkpoint.sharding import checked_callback
 
 
 @export("train.CheckpointOptions")
@@ -23,8 +23,6 @@ class CheckpointOptions:
         experimental_skip_slot_variables: bool = False,
         experimental_sharding_callback: Any = None,
     ) -> None:
-        if not isinstance(experimental_sharding_callback, ShardingCallback | None):
-            raise ValueError(f"Expected a ShardingCallback, got {experimental_sharding_callback!r}.")
         for callback in experimental_write_callbacks or ():
             if len(inspect.signature(callback).parameters) > 1:
                 raise AssertionError(f"A write callback takes the path or nothing, got {callback!r}.")
@@ -33,7 +31,7 @@ class CheckpointOptions:
         self.experimental_enable_async_checkpoint = self.enable_async
         self.experimental_write_callbacks = experimental_write_callbacks
         self.experimental_skip_slot_variables = experimental_skip_slot_variables
-        self.experimental_sharding_callback = experimental_sharding_callback
+        self.experimental_sharding_callback = checked_callback(experimental_sharding_callback)
 
 
 def call_back(options: CheckpointOptions | None, path: Any) -> None:

@@ -48,6 +48,12 @@ class ShardingCallback(abc.ABC):
     def __call__(self, shardable_tensors: Sequence[ShardableTensor]) -> Sequence[Shard]: ...
 
 
+def checked_callback(callback: Any) -> ShardingCallback | None:
+    if not isinstance(callback, ShardingCallback | None):
+        raise ValueError(f"Expected a ShardingCallback, got {callback!r}.")
+    return callback
+
+
 @export("train.experimental.ShardByTaskPolicy")
 class ShardByTaskPolicy(ShardingCallback):
     """One data file for the process that writes, as without a callback."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from everflow._src.autodiff.gradients import dense
 from everflow._src.autodiff.vectorize import trace_optional
-from everflow._src.core import dtypes, log
+from everflow._src.core import dtypes, log, nest
 from everflow._src.core.graph import Graph, Node
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.state import overridden
@@ -70,9 +70,11 @@ def without_replicas(function: Function, trace: ConcreteFunction) -> ConcreteFun
 
 
 def _storable_default(value: Any) -> Any:
-    if isinstance(value, EagerTensor):
-        return np.asarray(value._value)
+    def plain(leaf: Any) -> Any:
+        return np.asarray(leaf._value) if isinstance(leaf, EagerTensor) else leaf
+
     try:
+        value = nest.map_structure(plain, value)
         structures.encode(value)
     except TypeError:
         return _UNSAVED_DEFAULT

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from everflow._src.core.exports import export
+from everflow._src.saving.checkpoint.sharding import checked_callback
 
 
 @export("saved_model.experimental.VariablePolicy")
@@ -59,5 +60,5 @@ class SaveOptions:
         self.experimental_custom_gradients = experimental_custom_gradients
         self.experimental_image_format = experimental_image_format
         self.experimental_skip_saver = experimental_skip_saver
-        self.experimental_sharding_callback = experimental_sharding_callback
+        self.experimental_sharding_callback = checked_callback(experimental_sharding_callback)
         self.extra_tags = extra_tags
