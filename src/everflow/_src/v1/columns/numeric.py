@@ -133,7 +133,8 @@ class BucketizedColumn(base.DenseColumn, base.CategoricalColumn):
     def get_sparse_tensors(self, transformation_cache: Cache, state_manager: Any) -> base.IdWeightPair:
         # Each of an example's numbers has a range of ids of its own.
         width = self.source_column.shape[0]
-        buckets = tf.reshape(transformation_cache.get(self, state_manager), [-1, width])
+        buckets = transformation_cache.get(self, state_manager)
+        buckets = tf.reshape(buckets, [tf.shape(buckets)[0], width])
         return base.IdWeightPair(
             base.without_blanks(buckets + tf.range(width) * (len(self.boundaries) + 1)), None
         )
