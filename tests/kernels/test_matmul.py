@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import everflow as tf
+from everflow._src.core import config
 from everflow._src.kernels import matmul, native
 
 sides = st.sampled_from([1, 3, 8, 14, 15, 16, 17, 33, 64, 100, 131, 400, 1100])
@@ -19,6 +21,22 @@ def test_products_equal_numpys(leading, rows, depth, columns, flip_a, flip_b):
     left, right = a.mT if flip_a else a, b.mT if flip_b else b
     plan = matmul.product(left.shape, right.shape, flip_a, flip_b)
     np.testing.assert_array_equal(native.run(plan, left, right), a @ b, strict=True)
+
+
+@pytest.mark.parametrize("sizes", [(1301, 530, 270), (701, 70, 515), (250, 1700, 130), (140, 300, 700)])
+@pytest.mark.parametrize(("flip_a", "flip_b"), [(False, False), (False, True), (True, False)])
+def test_a_product_of_many_blocks_has_the_same_bits_on_any_number_of_threads(
+    sizes, flip_a, flip_b, monkeypatch
+):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal(sizes[:2], np.float32), rng.standard_normal(sizes[1:], np.float32)
+    left, right = a.T if flip_a else a, b.T if flip_b else b
+    results = []
+    for threads in (1, 2, 5):
+        monkeypatch.setattr(config, "intra_op_threads", lambda threads=threads: threads)
+        results.append(native.run(matmul.product(left.shape, right.shape, flip_a, flip_b), left, right))
+        np.testing.assert_array_equal(results[-1], results[0])
+    np.testing.assert_allclose(results[0], a.astype(float) @ b, atol=1e-3)
 
 
 def test_large_eager_products_take_any_view():

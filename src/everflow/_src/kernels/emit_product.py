@@ -1,8 +1,10 @@
 """Generates the tasks of the matrix product, which also serves every convolution and its gradients."""
 
+from typing import NamedTuple
+
 from llvmlite import ir
 
-from everflow._src.kernels import emit_tiles, stages
+from everflow._src.kernels import emit_packing, emit_tiles, stages
 from everflow._src.kernels.emit import (
     FLOAT,
     INT,
@@ -15,23 +17,20 @@ from everflow._src.kernels.emit import (
     Variable,
     unravel,
 )
+from everflow._src.kernels.emit_tiles import BlockProduct, Later, Rows
 from everflow._src.kernels.host import VectorUnit
 from everflow._src.kernels.plan import CACHE_LINE_FLOATS
 from everflow._src.kernels.stages import BlockedProduct, Kernel, LeftAccess, Tile, Walk
 
 _TABULATE = "everflow_tabulate"
-_PACK_COLUMNS = "everflow_pack_columns"
-_PACK_STRIPS = "everflow_pack_strips"
-_STEPS_FETCHED_AHEAD = 4
 
 
 def emit(module: ir.Module, unit: VectorUnit) -> None:
     _emit_tabulate(module)
-    _emit_pack_columns(module, unit.lanes)
-    _emit_pack_strips(module, unit.lanes)
+    emit_packing.emit(module, unit.lanes)
     for index, tile in enumerate(stages.tiles(unit)):
-        emit_tiles.emit(module, tile, unit.lanes)
-        _emit_task(module, Kernel.PRODUCT + index, tile, unit.lanes)
+        with KernelFunction(module, Kernel.PRODUCT + index) as code:
+            _Task(code, tile, unit.lanes).emit()
 
 
 def _emit_tabulate(module: ir.Module) -> None:
@@ -61,151 +60,212 @@ def _tabulate(code: Function, walk: Walk, start: Value, count: Value, capacity: 
     return table
 
 
-def _emit_task(module: ir.Module, number: int, tile: Tile, lanes: int) -> None:
-    """One task: a block of the result, summed over one part of the depth."""
-    width = tile.columns
-    with KernelFunction(module, number) as code:
-        blocked = code.arguments.read(BlockedProduct)
-        product = blocked.product
-        group, part, row_block, column_block = unravel(
+def _chosen(condition: Value, if_true: Array, if_false: Array) -> Array:
+    return condition.select(if_true.pointer, if_false.pointer).array_of(if_true.element)
+
+
+def _either(condition: Value, if_true: Rows, if_false: Rows) -> Rows:
+    return Rows(*(_chosen(condition, *pair) for pair in zip(if_true, if_false, strict=True)))
+
+
+class _Block(NamedTuple):
+    """A range of the depth and of the columns. Each table has one more offset, that of the next range."""
+
+    depth: Value
+    left_depth: Array
+    right_depth: Array
+    is_first: Value
+    is_last: Value
+    column: Value
+    columns: Value
+    is_rightmost: Value
+
+
+class _Task:
+    """Emits one task: some rows and columns of the result, summed over one part of the depth."""
+
+    def __init__(self, code: KernelFunction, tile: Tile, lanes: int) -> None:
+        self._code, self._tile, self._lanes = code, tile, lanes
+        self._blocked = blocked = code.arguments.read(BlockedProduct)
+        self._product = product = blocked.product
+        group, self._part, row_block, column_block = unravel(
             code.task,
             blocked.parts,
-            product.rows.ceil_div(blocked.task_rows),
+            (blocked.end_row - blocked.first_row).ceil_div(blocked.task_rows),
             product.columns.ceil_div(blocked.task_columns),
         )
-        left = code.floats_at(product.left) + group * product.left_group_step
-        right = code.floats_at(product.right) + group * product.right_group_step
-        result = code.floats_at(product.result) + group * product.result_group_step + part * blocked.part_step
+        first_row = blocked.first_row + row_block * blocked.task_rows
+        self._rows = (blocked.end_row - first_row).at_most(blocked.task_rows)
+        self._first_column = column_block * blocked.task_columns
+        # The last tile may have spare rows, and it prefetches for a tile after it.
+        self._spare_rows = 2 * tile.rows
+        self._capacity = stages.MAX_BLOCK_ROWS + self._spare_rows
 
-        first_row = row_block * blocked.task_rows
-        rows = (product.rows - first_row).at_most(blocked.task_rows)
-        capacity = stages.MAX_BLOCK_ROWS + tile.rows
-        left_rows = _tabulate(code, product.left_rows, first_row, rows, capacity)
-        result_rows = _tabulate(code, product.result_rows, first_row, rows, capacity)
-        has_strips = blocked.left_access.equals(LeftAccess.STRIPS)
-        strip_floats = stages.MAX_STRIP_ROWS * (stages.MAX_STRIP_DEPTH + stages.STRIP_GAP)
-        strips, strip_rows = code.stack(FLOAT, strip_floats, align=64), code.stack(INT, capacity)
-        strip_depth = blocked.block_depth + stages.STRIP_GAP
-        with code.when(has_strips), code.loop(0, rows) as row:
-            strip_rows[row] = (row & -lanes) * strip_depth + (row & lanes - 1)
-        source = has_strips.select(strips.pointer, left.pointer).array_of(FLOAT)
-        source_rows = has_strips.select(strip_rows.pointer, left_rows.pointer).array_of(INT)
-        # A last tile that is short of rows computes its final row several times.
-        with code.loop(rows, rows + tile.rows) as row:
-            source_rows[row] = source_rows[rows - 1]
-            result_rows[row] = result_rows[rows - 1]
+        def rows_of(array: Array, walk: Walk) -> Rows:
+            return Rows(array, self._padded(_tabulate(code, walk, first_row, self._rows, self._capacity)))
 
-        finish, group_offset = blocked.finish, group * product.result_group_step
-        is_bias = finish.bias_length > 0
-        bias_offset = group_offset % finish.bias_length.at_least(1)
-        addend = code.floats_at(finish.addend) + is_bias.select(bias_offset, group_offset)
-        bias_rows = code.stack(INT, capacity)
-        with code.when(is_bias), code.loop(0, rows + tile.rows) as row:
-            bias_rows[row] = 0
+        group_offset = group * product.result_group_step
+        result = code.floats_at(product.result) + group_offset + self._part * blocked.part_step
+        self._left = rows_of(
+            code.floats_at(product.left) + group * product.left_group_step, product.left_rows
+        )
+        self._right = code.floats_at(product.right) + group * product.right_group_step
+        self._result = rows_of(result, product.result_rows)
+        self._mask = Rows(code.floats_at(blocked.finish.mask) + group_offset, self._result.offsets)
+        self._addend = self._addend_rows(group_offset)
 
-        first_column = column_block * blocked.task_columns
-        end_column = (first_column + blocked.task_columns).at_most(product.columns)
-        first_k = part * blocked.task_depth
+        self._panels = code.stack(FLOAT, stages.MAX_BLOCK_VECTORS * lanes, align=64)
+        self._panel_step = blocked.block_depth * tile.columns
+        self._pieces = self._pieces_of_a_panel()
+        self._has_strips = blocked.left_access.equals(LeftAccess.STRIPS)
+        if not tile.channelwise:
+            self._strips, self._strip_depth, self._strip_shares = self._strip_tables()
+
+    def _padded(self, offsets: Array) -> Array:
+        """Spare rows repeat the last one."""
+        with self._code.loop(self._rows, self._rows + self._spare_rows) as row:
+            offsets[row] = offsets[self._rows - 1]
+        return offsets
+
+    def _addend_rows(self, group_offset: Value) -> Rows:
+        code, finish = self._code, self._blocked.finish
+        is_bias, zeros = finish.bias_length > 0, code.stack(INT, self._capacity)
+        with code.when(is_bias), code.loop(0, self._rows + self._spare_rows) as row:
+            zeros[row] = 0
+        offset = is_bias.select(group_offset % finish.bias_length.at_least(1), group_offset)
+        return Rows(code.floats_at(finish.addend) + offset, _chosen(is_bias, zeros, self._result.offsets))
+
+    def _pieces_of_a_panel(self) -> Array:
+        """Where the runs that fill a panel lie, from its start, if the steps of the depth are even."""
+        code, product, width = self._code, self._product, self._tile.columns
+        pieces, step = code.stack(INT, stages.MAX_BLOCK_DEPTH), product.right_column_step
+        with code.when(self._blocked.prefetch.right_pieces > 0), code.loop(0, self._blocked.block_depth) as k:
+            transposed = (k & width - 1) * step + (k & -width)
+            pieces[k] = step.equals(1).select(k * product.right_depth.innermost.step, transposed)
+        return pieces
+
+    def _strip_tables(self) -> tuple[Rows, Array, Array]:
+        """The strips, the offsets of their depth, and where each row's share of the next ones starts."""
+        code, lanes, depth = self._code, self._lanes, self._blocked.block_depth
+        strips = Rows(code.stack(FLOAT, emit_packing.STRIP_FLOATS, align=64), code.stack(INT, self._capacity))
+        offsets, shares = code.stack(INT, stages.MAX_STRIP_DEPTH), code.stack(INT, self._capacity)
+        with code.when(self._has_strips):
+            with code.loop(0, self._rows) as row:
+                strips.offsets[row] = emit_packing.strip_offset(row % stages.STRIP_ROWS, lanes)
+            self._padded(strips.offsets)
+            with code.loop(0, depth) as k:
+                offsets[k] = k * lanes
+            # The rows that lie in the same cache lines share out the depth.
+            share = depth // CACHE_LINE_FLOATS * self._product.left_depth.innermost.step
+            with code.loop(0, stages.STRIP_ROWS + self._spare_rows) as row:
+                shares[row] = (row & -CACHE_LINE_FLOATS) + (row & CACHE_LINE_FLOATS - 1) * share
+        return strips, offsets, shares
+
+    def emit(self) -> None:
+        code, blocked, product = self._code, self._blocked, self._product
+        first_k = self._part * blocked.task_depth
         end_k = (first_k + blocked.task_depth).at_most(product.depth)
-        panel = code.stack(FLOAT, stages.PANEL_FLOATS, align=64)
+        end_column = (self._first_column + blocked.task_columns).at_most(product.columns)
         # An empty sum still takes one pass, which writes its zeros.
         with code.loop(first_k, end_k.at_least(first_k + 1), blocked.block_depth) as k:
             depth = (end_k - k).at_most(blocked.block_depth)
-            left_depth = _tabulate(code, product.left_depth, k, depth, stages.MAX_BLOCK_DEPTH)
-            right_depth = _tabulate(code, product.right_depth, k, depth, stages.MAX_BLOCK_DEPTH)
-            with code.when(has_strips):
-                pointers = (array.pointer for array in (strips, left, left_rows, left_depth))
-                code.call(_PACK_STRIPS, VOID, *pointers, rows, depth, strip_depth)
-            step = product.right_column_step
+            left_depth, right_depth = (
+                _tabulate(code, walk, k, depth + 1, stages.MAX_BLOCK_DEPTH + 1)
+                for walk in (product.left_depth, product.right_depth)
+            )
             is_first, is_last = k.equals(first_k), k + depth >= end_k
-            earlier = is_first.select(addend.pointer, result.pointer).array_of(FLOAT)
-            earlier_rows = (is_first & is_bias).select(bias_rows.pointer, result_rows.pointer).array_of(INT)
-            lines = _panel_lines(code, right_depth, step, k, depth)
-            with code.loop(first_column, end_column, width) as column:
-                columns = (end_column - column).at_most(width)
-                if width == 1 or tile.channelwise:
-                    _pack(code, panel, width, right + column * step, right_depth, depth, columns)
-                else:
-                    with code.branches(step.equals(1)) as (by_rows, by_columns):
-                        with by_rows:
-                            _pack(code, panel, width, right + column, right_depth, depth, columns)
-                        with by_columns:
-                            sides = panel.pointer, (right + column * step + k).pointer
-                            code.call(_PACK_COLUMNS, VOID, *sides, code.constant(width), step, depth, columns)
-                emit_tiles.PanelProduct(
-                    left=source + column if tile.channelwise else source,
-                    left_rows=source_rows,
-                    left_depth=left_depth,
-                    panel=panel,
-                    result=result + column,
-                    result_rows=result_rows,
-                    next_panel=right + (column + width) * step,
-                    next_lines=lines,
-                    earlier=earlier + column,
-                    earlier_rows=earlier_rows,
-                    mask=code.floats_at(finish.mask) + group_offset + column,
-                    rows=rows,
-                    columns=columns,
-                    depth=depth,
-                    left_access=blocked.left_access,
-                    scale=finish.scale,
-                    adds=is_first.select(part.equals(0).select(finish.adds, 0), 1),
-                    rectifies=is_last.select(finish.rectifies, 0),
-                    masks=is_last.select(finish.masks, 0),
-                ).call(code, tile)
+            with code.loop(self._first_column, end_column, blocked.block_columns) as column:
+                columns = (end_column - column).at_most(blocked.block_columns)
+                is_rightmost = column + columns >= end_column
+                block = _Block(
+                    depth, left_depth, right_depth, is_first, is_last, column, columns, is_rightmost
+                )
+                self._pack_panels(block)
+                self._multiply(block)
 
+    def _pack_panels(self, block: _Block) -> None:
+        code, width, step = self._code, self._tile.columns, self._product.right_column_step
+        with code.loop(0, block.columns.ceil_div(width)) as index:
+            panel = self._panels + index * self._panel_step
+            source = self._right + (block.column + index * width) * step
+            sizes = block.depth, (block.columns - index * width).at_most(width)
+            if width == 1 or self._tile.channelwise:
+                emit_packing.pack_rows(code, panel, width, source, block.right_depth, *sizes)
+            else:
+                with code.branches(step.equals(1)) as (by_rows, by_columns):
+                    with by_rows:
+                        emit_packing.pack_rows(code, panel, width, source, block.right_depth, *sizes)
+                    with by_columns:
+                        source += block.right_depth[0]
+                        emit_packing.pack_columns(code, panel, width, source, step, *sizes)
 
-def _panel_lines(code: Function, right_depth: Array, step: Value, start: Value, depth: Value) -> Array:
-    """The offsets of the cache lines that hold the first sixteen columns of a panel."""
-    lines = code.stack(INT, stages.MAX_BLOCK_DEPTH)
-    with code.loop(0, depth) as k:
-        transposed = (k & CACHE_LINE_FLOATS - 1) * step + start + (k & -CACHE_LINE_FLOATS)
-        lines[k] = step.equals(1).select(right_depth[k], transposed)
-    return lines
+    def _multiply(self, block: _Block) -> None:
+        code, whole = self._code, self._whole_product(block)
+        if self._tile.channelwise:
+            emit_tiles.emit(
+                code, whole._replace(left=whole.left.shifted(block.column)), self._tile, self._lanes
+            )
+            return
+        rows_at_once = self._has_strips.select(code.constant(stages.STRIP_ROWS), self._rows)
+        with code.loop(0, self._rows, rows_at_once) as row:
+            rows = (self._rows - row).at_most(rows_at_once)
+            with code.when(self._has_strips):
+                left = self._left.from_row(row)
+                emit_packing.pack_strips(
+                    code, self._strips.values, *left, block.left_depth, rows, block.depth
+                )
+            emit_tiles.emit(code, self._of_rows(whole, block, row, rows), self._tile, self._lanes)
 
+    def _whole_product(self, block: _Block) -> BlockProduct:
+        """The block times all the task's rows, read in place."""
+        code, finish, step = self._code, self._blocked.finish, self._product.right_column_step
+        next_block = block.is_rightmost.select(
+            self._first_column * step + block.right_depth[block.depth],
+            (block.column + block.columns) * step + block.right_depth[0],
+        )
+        return BlockProduct(
+            left=self._left,
+            left_depth=block.left_depth,
+            panels=self._panels,
+            result=self._result.shifted(block.column),
+            earlier=_either(block.is_first, self._addend, self._result).shifted(block.column),
+            mask=self._mask.shifted(block.column),
+            later=Later(
+                left=self._left.shifted(block.left_depth[0]).from_row(code.constant(self._tile.rows)),
+                left_line_step=code.constant(CACHE_LINE_FLOATS),
+                right=Rows(self._right + next_block, self._pieces),
+                right_panel_step=step * self._tile.columns,
+                rows_until_right=(block.is_rightmost & block.is_last).select(code.constant(0), self._rows),
+            ),
+            prefetch=self._blocked.prefetch,
+            rows=self._rows,
+            columns=block.columns,
+            depth=block.depth,
+            panel_step=self._panel_step,
+            left_access=self._blocked.left_access,
+            scale=finish.scale,
+            adds=block.is_first.select(self._part.equals(0).select(finish.adds, 0), 1),
+            rectifies=block.is_last.select(finish.rectifies, 0),
+            masks=block.is_last.select(finish.masks, 0),
+        )
 
-def _pack(
-    code: Function, panel: Array, width: int, right: Array, offsets: Array, depth: Value, columns: Value
-) -> None:
-    """Copies `columns` columns of the right operand into a dense panel, filled out with zeros."""
-    with code.branches(columns.equals(width)) as (whole, partial):
-        with whole, code.loop(0, depth) as k:
-            panel[k * width] = right.load(offsets[k], width)
-        with partial:
-            if width > 1:
-                mask = code.first_lanes(columns, width)
-                with code.loop(0, depth) as k:
-                    panel[k * width] = right.load_some(offsets[k], mask)
-
-
-def _emit_pack_columns(module: ir.Module, lanes: int) -> None:
-    """Fills a panel from a transposed operand. Its spare columns repeat the last one."""
-    with Function(module, _PACK_COLUMNS, VOID, [POINTER] * 2 + [INT] * 4) as code:
-        panel, right = (pointer.array_of(FLOAT) for pointer in code.parameters[:2])
-        width, step, depth, columns = code.parameters[2:]
-        with code.loop(0, width, lanes) as first:
-            sources = [right + (first + lane).at_most(columns - 1) * step for lane in range(lanes)]
-            with code.loop(0, depth, lanes) as k:
-                mask = code.first_lanes(depth - k, lanes)
-                for row, values in enumerate(
-                    code.transposed([source.load_some(k, mask) for source in sources])
-                ):
-                    panel[(k + row) * width + first] = values
-
-
-def _emit_pack_strips(module: ir.Module, lanes: int) -> None:
-    """Copies a block of the left operand into strips, and makes `offsets` those of the copy."""
-    with Function(module, _PACK_STRIPS, VOID, [POINTER] * 4 + [INT] * 3) as code:
-        strips, left, left_rows, offsets = map(Value.array_of, code.parameters, (FLOAT, FLOAT, INT, INT))
-        rows, depth, strip_depth = code.parameters[4:]
-        whole = rows & -lanes
-        with code.loop(0, depth) as k:
-            source, target = left + offsets[k], strips + k * lanes
-            later = left + offsets[(k + _STEPS_FETCHED_AHEAD).at_most(depth - 1)]
-            with code.loop(0, whole, lanes) as row:
-                later.prefetch(left_rows[row])
-                target[row * strip_depth] = source.load(left_rows[row], lanes)
-            with code.when(whole < rows):
-                mask = code.first_lanes(rows - whole, lanes)
-                target[whole * strip_depth] = source.load_some(left_rows[whole], mask)
-            offsets[k] = k * lanes
+    def _of_rows(self, whole: BlockProduct, block: _Block, row: Value, rows: Value) -> BlockProduct:
+        """The part of that product for some rows, which are read from the strips if there are any."""
+        has_strips, is_lowest = self._has_strips, row + rows >= self._rows
+        next_row = is_lowest.select(self._code.constant(0), row + rows)
+        next_strips = (
+            self._left(next_row) + block.left_depth[(is_lowest & block.is_rightmost).select(block.depth, 0)]
+        )
+        return whole._replace(
+            left=_either(has_strips, self._strips, whole.left).from_row(row),
+            left_depth=_chosen(has_strips, self._strip_depth, block.left_depth),
+            result=whole.result.from_row(row),
+            earlier=whole.earlier.from_row(row),
+            mask=whole.mask.from_row(row),
+            later=whole.later._replace(
+                left=_either(has_strips, Rows(next_strips, self._strip_shares), whole.later.left),
+                left_line_step=has_strips.select(self._product.left_depth.innermost.step, CACHE_LINE_FLOATS),
+                rows_until_right=whole.later.rows_until_right - row,
+            ),
+            rows=rows,
+        )

@@ -1,122 +1,169 @@
-"""Generates the innermost loops of a product: a block of rows times one packed panel, tile by tile."""
+"""Generates the innermost loops of a product: a block of rows times packed panels, tile by tile.
+
+A band of rows meets every panel before the next band does, so the left operand and the result pass
+through the cache once, and only the panels must stay there.
+"""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from llvmlite import ir
-
-from everflow._src.kernels.emit import FLOAT, INT, POINTER, VOID, Array, Function, Value, Variable, vector
+from everflow._src.kernels.emit import FLOAT, Array, Function, Value, Variable, vector
 from everflow._src.kernels.plan import CACHE_LINE_FLOATS
-from everflow._src.kernels.stages import UNROLLED_DEPTH, Finish, LeftAccess, Tile
+from everflow._src.kernels.stages import UNROLLED_DEPTH, Finish, LeftAccess, Prefetch, Tile, Timing
 
 _SHORT_TILE_ROWS = 4
 
 
-class PanelProduct(NamedTuple):
-    """The parameters of a function that multiplies a block's rows by one packed panel."""
+class Rows(NamedTuple):
+    """An array, and the offset in it of each row."""
 
-    left: Array
-    left_rows: Array
+    values: Array
+    offsets: Array
+
+    def __call__(self, row: Value) -> Array:
+        return self.values + self.offsets[row]
+
+    def shifted(self, offset: Value) -> "Rows":
+        return Rows(self.values + offset, self.offsets)
+
+    def from_row(self, row: Value) -> "Rows":
+        return Rows(self.values, self.offsets + row)
+
+
+class Later(NamedTuple):
+    """The operands that are needed next. These addresses are only prefetched, so they may be guesses."""
+
+    # The lines that each row asks for start here.
+    left: Rows
+    left_line_step: Value
+    # The pieces of the next block's first panel. The last rows ask for them, so that they stay cached.
+    right: Rows
+    right_panel_step: Value
+    rows_until_right: Value
+
+
+class BlockProduct(NamedTuple):
+    """The rows of a block, its packed panels, and what becomes of their product."""
+
+    left: Rows
     left_depth: Array
-    panel: Array
-    result: Array
-    result_rows: Array
-    # Where the next panel will be copied from, with the offset of a cache line for each step of the depth.
-    next_panel: Array
-    next_lines: Array
+    panels: Array
+    result: Rows
     # If `adds`: what earlier blocks of the depth have summed, or for the first one the addend.
-    earlier: Array
-    earlier_rows: Array
-    mask: Array
+    earlier: Rows
+    mask: Rows
+    later: Later
+    prefetch: Prefetch
     rows: Value
     columns: Value
     depth: Value
+    panel_step: Value
     left_access: Value
     scale: Value
     adds: Value
     rectifies: Value
     masks: Value
 
-    def call(self, code: Function, tile: Tile) -> None:
-        code.call(_name(tile), VOID, *(item.pointer if isinstance(item, Array) else item for item in self))
+    def of_panel(self, index: Value, tile: Tile) -> "BlockProduct":
+        """The part of the product that one panel gives."""
+        column, later = index * tile.columns, self.later
+        return self._replace(
+            left=self.left.shifted(column) if tile.channelwise else self.left,
+            panels=self.panels + index * self.panel_step,
+            result=self.result.shifted(column),
+            earlier=self.earlier.shifted(column),
+            mask=self.mask.shifted(column),
+            later=later._replace(
+                left=later.left.shifted(index * self.prefetch.left_lines * later.left_line_step),
+                right=later.right.shifted(index * later.right_panel_step),
+            ),
+            columns=self.columns - column,
+        )
 
 
-_ARRAY_ELEMENTS = (FLOAT, INT, INT, FLOAT, FLOAT, INT, FLOAT, INT, FLOAT, INT, FLOAT)
+def emit(code: Function, block: BlockProduct, tile: Tile, lanes: int) -> None:
+    emit_tile = _emit_column_tile if tile.columns == 1 else _emit_wide_tile
+    for shape, start, stop in _bands(code, block.rows, tile):
+        with (
+            code.loop(start, stop, shape.rows) as first_row,
+            code.loop(0, block.columns.ceil_div(tile.columns)) as panel,
+        ):
+            emit_tile(code, block.of_panel(panel, tile), first_row, shape, lanes)
 
 
-def _name(tile: Tile) -> str:
-    return f"everflow_panel_product_{tile.rows}x{tile.columns}"
-
-
-def emit(module: ir.Module, tile: Tile, lanes: int) -> None:
-    arrays = len(_ARRAY_ELEMENTS)
-    kinds = [POINTER] * arrays + [INT] * (len(PanelProduct._fields) - arrays)
-    with Function(module, _name(tile), VOID, kinds) as code:
-        parameters: list[Any] = list(map(Value.array_of, code.parameters, _ARRAY_ELEMENTS))
-        block = PanelProduct(*parameters, *code.parameters[arrays:])
-        if tile.columns > 1 and not tile.channelwise:
-            _emit_wide_tiles(code, block, tile, lanes)
-            return
-        emit_tile = _emit_wide_tile if tile.channelwise else _emit_column_tile
-        with code.loop(0, block.rows, tile.rows) as first_row:
-            emit_tile(code, block, first_row, tile, lanes)
-
-
-def _emit_wide_tiles(code: Function, block: PanelProduct, tile: Tile, lanes: int) -> None:
-    """Ends with short tiles where they compute fewer spare rows. Each tile fetches part of the next panel."""
-    spare = block.rows % tile.rows
-    two_short = (spare + tile.rows <= 2 * _SHORT_TILE_ROWS) & (block.rows > tile.rows)
+def _bands(code: Function, rows: Value, tile: Tile) -> list[tuple[Tile, Value, Value]]:
+    """Each shape of tile, with its range of rows. Short ones come last, if they save spare rows."""
+    if tile.columns == 1 or tile.channelwise:
+        return [(tile, code.constant(0), rows)]
+    spare = rows % tile.rows
+    two_short = (spare + tile.rows <= 2 * _SHORT_TILE_ROWS) & (rows > tile.rows)
     short_rows = two_short.select(spare + tile.rows, spare)
-    boundary = ((spare > 0) & (spare <= _SHORT_TILE_ROWS)).select(block.rows - short_rows, block.rows)
-    lines_each, fetched = block.depth.ceil_div(block.rows.ceil_div(tile.rows)), Variable(code.constant(0))
-    short = tile._replace(rows=_SHORT_TILE_ROWS)
-    for shape, start, stop in ((tile, code.constant(0), boundary), (short, boundary, block.rows)):
-        with code.loop(start, stop, shape.rows) as first_row:
-            with code.loop(fetched.get(), (fetched.get() + lines_each).at_most(block.depth)) as line:
-                block.next_panel.prefetch(block.next_lines[line])
-            fetched.add(lines_each)
-            _prefetch_tile(block.result, block.result_rows + first_row, shape)
-            with code.when(block.adds > 0):
-                _prefetch_tile(block.earlier, block.earlier_rows + first_row, shape)
-            with code.when(block.masks > 0):
-                _prefetch_tile(block.mask, block.result_rows + first_row, shape)
-            _emit_wide_tile(code, block, first_row, shape, lanes)
+    boundary = ((spare > 0) & (spare <= _SHORT_TILE_ROWS)).select(rows - short_rows, rows)
+    return [(tile, code.constant(0), boundary), (tile._replace(rows=_SHORT_TILE_ROWS), boundary, rows)]
 
 
-def _prefetch_tile(array: Array, offsets: Array, tile: Tile) -> None:
-    for row in range(tile.rows):
-        for column in range(0, tile.columns, CACHE_LINE_FLOATS):
-            (array + column).prefetch(offsets[row])
+def _emit_prefetches(code: Function, block: BlockProduct, first_row: Value, count: int, width: int) -> None:
+    prefetch, later, rows = block.prefetch, block.later, [first_row + row for row in range(count)]
+
+    def ask_for(array: Rows, indices: list[Value]) -> None:
+        for piece in list(map(array, indices)):
+            for column in range(0, width, CACHE_LINE_FLOATS):
+                piece.prefetch(column)
+
+    ask_for(block.result, rows)
+    with code.when((block.adds > 0) & block.earlier.values.pointer.differs(block.result.values.pointer)):
+        ask_for(block.earlier, rows)
+    with code.when(block.masks > 0):
+        ask_for(block.mask, rows)
+    with code.when(prefetch.left_lines > 0):
+        starts = list(map(later.left, rows))
+        with code.loop(0, prefetch.left_lines) as line:
+            for start in starts:
+                start.prefetch(line * later.left_line_step)
+    with code.when(later.rows_until_right > 0):
+        end = (later.rows_until_right - first_row) * prefetch.right_pieces
+        with code.loop((end - prefetch.right_pieces * count).at_least(0), end.at_most(block.depth)) as piece:
+            ask_for(later.right, [piece])
 
 
-def _emit_wide_tile(code: Function, block: PanelProduct, first_row: Value, tile: Tile, lanes: int) -> None:
+def _emit_wide_tile(code: Function, block: BlockProduct, first_row: Value, tile: Tile, lanes: int) -> None:
     if tile.channelwise:
         lanes = tile.columns
     starts = range(0, tile.columns, lanes)
-    sources = [block.left + block.left_rows[first_row + row] for row in range(tile.rows)]
+    sources = [block.left(first_row + row) for row in range(tile.rows)]
     zero = code.constant(0, vector(FLOAT, lanes))
     sums = {(row, column): Variable(zero) for row in range(tile.rows) for column in starts}
-
-    def add_terms(k: Value, count: int, left_step: int) -> None:
-        panel, offset = block.panel + k * tile.columns, block.left_depth[k]
-        for term in range(count):
-            factors = {column: panel.load(term * tile.columns + column, lanes) for column in starts}
-            for row, source in enumerate(sources):
-                left = source + offset + term * left_step
-                value = left.load(0, lanes) if tile.channelwise else left[0].splat(lanes)
-                for column, factor in factors.items():
-                    sums[row, column].set(value.multiply_add(factor, sums[row, column].get()))
-
     done = Variable(code.constant(0))
-    for access, left_step in () if tile.channelwise else ((LeftAccess.RUNS, 1), (LeftAccess.STRIPS, lanes)):
-        with code.when(block.left_access.equals(access)):
-            done.set(block.depth & -UNROLLED_DEPTH)
-            with code.loop(0, done.get(), UNROLLED_DEPTH) as k:
-                add_terms(k, UNROLLED_DEPTH, left_step)
-    with code.loop(done.get(), block.depth) as k:
-        add_terms(k, 1, 0)
 
-    with code.branches(block.columns.equals(tile.columns)) as (whole, partial):
+    def add_terms_up_to(end: Value, count: int = 1, left_step: int = 0) -> None:
+        with code.repeat_while(lambda: done.get() < end):
+            panel, offset = block.panels + done.get() * tile.columns, block.left_depth[done.get()]
+            for term in range(count):
+                factors = {column: panel.load(term * tile.columns + column, lanes) for column in starts}
+                for row, source in enumerate(sources):
+                    left = source + offset + term * left_step
+                    value = left.load(0, lanes) if tile.channelwise else left[0].splat(lanes)
+                    for column, factor in factors.items():
+                        sums[row, column].set(value.multiply_add(factor, sums[row, column].get()))
+            done.add(count)
+
+    if tile.channelwise:
+        add_terms_up_to(block.depth)
+    else:
+        timing, asking_row = block.prefetch.timing, Variable(first_row)
+        with code.when(timing.equals(Timing.AT_ONCE)):
+            _emit_prefetches(code, block, first_row, tile.rows, tile.columns)
+        with code.repeat_while(lambda: done.get() < block.depth):
+            with code.when(timing.equals(Timing.SPREAD)):
+                _emit_prefetches(code, block, asking_row.get(), 1, tile.columns)
+                asking_row.add(1)
+            end = (done.get() + block.prefetch.part_depth).at_most(block.depth)
+            for access, left_step in ((LeftAccess.RUNS, 1), (LeftAccess.STRIPS, lanes)):
+                with code.when(block.left_access.equals(access)):
+                    add_terms_up_to(end & -UNROLLED_DEPTH, UNROLLED_DEPTH, left_step)
+            add_terms_up_to(end)
+
+    with code.branches(block.columns >= tile.columns) as (whole, partial):
         with whole:
             _emit_store(code, block, first_row, sums, dict.fromkeys(starts), lanes)
         with partial:
@@ -126,7 +173,7 @@ def _emit_wide_tile(code: Function, block: PanelProduct, first_row: Value, tile:
 
 def _emit_store(
     code: Function,
-    block: PanelProduct,
+    block: BlockProduct,
     first_row: Value,
     sums: Mapping[tuple[int, int], Variable],
     present: Mapping[int, Value | None],
@@ -134,8 +181,8 @@ def _emit_store(
 ) -> None:
     """Finishes a tile's vectors and stores them. `present` has the lanes that exist, or None for all."""
 
-    def load(array: Array, offsets: Array, row: int, column: int) -> Value:
-        source, some = array + offsets[first_row + row], present[column]
+    def load(array: Rows, row: int, column: int) -> Value:
+        source, some = array(first_row + row), present[column]
         return source.load(column, lanes) if some is None else source.load_some(column, some)
 
     # Every load comes before any store, because the last rows may be the same one.
@@ -143,7 +190,7 @@ def _emit_store(
     with code.branches(block.adds > 0) as (with_earlier, alone):
         with with_earlier:
             for place, total in sums.items():
-                total.set(total.get().multiply_add(scale, load(block.earlier, block.earlier_rows, *place)))
+                total.set(total.get().multiply_add(scale, load(block.earlier, *place)))
         with alone, code.when(block.scale.differs(Finish().scale)):
             for total in sums.values():
                 total.set(total.get() * scale)
@@ -152,8 +199,8 @@ def _emit_store(
             total.set((total.get() < 0).select(code.constant(0, scale.type), total.get()))
     with code.when(block.masks > 0):
         for place, total in sums.items():
-            total.set((load(block.mask, block.result_rows, *place) > 0).select(total.get(), 0))
-    targets = {row: block.result + block.result_rows[first_row + row] for row, column in sums if not column}
+            total.set((load(block.mask, *place) > 0).select(total.get(), 0))
+    targets = {row: block.result(first_row + row) for row, column in sums if not column}
     for (row, column), total in sums.items():
         if (some := present[column]) is None:
             targets[row][column] = total.get()
@@ -161,16 +208,16 @@ def _emit_store(
             targets[row].store_some(column, total.get(), some)
 
 
-def _emit_column_tile(code: Function, block: PanelProduct, first_row: Value, tile: Tile, lanes: int) -> None:
+def _emit_column_tile(code: Function, block: BlockProduct, first_row: Value, tile: Tile, lanes: int) -> None:
     """The depth must come in runs of `lanes` adjacent values."""
-    sources = [block.left + block.left_rows[first_row + row] for row in range(tile.rows)]
+    sources = [block.left(first_row + row) for row in range(tile.rows)]
     sums = [Variable(code.constant(0, vector(FLOAT, lanes))) for _ in sources]
     with code.loop(0, block.depth, lanes) as k:
-        offset, factor = block.left_depth[k], block.panel.load(k, lanes)
+        offset, factor = block.left_depth[k], block.panels.load(k, lanes)
         for source, total in zip(sources, sums, strict=True):
             total.set(source.load(offset, lanes).multiply_add(factor, total.get()))
     totals = [Variable(total.get().sum_of_lanes()) for total in sums]
-    targets = [block.result + block.result_rows[first_row + row] for row in range(tile.rows)]
+    targets = [block.result(first_row + row) for row in range(tile.rows)]
     with code.when(block.adds > 0):
         for target, total in zip(targets, totals, strict=True):
             total.add(target[0])

@@ -1,11 +1,13 @@
 """Plans a matrix product: picks its tile, and cuts it into tasks and cache-sized blocks."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from everflow._src.core import config
 from everflow._src.kernels import host, stages
 from everflow._src.kernels.plan import (
+    CACHE_LINE_FLOATS,
     MOVE_COST,
     Place,
     PlanBuilder,
@@ -21,34 +23,53 @@ from everflow._src.kernels.stages import (
     BlockedProduct,
     Kernel,
     LeftAccess,
+    Prefetch,
     Product,
     SumParts,
     Tile,
+    Timing,
     Transpose,
 )
 
 # A narrower product is bound by memory, and copying panels would double its time.
 LEAST_SIDE = 4
 
-_TASKS_PER_THREAD = 8
+_TASKS_PER_THREAD = 4
 # Cutting the depth changes the rounding, so how it is cut must not depend on the number of threads.
 _ENOUGH_TASKS_TO_KEEP_DEPTH = 16
+_TYPICAL_TASK_ROWS = 192
 # Below these, a task spends too much of its time packing panels or writing partial results.
 _MIN_TASK_ROWS = 96
 _MIN_TASK_DEPTH = 512
 _MAX_PARTIAL_FLOATS = 1 << 22
-# Smaller blocks for operands that take a cache line for each step, so that the lines are still there
+_MAX_BLOCK_COLUMNS = 256
+# Panels that few rows use are kept to the first-level cache, where they are quicker to pack, unless that
+# would cut up an operand that is small anyway.
+_FEW_ROWS = 150
+_SMALL_BLOCK_FLOATS = 6144
+_SMALL_OPERAND_FLOATS = 16384
+# Shallower blocks for operands that take a cache line for each step, so that the lines are still there
 # when the next tile wants their other values.
 _STRIDED_BLOCK_DEPTH = 96
 # From this stride on, such lines fall in too few cache sets. A copy pays if enough columns then use it.
 _LEAST_STRIP_STEP = 128
 _LEAST_STRIP_COLUMNS = 64
-_MIN_STRIP_TASK_COLUMNS = 256
+# The operands of a smaller product are mostly cached already.
+_LEAST_WORK_TO_PREFETCH = 4_000_000
+_LEAST_PART_DEPTH = 8
 
 
 class Operand(NamedTuple):
     place: Place
     shape: Shape
+
+
+class _Block(NamedTuple):
+    """How much of the right operand is packed at a time."""
+
+    depth: int
+    columns: int
+    is_small: bool
 
 
 def transposed(builder: PlanBuilder, matrices: Operand) -> Operand:
@@ -78,43 +99,108 @@ def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: b
         product = product._replace(groups=1, columns=product.groups)
     cells = product.groups * product.rows * round_up(product.columns, tile.columns)
     work = cells * product.depth * (4 if tile.channelwise else 1) + size * MOVE_COST
-    wanted, wanted_with_parts = (
-        ceil_div(min(task_count(work), enough), product.groups)
-        for enough in (_TASKS_PER_THREAD * config.intra_op_threads(), _ENOUGH_TASKS_TO_KEEP_DEPTH)
-    )
     access = _left_access(product, tile, unit.lanes)
-    has_strips = access is LeftAccess.STRIPS
-    max_rows, max_depth = _block_limits(product, tile, has_strips)
-
-    # Tasks come from the rows first, then from the depth, then from the columns.
-    row_blocks = ceil_div(product.rows, max_rows)
-    parts = min(
-        wanted_with_parts // row_blocks, product.depth // _MIN_TASK_DEPTH, _MAX_PARTIAL_FLOATS // size
-    )
-    task_depth = _even_share(max(1, product.depth), parts if dense else 1, unit.lanes)
+    task_depth = _even_share(max(1, product.depth), _depth_parts(product, work) if dense else 1, unit.lanes)
     parts = max(1, ceil_div(product.depth, task_depth))
-    column_blocks = wanted // (parts * row_blocks)
-    if has_strips:
-        column_blocks = min(column_blocks, product.columns // _MIN_STRIP_TASK_COLUMNS)
+    block = _block(product, tile, access, task_depth, unit.lanes)
+
+    # Tasks come from the depth first, then from the columns, then from the rows.
+    threads = config.intra_op_threads()
+    wanted = ceil_div(min(task_count(work), _TASKS_PER_THREAD * threads), product.groups * parts)
+    column_blocks = wanted // ceil_div(product.rows, stages.MAX_BLOCK_ROWS)
+    if not block.is_small:
+        least = ceil_div(product.columns, block.columns)
+        has_rows_to_share = access is LeftAccess.STRIPS or product.rows > _TYPICAL_TASK_ROWS
+        column_blocks = least if has_rows_to_share else max(least, column_blocks)
     task_columns = _even_share(product.columns, column_blocks, tile.columns)
-    column_blocks = ceil_div(product.columns, task_columns)
-    row_blocks = max(row_blocks, min(wanted // (parts * column_blocks), product.rows // _MIN_TASK_ROWS))
-    task_rows = _even_share(
-        product.rows, row_blocks, math.lcm(tile.rows, unit.lanes) if has_strips else tile.rows
-    )
-    block_depth = _even_share(task_depth, ceil_div(task_depth, max_depth), unit.lanes)
+    block = block._replace(columns=min(block.columns, task_columns))
+    abreast = product.groups * parts * ceil_div(product.columns, task_columns)
 
     result = product.result
     if parts > 1:
         product = product._replace(result=builder.reserve(parts * size))
-    blocked = BlockedProduct(product, task_rows, task_columns, task_depth, block_depth, parts, size, access)
-    tasks = product.groups * parts * ceil_div(product.rows, task_rows) * column_blocks
-    builder.add(Stage(Kernel.PRODUCT + stages.tiles(unit).index(tile), blocked, tasks, work, waits))
+    kernel = Kernel.PRODUCT + stages.tiles(unit).index(tile)
+    multiple = stages.STRIP_ROWS if access is LeftAccess.STRIPS else tile.rows
+    for rows in _row_ranges(product.rows, multiple, abreast, min(threads, task_count(work))):
+        blocked = BlockedProduct(
+            product,
+            first_row=rows.start,
+            end_row=rows.stop,
+            task_rows=rows.step,
+            task_columns=task_columns,
+            task_depth=task_depth,
+            block_columns=block.columns,
+            block_depth=block.depth,
+            parts=parts,
+            part_step=size,
+            left_access=access,
+            prefetch=_prefetch(product, tile, access, block, min(rows.step, product.rows), work),
+        )
+        its_work = work * (rows.stop - rows.start) // product.rows
+        builder.add(Stage(kernel, blocked, abreast * len(rows), its_work, waits and rows.start == 0))
     if parts > 1:
         work = parts * size * MOVE_COST
         task_size, tasks = share(size, work)
         sums = SumParts(product.result, result, parts, size, task_size)
         builder.add(Stage(Kernel.SUM_PARTS, sums, tasks, work))
+
+
+def _depth_parts(product: Product, work: int) -> int:
+    """Into how many parts to cut the depth, for a result that is too small to make enough tasks."""
+    tasks = ceil_div(product.rows, _TYPICAL_TASK_ROWS) * ceil_div(product.columns, _MAX_BLOCK_COLUMNS)
+    wanted = ceil_div(min(task_count(work), _ENOUGH_TASKS_TO_KEEP_DEPTH), product.groups)
+    size = product.groups * product.rows * product.columns
+    return min(wanted // tasks, product.depth // _MIN_TASK_DEPTH, _MAX_PARTIAL_FLOATS // size)
+
+
+def _row_ranges(rows: int, multiple: int, abreast: int, threads: int) -> Iterator[range]:
+    """The first rows of the tasks, of which `abreast` have the same rows.
+
+    Tall tasks pack least. Shorter ones follow them, so that the threads end together.
+    """
+    wanted = min(ceil_div(2 * threads, abreast), rows // _MIN_TASK_ROWS) if threads > 1 else 1
+    first, height = 0, _even_share(rows, max(wanted, ceil_div(rows, stages.MAX_BLOCK_ROWS)), multiple)
+    while threads > 1 and abreast < 2 * threads and height >= 2 * _MIN_TASK_ROWS:
+        count = round((rows - first) / height) - ceil_div(threads, abreast)
+        if count > 0:
+            yield range(first, first + count * height, height)
+            first += count * height
+        height = _even_share(height, 2, multiple)
+    yield range(first, rows, height)
+
+
+def _block(product: Product, tile: Tile, access: LeftAccess, task_depth: int, lanes: int) -> _Block:
+    is_strided = product.left_depth.innermost.step != 1 and access is not LeftAccess.STRIPS
+    is_small = is_strided or (
+        product.rows < _FEW_ROWS and product.depth * product.columns > _SMALL_OPERAND_FLOATS
+    )
+    floats = _SMALL_BLOCK_FLOATS if is_small else stages.MAX_BLOCK_VECTORS * lanes
+    if access is LeftAccess.STRIPS:
+        limit = stages.MAX_STRIP_DEPTH
+    elif is_strided:
+        limit = _STRIDED_BLOCK_DEPTH
+    else:
+        # A wide result is better served by more panels than by deeper ones.
+        limit = _MAX_BLOCK_COLUMNS if 2 * product.columns > _MAX_BLOCK_COLUMNS else stages.MAX_BLOCK_DEPTH
+    depth = _even_share(task_depth, ceil_div(task_depth, min(limit, floats // tile.columns)), lanes)
+    return _Block(depth, min(_MAX_BLOCK_COLUMNS, floats // depth) // tile.columns * tile.columns, is_small)
+
+
+def _prefetch(
+    product: Product, tile: Tile, access: LeftAccess, block: _Block, rows: int, work: int
+) -> Prefetch:
+    if work < _LEAST_WORK_TO_PREFETCH:
+        return Prefetch(Timing.NEVER, block.depth, 0, 0)
+    timing, part_depth = Timing.AT_ONCE, block.depth
+    if block.depth >= _LEAST_PART_DEPTH * tile.rows:
+        timing, part_depth = Timing.SPREAD, _even_share(block.depth, tile.rows, stages.UNROLLED_DEPTH)
+    run = product.left_depth.innermost
+    is_predictable = access is LeftAccess.STRIPS or (run.step == 1 and run.size >= block.depth)
+    # With small blocks the left operand is read many times, and is mostly cached.
+    lines = block.depth // CACHE_LINE_FLOATS if is_predictable and not block.is_small else 0
+    return Prefetch(
+        timing, part_depth, ceil_div(lines, block.columns // tile.columns), ceil_div(block.depth, rows)
+    )
 
 
 def _choose_tile(product: Product, unit: host.VectorUnit) -> Tile:
@@ -142,16 +228,6 @@ def _left_access(product: Product, tile: Tile, lanes: int) -> LeftAccess:
     fits = along_rows.step == 1 and (along_rows.size % lanes == 0 or along_rows.size == product.rows)
     pays = along_depth.step >= _LEAST_STRIP_STEP and product.columns >= _LEAST_STRIP_COLUMNS
     return LeftAccess.STRIPS if fits and pays and not tile.channelwise else LeftAccess.TABLE
-
-
-def _block_limits(product: Product, tile: Tile, has_strips: bool) -> tuple[int, int]:
-    """The most rows and depth of one block. Both are whole tiles or vectors, as blocks are."""
-    rows, depth = stages.MAX_BLOCK_ROWS, stages.MAX_BLOCK_DEPTH
-    if has_strips:
-        rows, depth = stages.MAX_STRIP_ROWS, stages.MAX_STRIP_DEPTH
-    elif product.left_depth.innermost.step != 1:
-        depth = _STRIDED_BLOCK_DEPTH
-    return rows // tile.rows * tile.rows, min(depth, stages.PANEL_FLOATS // tile.columns)
 
 
 def _even_share(total: int, shares: int, multiple: int) -> int:

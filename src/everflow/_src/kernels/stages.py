@@ -7,14 +7,14 @@ from typing import NamedTuple
 from everflow._src.kernels.host import VectorUnit
 from everflow._src.kernels.plan import Axes, Place, Word
 
-# Limits of one block of a product, whose tables and packed panel live on the stack.
-MAX_BLOCK_ROWS = 384
+# Limits of one block of a product, whose tables and packed panels live on the stack. The panels hold this
+# many vectors, which is at most half of the second-level cache on the CPUs of each vector width.
+MAX_BLOCK_ROWS = 576
 MAX_BLOCK_DEPTH = 384
-PANEL_FLOATS = 6144
-# The same for a block whose left operand is copied into strips. Their gap keeps them in different cache sets.
-MAX_STRIP_ROWS = 192
-MAX_STRIP_DEPTH = 256
-STRIP_GAP = 2
+MAX_BLOCK_VECTORS = 4096
+# Strips are copied this many rows at a time, which is whole tiles and whole vectors.
+STRIP_ROWS = 48
+MAX_STRIP_DEPTH = 128
 # The innermost loop takes this many steps of the depth at a time, where it can.
 UNROLLED_DEPTH = 4
 # A transposed band fills whole cache lines.
@@ -120,6 +120,28 @@ class LeftAccess(enum.IntEnum):
     STRIPS = 2
 
 
+class Timing(enum.IntEnum):
+    """When a tile prefetches for its rows."""
+
+    NEVER = 0
+    # For all of them before the sum.
+    AT_ONCE = 1
+    # For each before a part of the sum, since many requests at once stall the core.
+    SPREAD = 2
+
+
+class Prefetch(NamedTuple):
+    """A row of a tile asks for its own result, and for its share of the operands that are needed next.
+
+    That is `left_lines` cache lines, and `right_pieces` runs as long as the tile is wide.
+    """
+
+    timing: Word
+    part_depth: Word
+    left_lines: Word
+    right_pieces: Word
+
+
 class Finish(NamedTuple):
     """What becomes of a product before it leaves the registers: `scale * product + addend`, then the rest.
 
@@ -136,16 +158,20 @@ class Finish(NamedTuple):
 
 
 class BlockedProduct(NamedTuple):
-    """A product cut into tasks. Each part of the depth has its own result, `part_step` further on."""
+    """Rows of a product, cut into tasks. Each part of the depth has a result `part_step` further on."""
 
     product: Product
+    first_row: Word
+    end_row: Word
     task_rows: Word
     task_columns: Word
     task_depth: Word
+    block_columns: Word
     block_depth: Word
     parts: Word
     part_step: Word
     left_access: Word
+    prefetch: Prefetch
     finish: Finish = Finish()
 
 
