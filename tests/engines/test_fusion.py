@@ -18,6 +18,7 @@ SAME, STRIDED = (Window((3, 3), (step, step), (1, 1), ((1, 1), (1, 1))) for step
 PLANS = {
     "partial tiles": lambda: matmul.product((13, 7), (7, 21), False, False),
     "several blocks of the depth": lambda: matmul.product((500, 200), (70, 500), True, True),
+    "tapering rows of strips": lambda: matmul.product((150, 700), (150, 300), True, False),
     "parts of the depth": lambda: matmul.product((20, 6000), (6000, 40), False, False),
     "a stack": lambda: matmul.product((3, 9, 5), (3, 5, 32), False, False),
     "clipped regions": lambda: convolution.forward((16, 5, 5, 4), (3, 3, 4, 10), SAME),

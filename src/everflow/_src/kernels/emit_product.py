@@ -254,7 +254,7 @@ class _Task:
         has_strips, is_lowest = self._has_strips, row + rows >= self._rows
         next_row = is_lowest.select(self._code.constant(0), row + rows)
         next_strips = (
-            self._left(next_row) + block.left_depth[(is_lowest & block.is_rightmost).select(block.depth, 0)]
+            self._left.row(next_row) + block.left_depth[(is_lowest & block.is_rightmost).select(block.depth, 0)]
         )
         return whole._replace(
             left=_either(has_strips, self._strips, whole.left).from_row(row),

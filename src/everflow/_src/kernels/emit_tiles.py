@@ -20,8 +20,8 @@ class Rows(NamedTuple):
     values: Array
     offsets: Array
 
-    def __call__(self, row: Value) -> Array:
-        return self.values + self.offsets[row]
+    def row(self, index: Value) -> Array:
+        return self.values + self.offsets[index]
 
     def shifted(self, offset: Value) -> "Rows":
         return Rows(self.values + offset, self.offsets)
@@ -106,7 +106,7 @@ def _emit_prefetches(code: Function, block: BlockProduct, first_row: Value, coun
     prefetch, later, rows = block.prefetch, block.later, [first_row + row for row in range(count)]
 
     def ask_for(array: Rows, indices: list[Value]) -> None:
-        for piece in list(map(array, indices)):
+        for piece in list(map(array.row, indices)):
             for column in range(0, width, CACHE_LINE_FLOATS):
                 piece.prefetch(column)
 
@@ -116,7 +116,7 @@ def _emit_prefetches(code: Function, block: BlockProduct, first_row: Value, coun
     with code.when(block.masks > 0):
         ask_for(block.mask, rows)
     with code.when(prefetch.left_lines > 0):
-        starts = list(map(later.left, rows))
+        starts = list(map(later.left.row, rows))
         with code.loop(0, prefetch.left_lines) as line:
             for start in starts:
                 start.prefetch(line * later.left_line_step)
@@ -130,7 +130,7 @@ def _emit_wide_tile(code: Function, block: BlockProduct, first_row: Value, tile:
     if tile.channelwise:
         lanes = tile.columns
     starts = range(0, tile.columns, lanes)
-    sources = [block.left(first_row + row) for row in range(tile.rows)]
+    sources = [block.left.row(first_row + row) for row in range(tile.rows)]
     zero = code.constant(0, vector(FLOAT, lanes))
     sums = {(row, column): Variable(zero) for row in range(tile.rows) for column in starts}
     done = Variable(code.constant(0))
@@ -182,7 +182,7 @@ def _emit_store(
     """Finishes a tile's vectors and stores them. `present` has the lanes that exist, or None for all."""
 
     def load(array: Rows, row: int, column: int) -> Value:
-        source, some = array(first_row + row), present[column]
+        source, some = array.row(first_row + row), present[column]
         return source.load(column, lanes) if some is None else source.load_some(column, some)
 
     # Every load comes before any store, because the last rows may be the same one.
@@ -200,7 +200,7 @@ def _emit_store(
     with code.when(block.masks > 0):
         for place, total in sums.items():
             total.set((load(block.mask, *place) > 0).select(total.get(), 0))
-    targets = {row: block.result(first_row + row) for row, column in sums if not column}
+    targets = {row: block.result.row(first_row + row) for row, column in sums if not column}
     for (row, column), total in sums.items():
         if (some := present[column]) is None:
             targets[row][column] = total.get()
@@ -210,14 +210,14 @@ def _emit_store(
 
 def _emit_column_tile(code: Function, block: BlockProduct, first_row: Value, tile: Tile, lanes: int) -> None:
     """The depth must come in runs of `lanes` adjacent values."""
-    sources = [block.left(first_row + row) for row in range(tile.rows)]
+    sources = [block.left.row(first_row + row) for row in range(tile.rows)]
     sums = [Variable(code.constant(0, vector(FLOAT, lanes))) for _ in sources]
     with code.loop(0, block.depth, lanes) as k:
         offset, factor = block.left_depth[k], block.panels.load(k, lanes)
         for source, total in zip(sources, sums, strict=True):
             total.set(source.load(offset, lanes).multiply_add(factor, total.get()))
     totals = [Variable(total.get().sum_of_lanes()) for total in sums]
-    targets = [block.result(first_row + row) for row in range(tile.rows)]
+    targets = [block.result.row(first_row + row) for row in range(tile.rows)]
     with code.when(block.adds > 0):
         for target, total in zip(targets, totals, strict=True):
             total.add(target[0])
