@@ -38,6 +38,11 @@ def _emit_tabulate(module: ir.Module) -> None:
     with Function(module, _TABULATE, VOID, [POINTER, INT, INT, POINTER]) as code:
         words, start, count, table = code.parameters
         walk = words.array_of(INT).read(Walk)
+        # Most walks have one level, and dividing would take much of a small product's time.
+        with code.when(walk.inner.size.equals(1)):
+            with code.loop(0, count) as index:
+                table.array_of(INT)[index] = (start + index) * walk.innermost.step
+            code.leave()
         filled = Variable(code.constant(0))
         with code.repeat_while(lambda: filled.get() < count):
             first = filled.get()
@@ -253,9 +258,8 @@ class _Task:
         """The part of that product for some rows, which are read from the strips if there are any."""
         has_strips, is_lowest = self._has_strips, row + rows >= self._rows
         next_row = is_lowest.select(self._code.constant(0), row + rows)
-        next_strips = (
-            self._left.row(next_row) + block.left_depth[(is_lowest & block.is_rightmost).select(block.depth, 0)]
-        )
+        next_k = (is_lowest & block.is_rightmost).select(block.depth, 0)
+        next_strips = self._left.row(next_row) + block.left_depth[next_k]
         return whole._replace(
             left=_either(has_strips, self._strips, whole.left).from_row(row),
             left_depth=_chosen(has_strips, self._strip_depth, block.left_depth),

@@ -132,7 +132,10 @@ def _run(
         _pointers(job)[_PLAN], _pointers(job)[_BUFFERS] = plan, buffers
         return job
 
-    memory = code.call("malloc", POINTER, code.constant(8 * _JOB_WORDS))
+    heap = Variable(code.constant(0, POINTER))
+    with code.when(header.threads.at_most(limit) > 1):
+        heap.set(code.call("malloc", POINTER, code.constant(8 * _JOB_WORDS)))
+    memory = heap.get()
     with code.branches(memory.equals(0)) as (alone, shared):
         with alone:
             code.call(_WORK, VOID, new_job(code.stack(INT, _JOB_WORDS).pointer).pointer)
@@ -216,8 +219,9 @@ def _emit_xla_handler(module: ir.Module) -> None:
         context = _field(frame, _FRAME_CONTEXT)[0]
         pool_size = code.stack(INT, 1)
         pool_size[0] = 1
-        # This fails, and leaves the 1, when XLA runs the program without a pool.
-        _try_api(code, frame, _API_THREAD_COUNT, context, pool_size.pointer)
+        with code.when(plan.array_of(INT).read(Header).threads > 1):
+            # This fails, and leaves the 1, when XLA runs the program without a pool.
+            _try_api(code, frame, _API_THREAD_COUNT, context, pool_size.pointer)
         limit = pool_size[0].at_most(code.address_of(THREAD_LIMIT).array_of(INT)[0])
 
         def schedule(job: Value, number: Value) -> Value:

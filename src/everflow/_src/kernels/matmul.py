@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from everflow._src.kernels import host, native
-from everflow._src.kernels.plan import Plan, PlanBuilder, Shape, dense_steps
+from everflow._src.kernels.plan import Plan, PlanBuilder, Shape
 from everflow._src.kernels.product import LEAST_SIDE, add_product
 from everflow._src.kernels.stages import Product, Walk
 
@@ -42,8 +42,7 @@ def _in_memory(shape: Shape, strides: Shape) -> tuple[Shape, bool, bool]:
     flips = strides[-1] > strides[-2]
     if flips:
         shape, strides = ((*values[:-2], values[-1], values[-2]) for values in (shape, strides))
-    dense = tuple(_FLOAT32.itemsize * step for step in dense_steps(shape))
-    return shape, flips, strides == dense
+    return shape, flips, strides == native.dense_strides(shape)
 
 
 @functools.lru_cache(_CACHED_PLANS)

@@ -9,7 +9,7 @@ import numpy as np
 
 from everflow._src.core import config
 from everflow._src.kernels import allocator, host, linking, stages
-from everflow._src.kernels.plan import CACHE_LINE_FLOATS, Plan, Shape
+from everflow._src.kernels.plan import CACHE_LINE_FLOATS, Plan, Shape, dense_steps
 
 # The symbols that the generated code exports.
 RUN = "everflow_run"
@@ -43,10 +43,11 @@ class Library:
 
 
 def _emit(module: Any) -> None:
-    from everflow._src.kernels import emit_copies, emit_pooling, emit_product, emit_runner
+    from everflow._src.kernels import emit_copies, emit_formulas, emit_pooling, emit_product, emit_runner
 
     unit = host.vector_unit()
     emit_copies.emit(module, unit.lanes)
+    emit_formulas.emit(module, unit.lanes)
     emit_pooling.emit(module)
     emit_product.emit(module, unit)
     emit_runner.emit(module, stages.Kernel.PRODUCT + len(stages.tiles(unit)))
@@ -63,6 +64,15 @@ def library() -> Library:
         # Threads that race here must all end up with the same one, whose variables XLA's handler reads.
         _library = _library or loaded
     return _library
+
+
+def is_loaded() -> bool:
+    return _library is not None
+
+
+def dense_strides(shape: Shape) -> Shape:
+    """The strides of a contiguous float32 array."""
+    return tuple(_FLOAT32.itemsize * step for step in dense_steps(shape))
 
 
 def run(plan: Plan, *inputs: np.ndarray) -> np.ndarray:

@@ -29,8 +29,9 @@ class Kernel(enum.IntEnum):
     AVERAGE_POOL = 4
     AVERAGE_POOL_GRADIENT = 5
     TRANSPOSE = 6
+    ELEMENTWISE = 7
     # The product has one kernel for each of `tiles`, numbered from here.
-    PRODUCT = 7
+    PRODUCT = 8
 
 
 class Tile(NamedTuple):
@@ -181,6 +182,28 @@ class SumParts(NamedTuple):
     source: Place
     result: Place
     parts: Word
+    size: Word
+    task_size: Word
+
+
+class Formula(enum.IntEnum):
+    """A function of two values. The gradients take them in the order of their ops, and `RELU` reads one."""
+
+    ADD = 0
+    SUBTRACT = 1
+    RELU = 2
+    RELU_GRADIENT = 3
+    TANH_GRADIENT = 4
+    SIGMOID_GRADIENT = 5
+
+
+class Elementwise(NamedTuple):
+    """A formula over arrays of `size` values. `task_size` is whole vectors."""
+
+    formula: Word
+    x: Place
+    y: Place
+    result: Place
     size: Word
     task_size: Word
 

@@ -14,6 +14,8 @@ from everflow._src.core.exports import export
 from everflow._src.core.op import Op, Rule
 from everflow._src.core.overloads import maps_over
 from everflow._src.core.tensor import Tensor
+from everflow._src.kernels import formulas
+from everflow._src.kernels.stages import Formula
 from everflow._src.ops.families import FLOAT, REAL, elementwise
 from everflow._src.ops.precision import in_float32
 
@@ -44,12 +46,24 @@ def _exponential_curvature(g: Tensor, gradients: Tensor, outputs: Tensor) -> Any
     return tf.where(outputs < 0, g * gradients, 0)
 
 
-ReluGrad = _backprop("ReluGrad", "features", REAL, lambda xp, g, x: g * (x > 0), allocates=True)
+def _masked(g: Any, x: Any) -> Any:
+    return g * (x > 0)
+
+
+ReluGrad = _backprop(
+    "ReluGrad",
+    "features",
+    REAL,
+    lambda xp, g, x: _masked(g, x),
+    numpy=formulas.tuned(Formula.RELU_GRADIENT, _masked),
+    allocates=True,
+)
 Relu = _activation(
     "Relu",
     REAL,
     lambda xp, x: xp.maximum(x, 0),
     lambda g, activations: ReluGrad(g, activations),
+    numpy=formulas.tuned(Formula.RELU, lambda x: np.maximum(x, 0)),
     allocates=True,
 )
 

@@ -12,7 +12,11 @@ from everflow._src.core.handles import Cell
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor, handle_of
+from everflow._src.kernels import formulas
+from everflow._src.kernels.stages import Formula
 from everflow._src.ops.families import INDEX, NUMERIC
+
+_sum, _difference = formulas.tuned(Formula.ADD, np.add), formulas.tuned(Formula.SUBTRACT, np.subtract)
 
 
 def variable_shape(resource: Tensor) -> TensorShape:
@@ -65,12 +69,12 @@ def _assign(xp: Any, cell: Cell, value: Any, validate_shape: bool) -> None:
 
 def _add(xp: Any, cell: Cell, value: Any) -> None:
     _check_same_shape(cell, value)
-    cell.value = cell.value + value
+    cell.value = _sum(cell.value, value) if xp is np else cell.value + value
 
 
 def _subtract(xp: Any, cell: Cell, value: Any) -> None:
     _check_same_shape(cell, value)
-    cell.value = cell.value - value
+    cell.value = _difference(cell.value, value) if xp is np else cell.value - value
 
 
 def _write_op(name: str, **rules: Any) -> Op:

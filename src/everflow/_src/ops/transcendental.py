@@ -12,6 +12,8 @@ from everflow._src.core import dtypes
 from everflow._src.core.exports import export
 from everflow._src.core.op import Op, Rule
 from everflow._src.core.tensor import Tensor
+from everflow._src.kernels import formulas
+from everflow._src.kernels.stages import Formula
 from everflow._src.ops.families import (
     FLOAT,
     INEXACT,
@@ -71,7 +73,6 @@ TanhGrad = _from_output(
 )
 
 
-@TanhGrad.rule("numpy")
 def _tanh_grad(y: Any, dy: Any) -> Any:
     if y.dtype.char not in "fd" or y.shape != dy.shape or not y.shape:
         return TanhGrad.kernel(np, y, dy)  # type: ignore[misc]
@@ -82,18 +83,26 @@ def _tanh_grad(y: Any, dy: Any) -> Any:
     return slope
 
 
+TanhGrad.numpy = formulas.tuned(Formula.TANH_GRADIENT, _tanh_grad)
+
+
 @TanhGrad.rule("specialize")
 def _tanh_grad_with_shared_slope(y: Any, dy: Any) -> Any:
     """Higher derivatives ask for the slope at one `y` many times."""
     return dy * (1.0 - y * y) if y.dtype in (dtypes.float32, dtypes.float64) else NotImplemented
 
 
+def _sigmoid_grad(xp: Any, y: Any, dy: Any) -> Any:
+    return dy * y * (1 - y)
+
+
 SigmoidGrad = _from_output(
     "SigmoidGrad",
-    lambda xp, y, dy: dy * y * (1 - y),
+    _sigmoid_grad,
     lambda g, y, dy: g * conj(dy * (1.0 - 2.0 * y)),
     conjugates=False,
 )
+SigmoidGrad.numpy = formulas.tuned(Formula.SIGMOID_GRADIENT, functools.partial(in_float32(_sigmoid_grad), np))
 
 Sqrt = _function("Sqrt", "sqrt", lambda g, y: SqrtGrad(y, g))
 Rsqrt = _composed("Rsqrt", lambda xp, x: 1 / xp.sqrt(x), "rsqrt", lambda g, y: RsqrtGrad(y, g))
