@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import operator
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
@@ -32,8 +31,6 @@ _MOST_STEPS = 5000
 _MOST_ELEMENTS = 1 << 24
 _KEPT_PASSES = 32
 _COUNTED_PASSES = 1024
-
-_value_of, _shape_of, _dtype_of = map(operator.attrgetter, ("_value", "shape", "dtype"))
 
 _walks: dict[int, int] = {}  # by the hash of a key
 _passes: dict[Hashable, _TracedPass | None] = {}
@@ -91,7 +88,8 @@ def _described(steps: list[Step], found: dict[int, Any], sources: Sequence[int])
         if not plan.repeatable:
             return None
         calls.append(plan)
-        calls += step.attrs.items()
+        if step.attrs:
+            calls += step.attrs.items()
         marks += step.input_marks
         marks += step.output_marks
         tensors += step.inputs
@@ -102,11 +100,14 @@ def _described(steps: list[Step], found: dict[int, Any], sources: Sequence[int])
                 return None
             calls.append(static._value.tobytes())
     try:
-        values = list(map(_value_of, tensors))
+        values = [tensor._value for tensor in tensors]
     except AttributeError:  # slices, or a tensor of a trace
         return None
     numbers = dict(zip(marks, itertools.count()))
-    return (*calls, *map(numbers.get, marks), *map(_shape_of, values), *map(_dtype_of, tensors)), values
+    calls += [numbers[mark] for mark in marks]
+    calls += [value.shape for value in values]
+    calls += [tensor.dtype for tensor in tensors]
+    return tuple(calls), values
 
 
 class _TracedPass:

@@ -24,7 +24,10 @@ _PLAIN = (bool, int, float, str, tuple, DType, TensorShape)
 
 
 class Step:
-    """One recorded call. Of its tensors it holds those that the rules read, and stand-ins for the rest."""
+    """One recorded call. Of its tensors it holds those that the rules read, and stand-ins for the rest.
+
+    A single output that no rule asks for is left out.
+    """
 
     __slots__ = ("attrs", "input_marks", "inputs", "op", "output_marks", "outputs", "plan")
     input_marks: list[int]  # 0 for an input that is not watched
@@ -66,7 +69,10 @@ class _Plan:
         self._inputs = _spans(op.inputs, len(needs), attrs)
         self._outputs = _spans(op.outputs, output_count, attrs)
         self._scope: dict[str, Any] = {"op": op, **_HELPERS}
+        self._keeps_outputs = not op.single_output
         backward = self._backward_lines(needs, attrs)
+        if not self._keeps_outputs:
+            self.saves_output = []
         kept = _kept_text("inputs", self.saves_input), _kept_text("outputs", self.saves_output)
         lines = [
             f"def keep(inputs, outputs): return {', '.join(kept)}",
@@ -123,6 +129,7 @@ class _Plan:
             for side, spans, saves in sides:
                 if key in spans:
                     _mark_saved(saves, spans[key], is_read)
+                    self._keeps_outputs |= side == "outputs"
                     return f"{side}[{_subscript(spans[key])}]"
         if name in ("needs", "attrs"):
             return name
@@ -154,7 +161,7 @@ def _kept_text(side: str, saves: list[bool]) -> str:
     if len(saves) > _MOST_SPELLED_OUT:
         return f"[x if is_read else blank(x) for x, is_read in zip({side}, {saves})]"
     items = (f"{side}[{i}]" if is_read else f"blank({side}[{i}])" for i, is_read in enumerate(saves))
-    return f"[{', '.join(items)}]"
+    return f"({''.join(f'{item},' for item in items)})"
 
 
 def _spans(arguments: Any, count: int, attrs: Mapping[str, Any]) -> dict[str, Any]:

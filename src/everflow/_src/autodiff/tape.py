@@ -69,10 +69,16 @@ class Tape:
     ) -> None:
         # Spelled out for two inputs and for one output, since eager training spends its time here.
         watched = self.watched
-        marks = [
-            x._mark if x._mark in watched or (x.dtype is _RESOURCE and self.watches(x)) else 0 for x in inputs
-        ]
-        needs = (marks[0] > 0, marks[1] > 0) if len(marks) == 2 else tuple(map(bool, marks))
+        needs: tuple[bool, ...]
+        if len(inputs) == 2 and (a := inputs[0]).dtype is (b := inputs[1]).dtype is not _RESOURCE:
+            needs = a._mark in watched, b._mark in watched
+            marks = [a._mark if needs[0] else 0, b._mark if needs[1] else 0]
+        else:
+            marks = [
+                x._mark if x._mark in watched or (x.dtype is _RESOURCE and self.watches(x)) else 0
+                for x in inputs
+            ]
+            needs = tuple(map(bool, marks))
         if True not in needs or not outputs:
             return
         if len(outputs) == 1 and (y := outputs[0]).dtype in DIFFERENTIABLE:

@@ -73,6 +73,8 @@ class Op:
         self.has_several_lists = any(sum(a.is_list for a in side) > 1 for side in (self.inputs, self.outputs))
         # Output dtypes by input dtypes, for calls in which no attribute has a say in them.
         self._output_dtypes: dict[Any, tuple[DType, ...]] = {}
+        # For `on_pair`: the kernel and its result's dtype, by the dtype of both inputs.
+        self._pair_kernels: dict[DType, tuple[Rule, DType]] = {}
         bound = {name for a in self.inputs for name in (a.type_attr, a.count_attr, a.types_attr)}
         self._typing_attrs = sorted(
             {name for a in self.outputs for name in (a.type_attr, a.count_attr, a.types_attr) if name} - bound
@@ -117,14 +119,15 @@ class Op:
     def on_pair(self, x: Any, y: Any, name: str | None = None) -> Any:
         """`self(x, y)` for the operators: in half the time, once these dtypes have passed the checks."""
         if type(x) is EagerTensor and type(y) is EagerTensor and state.handler is None:
-            kind = self._output_dtypes.get((x.dtype, y.dtype))
-            if kind is not None and not self.defaults and kind[0].size:
+            known = self._pair_kernels.get(x.dtype)
+            if known is not None and y.dtype is x.dtype:
                 result = EagerTensor()
+                kernel, result.dtype = known
+                result._mark = 0
                 try:
-                    result._value = quiet_context().run(self.host_kernel, x._value, y._value)
+                    result._value = quiet_context().run(kernel, x._value, y._value)
                 except KERNEL_FAULTS as fault:
                     raise kernel_error(self, fault, (x, y), {}) from None
-                result.dtype, result._mark = kind[0], 0
                 for recorder in state.recorders:
                     recorder.record(self, (x, y), {}, (result,))
                 return result
@@ -181,6 +184,8 @@ class Op:
             raise errors.fail(errors.InvalidArgumentError, str(error)) from None
         if len(self._output_dtypes) < 1024:  # list arguments make the keys unbounded
             self._output_dtypes[key] = kinds
+        if len(key) == 2 and key[0] is key[1] and self.single_output and kinds[0].size and not attrs:
+            self._pair_kernels[key[0]] = self.host_kernel, kinds[0]
         return kinds
 
     def type_attrs(self, inputs: Sequence[Tensor], attrs: Mapping[str, Any]) -> dict[str, Any]:

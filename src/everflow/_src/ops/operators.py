@@ -9,7 +9,7 @@ from everflow._src.core import dtypes
 from everflow._src.core.conversion import convert_to_tensor, from_array, to_array
 from everflow._src.core.op import Op
 from everflow._src.core.specs import CompositeTensor
-from everflow._src.core.tensor import Operand
+from everflow._src.core.tensor import EagerTensor, Operand
 from everflow._src.ops import arithmetic, bitwise, comparison, division
 from everflow._src.ops.arithmetic import Add, AddV2
 from everflow._src.ops.matmul import matmul
@@ -63,7 +63,7 @@ def _reflected(function: Callable[..., Any], name: str) -> Method:
 
 
 def _add(x: Any, y: Any) -> Any:
-    if not isinstance(y, Operand):
+    if type(y) is not EagerTensor and not isinstance(y, Operand):
         y = _operand(y, None, x.dtype, "__radd__")
         if y is NotImplemented:
             return y
