@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import everflow as tf
-from everflow._src.core.op import registry
 from everflow._src.core.replay import trace
 from everflow._src.engines.executable import Executable
+from everflow._src.ops.printing import PrintV2
+from everflow._src.ops.resources import ReadVariableOp
 from everflow._src.saving.graph_export.library import Library, graph_def
 from everflow._src.saving.graph_export.rewrites import replacement
 from support import exporting
@@ -47,11 +48,11 @@ def test_effects_that_could_clash_are_ordered(seed):
             )
             steps.append((name, kind, index))
             if kind == "read":
-                x += registry["ReadVariableOp"](variables[index].handle, dtype=tf.float32, name=name)
+                x += ReadVariableOp(variables[index].handle, dtype=tf.float32, name=name)
             elif kind == "write":
                 variables[index].assign(1.0, name=name)
             else:
-                registry["PrintV2"]("text", output_stream="stderr", end="", name=name)
+                PrintV2("text", output_stream="stderr", end="", name=name)
         return x
 
     function = Library().function(traced(program, [floats()]))
@@ -80,7 +81,15 @@ def recomputed(x):
     return tape.gradient(y, x)
 
 
+def attended(x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.nn.softmax(x)
+    return tape.gradient(y, x, tf.sin(x))
+
+
 PROGRAMS = [
+    (attended, [floats(3, 4)], {"_SoftmaxGrad"}),
     (cropped, [floats(3, 4, 5), ints(3, 2, low=0, high=3)], {"_CropEach", "_UncropEach"}),
     (reparsed, [floats(3, 2)], {"_SerializeRows", "_ParseRows"}),
     (recomputed, [floats(3)], {"_Barrier"}),

@@ -22,6 +22,7 @@ class Lowering(Protocol):
     jnp: Any
     lax: Any
     platform: str  # "cpu" or "gpu"
+    has_kernels: bool  # whether `run_plan` can be used
     node: Node  # the node being lowered; the shapes of its tensors are fully known
 
     def require(self, holds: Any) -> None:

@@ -101,6 +101,7 @@ class XlaLowering:
 
         self.jax, self.jnp, self.lax = jax, jax.numpy, jax.lax
         self.platform = platform
+        self.has_kernels = platform == "cpu" and ffi.available()
         self.layout = Layout()
         self.ok = Cell(np.True_)
         self._graph = graph

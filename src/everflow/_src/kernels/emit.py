@@ -129,12 +129,15 @@ class Value:
         return self.code.call(f"llvm.fmuladd.v{self.type.count}f32", self.type, self, factor, addend)
 
     def sum_of_lanes(self) -> "Value":
-        """Adds up a vector by halves."""
+        return self.across_lanes(Value.__add__)
+
+    def across_lanes(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
+        """Reduces a vector by halves."""
         builder, width, total = self.code.builder, self.type.count, self
         while width > 1:
             width //= 2
             upper = vector(INT32, self.type.count)([lane % width + width for lane in range(self.type.count)])
-            total += Value(self.code, builder.shuffle_vector(total.raw, total.raw, upper))
+            total = combine(total, Value(self.code, builder.shuffle_vector(total.raw, total.raw, upper)))
         return Value(self.code, builder.extract_element(total.raw, INT32(0)))
 
     def array_of(self, element: ir.Type) -> "Array":

@@ -1,4 +1,4 @@
-"""Folds the elementwise ops that follow a product or a convolution into its plan."""
+"""Folds the elementwise ops that follow a product, a convolution or a softmax into its plan."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from everflow._src.kernels import host, stages
 from everflow._src.kernels.plan import Place, Plan, PlanBuilder, Shape
-from everflow._src.kernels.stages import BlockedProduct, Finish, Kernel
+from everflow._src.kernels.stages import BlockedProduct, Finish, Kernel, Softmax
 
 
 class Finishing(NamedTuple):
@@ -22,6 +22,11 @@ class Finishing(NamedTuple):
 
 def finished(plan: Plan, steps: Finishing) -> Plan | None:
     """A plan that also takes these steps, or None if it cannot."""
+    scale = int(np.float32(steps.scale).view(np.int32))
+    if steps == Finishing(steps.scale) and plan.stages and isinstance(plan.stages[0].arguments, Softmax):
+        builder = PlanBuilder(plan.input_shapes, plan.output_shape)
+        builder.add(plan.stages[0]._replace(arguments=plan.stages[0].arguments._replace(scale=scale)))
+        return builder.finish()
     products = [stage for stage in plan.stages if isinstance(stage.arguments, BlockedProduct)]
     tiles = stages.tiles(host.vector_unit())
     if not products or any(tiles[stage.kernel - Kernel.PRODUCT].columns == 1 for stage in products):
@@ -40,7 +45,7 @@ def finished(plan: Plan, steps: Finishing) -> Plan | None:
         if isinstance(arguments, BlockedProduct):
             offset = 0 if is_summed_later else arguments.product.result.offset
             finish = Finish(
-                scale=int(np.float32(steps.scale).view(np.int32)),
+                scale=scale,
                 adds=steps.addend is not None,
                 addend=Place(count, 0 if bias_length else offset),
                 bias_length=bias_length,

@@ -43,12 +43,20 @@ class Library:
 
 
 def _emit(module: Any) -> None:
-    from everflow._src.kernels import emit_copies, emit_formulas, emit_pooling, emit_product, emit_runner
+    from everflow._src.kernels import (
+        emit_copies,
+        emit_formulas,
+        emit_pooling,
+        emit_product,
+        emit_runner,
+        emit_softmax,
+    )
 
     unit = host.vector_unit()
     emit_copies.emit(module, unit.lanes)
     emit_formulas.emit(module, unit.lanes)
     emit_pooling.emit(module)
+    emit_softmax.emit(module, unit.lanes)
     emit_product.emit(module, unit)
     emit_runner.emit(module, stages.Kernel.PRODUCT + len(stages.tiles(unit)))
 

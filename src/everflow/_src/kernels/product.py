@@ -43,6 +43,7 @@ _MIN_TASK_ROWS = 96
 _MIN_TASK_DEPTH = 512
 _MAX_PARTIAL_FLOATS = 1 << 22
 _MAX_BLOCK_COLUMNS = 256
+_WIDE_BLOCK_DEPTH = 256
 # Panels that few rows use are kept to the first-level cache, where they are quicker to pack, unless that
 # would cut up an operand that is small anyway.
 _FEW_ROWS = 150
@@ -170,18 +171,15 @@ def _row_ranges(rows: int, multiple: int, abreast: int, threads: int) -> Iterato
 
 
 def _block(product: Product, tile: Tile, access: LeftAccess, task_depth: int, lanes: int) -> _Block:
-    is_strided = product.left_depth.innermost.step != 1 and access is not LeftAccess.STRIPS
-    is_small = is_strided or (
-        product.rows < _FEW_ROWS and product.depth * product.columns > _SMALL_OPERAND_FLOATS
-    )
-    floats = _SMALL_BLOCK_FLOATS if is_small else stages.MAX_BLOCK_VECTORS * lanes
     if access is LeftAccess.STRIPS:
-        limit = stages.MAX_STRIP_DEPTH
-    elif is_strided:
-        limit = _STRIDED_BLOCK_DEPTH
+        is_small, limit = False, stages.MAX_STRIP_DEPTH
+    elif product.left_depth.innermost.step != 1:
+        is_small, limit = True, _STRIDED_BLOCK_DEPTH
     else:
+        is_small = product.rows < _FEW_ROWS and product.depth * product.columns > _SMALL_OPERAND_FLOATS
         # A wide result is better served by more panels than by deeper ones.
-        limit = _MAX_BLOCK_COLUMNS if 2 * product.columns > _MAX_BLOCK_COLUMNS else stages.MAX_BLOCK_DEPTH
+        limit = _WIDE_BLOCK_DEPTH if 2 * product.columns > _MAX_BLOCK_COLUMNS else stages.MAX_BLOCK_DEPTH
+    floats = _SMALL_BLOCK_FLOATS if is_small else stages.MAX_BLOCK_VECTORS * lanes
     depth = _even_share(task_depth, ceil_div(task_depth, min(limit, floats // tile.columns)), lanes)
     return _Block(depth, min(_MAX_BLOCK_COLUMNS, floats // depth) // tile.columns * tile.columns, is_small)
 

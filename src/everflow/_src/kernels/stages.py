@@ -30,8 +30,10 @@ class Kernel(enum.IntEnum):
     AVERAGE_POOL_GRADIENT = 5
     TRANSPOSE = 6
     ELEMENTWISE = 7
+    SOFTMAX = 8
+    SOFTMAX_GRADIENT = 9
     # The product has one kernel for each of `tiles`, numbered from here.
-    PRODUCT = 8
+    PRODUCT = 10
 
 
 class Tile(NamedTuple):
@@ -206,6 +208,18 @@ class Elementwise(NamedTuple):
     result: Place
     size: Word
     task_size: Word
+
+
+class Softmax(NamedTuple):
+    """The softmax of each row of `source`, times `scale`. For the gradient, `source` is the upstream one."""
+
+    source: Place
+    softmax: Place
+    result: Place
+    rows: Word
+    columns: Word
+    task_rows: Word
+    scale: Word = Finish().scale
 
 
 class Transpose(NamedTuple):

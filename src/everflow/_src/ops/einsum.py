@@ -20,7 +20,7 @@ from everflow._src.core.op import Op
 from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.static import get_static_value
 from everflow._src.core.tensor import Tensor
-from everflow._src.kernels import contraction, ffi, native
+from everflow._src.kernels import contraction, native
 from everflow._src.kernels.contraction import Terms
 from everflow._src.kernels.plan import Plan
 from everflow._src.ops.axes import listed_axes, summed_to_shape
@@ -127,7 +127,7 @@ def _einsum_numpy(*values: Any, equation: str) -> Any:
 
 @Einsum.rule("xla")
 def _einsum_xla(cx: Lowering, *values: Any, equation: str) -> Any:
-    has_kernels = cx.platform == "cpu" and _may_be_tuned(values) and ffi.available()
+    has_kernels = cx.has_kernels and _may_be_tuned(values)
     if has_kernels and (tuned := _tuned(equation, values[0].shape, values[1].shape)):
         plan, terms, shape = tuned
         return cx.run_plan(plan, *values, terms=terms).reshape(shape)

@@ -18,7 +18,6 @@ from everflow._src.core.op import Op
 from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.tensor import Tensor
-from everflow._src.kernels import ffi
 from everflow._src.kernels import matmul as tuned
 from everflow._src.kernels.contraction import Terms
 from everflow._src.ops.axes import aligned_batches, as_rows, summed_to_shape
@@ -89,7 +88,7 @@ def _product_in_pieces(a: Any, b: Any) -> Any:
 @MatMul.rule("xla")
 def _matmul_xla(cx: Lowering, a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
     """Also for stacks of matrices with the same leading axes."""
-    is_tuned = cx.platform == "cpu" and a.dtype == np.float32 and ffi.available()
+    is_tuned = cx.has_kernels and a.dtype == np.float32
     if is_tuned and (plan := tuned.plan_if_quicker(a.shape, b.shape, transpose_a, transpose_b)):
         stack = string.ascii_uppercase[: a.ndim - 2]
         pairs = "ki" if transpose_a else "ik", "jk" if transpose_b else "kj", "ij"

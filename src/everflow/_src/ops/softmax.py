@@ -10,12 +10,14 @@ import everflow as tf
 from everflow._src.core import dtypes, errors
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
-from everflow._src.core.lowering import Batch, require
+from everflow._src.core.lowering import Batch, Lowering, require
 from everflow._src.core.op import Op, Rule
 from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.static import get_static_value
 from everflow._src.core.tensor import Tensor
+from everflow._src.kernels import native
+from everflow._src.kernels import softmax as tuned
 from everflow._src.ops.array_rules import shape_of
 from everflow._src.ops.axes import as_rows
 from everflow._src.ops.families import FLOAT, INDEX, broadcast_shape
@@ -46,8 +48,43 @@ def _log_softmax(xp: Any, logits: Any) -> Any:
     return shifted
 
 
-def _softmax_grad(g: Tensor, softmax: Tensor) -> Any:
-    return (g - tf.reduce_sum(g * softmax, -1, keepdims=True)) * softmax
+def _softmax_grad(xp: Any, upstream: Any, softmax: Any) -> Any:
+    return (upstream - _row_sums(xp, upstream * softmax)) * softmax
+
+
+def _tuned(op: Op) -> Op:
+    """Has the op use its tuned kernel where that is the quicker one."""
+    kernel = op.kernel
+    assert kernel is not None
+
+    def on_host(*values: Any) -> Any:
+        plan = tuned.plan_if_quicker(*values)
+        return kernel(np, *values) if plan is None else native.run(plan, *values)
+
+    def lowered(cx: Lowering, *values: Any) -> Any:
+        plan = tuned.plan_if_quicker(*values) if cx.has_kernels else None
+        return kernel(cx.jnp, *values) if plan is None else cx.run_plan(plan, *values)
+
+    op.numpy, op.xla = on_host, lowered
+    return op
+
+
+def _curvature(g: Tensor, upstream: Tensor, softmax: Tensor) -> Any:
+    upstream_mean, g_mean = (tf.reduce_sum(x * softmax, -1, keepdims=True) for x in (upstream, g))
+    return g * (upstream - upstream_mean) - upstream * g_mean
+
+
+SoftmaxGrad: Op = _tuned(
+    Op(
+        "_SoftmaxGrad",
+        "upstream: T, softmax: T -> output: T",
+        kernel=in_float32(_softmax_grad),
+        shape=broadcast_shape,
+        batch=lambda batch, upstream, softmax: SoftmaxGrad(batch.stacked(0), batch.stacked(1)),
+        grad={"upstream": lambda g, softmax: SoftmaxGrad(g, softmax), "softmax": _curvature},
+        allocates=True,
+    )
+)
 
 
 def _over_last_axis(name: str, output: str, kernel: Rule, grad: Rule) -> Op:
@@ -64,7 +101,7 @@ def _over_last_axis(name: str, output: str, kernel: Rule, grad: Rule) -> Op:
     return op
 
 
-Softmax = _over_last_axis("Softmax", "softmax", _softmax, _softmax_grad)
+Softmax = _tuned(_over_last_axis("Softmax", "softmax", _softmax, lambda g, softmax: SoftmaxGrad(g, softmax)))
 LogSoftmax = _over_last_axis(
     "LogSoftmax",
     "logsoftmax",
@@ -117,7 +154,7 @@ def _logits_grad(g_or_none: Any, features: Tensor, backprop: Tensor) -> Any:
     of_loss, of_backprop = g_or_none
     if of_backprop is None:
         return tf.expand_dims(of_loss, -1) * backprop
-    curvature = _softmax_grad(of_backprop, Softmax(features))
+    curvature = SoftmaxGrad(of_backprop, Softmax(features))
     return curvature if of_loss is None else curvature + tf.expand_dims(of_loss, -1) * backprop
 
 

@@ -14,7 +14,7 @@ from everflow._src.core.lowering import Lowering
 from everflow._src.core.op import Rule
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import Tensor
-from everflow._src.kernels import ffi, host, lowerings, native, portable
+from everflow._src.kernels import host, lowerings, native, portable
 from everflow._src.kernels.plan import Plan, Shape
 from everflow._src.kernels.window import Window
 
@@ -180,7 +180,7 @@ class Backend:
             return self.compute(shape, plan, general, *widened).astype(dtype)
         if dtype == np.float32 and self._cx is None and host.supported():
             return native.run(plan(), *inputs)
-        if dtype == np.float32 and self._cx is not None and ffi.available():
+        if dtype == np.float32 and self._cx is not None and self._cx.has_kernels:
             return self._cx.run_plan(plan(), *inputs)
         return general(*inputs)
 

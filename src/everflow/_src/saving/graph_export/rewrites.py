@@ -67,6 +67,11 @@ def _barrier(*inputs: Any) -> Any:
     return inputs
 
 
+@rewrites("_SoftmaxGrad")
+def _softmax_grad(upstream: Any, softmax: Any) -> Any:
+    return (upstream - tf.reduce_sum(upstream * softmax, -1, keepdims=True)) * softmax
+
+
 @rewrites("Fill", when=lambda node: node.inputs[0].shape.rank == 0)
 def _fill(size: Any, value: Any, **attrs: Any) -> Any:
     return tf.fill(tf.reshape(size, [1]), value)
