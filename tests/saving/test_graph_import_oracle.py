@@ -11,7 +11,8 @@ import pytest
 
 import everflow as tf
 from everflow._src.protos import messages
-from everflow._src.saving.graph_import import attributes, catalog
+from everflow._src.saving import attributes
+from everflow._src.saving.graph_import import catalog
 from everflow._src.saving.graph_import.importer import Importer
 from support.cases import Case, floats, ints, strings
 from support.compare import arrays, assert_close

@@ -12,8 +12,8 @@ from google.protobuf import text_format
 import everflow as tf
 from everflow._src.cli.main import main
 from everflow._src.protos import messages
-from everflow._src.saving.graph_import import attributes
-from everflow._src.saving.graph_import.attributes import FunctionName
+from everflow._src.saving import attributes
+from everflow._src.saving.attributes import FunctionName
 
 
 def node(name, op, *inputs, **attrs):

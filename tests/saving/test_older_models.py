@@ -303,6 +303,14 @@ def test_the_buckets_of_tensorflow_transform():
     assert [each.numpy().tolist() for each in buckets] == [[0, 0, 1, 1, 2], [0]]
 
 
+def test_ops_that_do_not_broadcast_refuse_other_shapes():
+    for y in ([1.0], 1.0, [[1.0, 2.0]]):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="shapes do not match"):
+            tf.raw_ops.ApproximateEqual(x=[1.0, 2.0], y=y)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="shapes do not match"):
+        tf.raw_ops.SparseTensorDenseAdd(a_indices=[[0]], a_values=[1.0], a_shape=[2], b=[1.0, 2.0, 3.0])
+
+
 def test_counting_needs_a_weight_for_each_value():
     given = {"values": [1, 1, 2], "weights": [5.0, 6.0], "binary_output": False}
     with pytest.raises(tf.errors.InvalidArgumentError, match="one weight for each value"):

@@ -7,30 +7,30 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.saving.saved_model.load_constants import ASSETS_DIRECTORY
-    from everflow._src.saving.saved_model.load_constants import ASSETS_KEY
-    from everflow._src.saving.saved_model.load_constants import CLASSIFY_INPUTS
-    from everflow._src.saving.saved_model.load_constants import CLASSIFY_METHOD_NAME
-    from everflow._src.saving.saved_model.load_constants import CLASSIFY_OUTPUT_CLASSES
-    from everflow._src.saving.saved_model.load_constants import CLASSIFY_OUTPUT_SCORES
-    from everflow._src.saving.saved_model.load_constants import DEBUG_DIRECTORY
-    from everflow._src.saving.saved_model.load_constants import DEBUG_INFO_FILENAME_PB
-    from everflow._src.saving.saved_model.load_constants import DEFAULT_SERVING_SIGNATURE_DEF_KEY
-    from everflow._src.saving.saved_model.load_constants import GPU
-    from everflow._src.saving.saved_model.load_constants import PREDICT_INPUTS
-    from everflow._src.saving.saved_model.load_constants import PREDICT_METHOD_NAME
-    from everflow._src.saving.saved_model.load_constants import PREDICT_OUTPUTS
-    from everflow._src.saving.saved_model.load_constants import REGRESS_INPUTS
-    from everflow._src.saving.saved_model.load_constants import REGRESS_METHOD_NAME
-    from everflow._src.saving.saved_model.load_constants import REGRESS_OUTPUTS
-    from everflow._src.saving.saved_model.load_constants import SAVED_MODEL_FILENAME_PB
-    from everflow._src.saving.saved_model.load_constants import SAVED_MODEL_FILENAME_PBTXT
-    from everflow._src.saving.saved_model.load_constants import SAVED_MODEL_SCHEMA_VERSION
-    from everflow._src.saving.saved_model.load_constants import SERVING
-    from everflow._src.saving.saved_model.load_constants import TPU
-    from everflow._src.saving.saved_model.load_constants import TRAINING
-    from everflow._src.saving.saved_model.load_constants import VARIABLES_DIRECTORY
-    from everflow._src.saving.saved_model.load_constants import VARIABLES_FILENAME
+    from everflow._src.saving.saved_model.constants import ASSETS_DIRECTORY
+    from everflow._src.saving.saved_model.constants import ASSETS_KEY
+    from everflow._src.saving.saved_model.constants import CLASSIFY_INPUTS
+    from everflow._src.saving.saved_model.constants import CLASSIFY_METHOD_NAME
+    from everflow._src.saving.saved_model.constants import CLASSIFY_OUTPUT_CLASSES
+    from everflow._src.saving.saved_model.constants import CLASSIFY_OUTPUT_SCORES
+    from everflow._src.saving.saved_model.constants import DEBUG_DIRECTORY
+    from everflow._src.saving.saved_model.constants import DEBUG_INFO_FILENAME_PB
+    from everflow._src.saving.saved_model.constants import DEFAULT_SERVING_SIGNATURE_DEF_KEY
+    from everflow._src.saving.saved_model.constants import GPU
+    from everflow._src.saving.saved_model.constants import PREDICT_INPUTS
+    from everflow._src.saving.saved_model.constants import PREDICT_METHOD_NAME
+    from everflow._src.saving.saved_model.constants import PREDICT_OUTPUTS
+    from everflow._src.saving.saved_model.constants import REGRESS_INPUTS
+    from everflow._src.saving.saved_model.constants import REGRESS_METHOD_NAME
+    from everflow._src.saving.saved_model.constants import REGRESS_OUTPUTS
+    from everflow._src.saving.saved_model.constants import SAVED_MODEL_FILENAME_PB
+    from everflow._src.saving.saved_model.constants import SAVED_MODEL_FILENAME_PBTXT
+    from everflow._src.saving.saved_model.constants import SAVED_MODEL_SCHEMA_VERSION
+    from everflow._src.saving.saved_model.constants import SERVING
+    from everflow._src.saving.saved_model.constants import TPU
+    from everflow._src.saving.saved_model.constants import TRAINING
+    from everflow._src.saving.saved_model.constants import VARIABLES_DIRECTORY
+    from everflow._src.saving.saved_model.constants import VARIABLES_FILENAME
     from everflow._src.ops.tracked_resources import Asset
     from everflow._src.saving.saved_model.load import LoadOptions
     from everflow._src.saving.saved_model.save_options import SaveOptions
@@ -74,30 +74,30 @@ __all__ = [
 ]
 
 _SOURCES = {
-    "ASSETS_DIRECTORY": "saving.saved_model.load_constants",
-    "ASSETS_KEY": "saving.saved_model.load_constants",
-    "CLASSIFY_INPUTS": "saving.saved_model.load_constants",
-    "CLASSIFY_METHOD_NAME": "saving.saved_model.load_constants",
-    "CLASSIFY_OUTPUT_CLASSES": "saving.saved_model.load_constants",
-    "CLASSIFY_OUTPUT_SCORES": "saving.saved_model.load_constants",
-    "DEBUG_DIRECTORY": "saving.saved_model.load_constants",
-    "DEBUG_INFO_FILENAME_PB": "saving.saved_model.load_constants",
-    "DEFAULT_SERVING_SIGNATURE_DEF_KEY": "saving.saved_model.load_constants",
-    "GPU": "saving.saved_model.load_constants",
-    "PREDICT_INPUTS": "saving.saved_model.load_constants",
-    "PREDICT_METHOD_NAME": "saving.saved_model.load_constants",
-    "PREDICT_OUTPUTS": "saving.saved_model.load_constants",
-    "REGRESS_INPUTS": "saving.saved_model.load_constants",
-    "REGRESS_METHOD_NAME": "saving.saved_model.load_constants",
-    "REGRESS_OUTPUTS": "saving.saved_model.load_constants",
-    "SAVED_MODEL_FILENAME_PB": "saving.saved_model.load_constants",
-    "SAVED_MODEL_FILENAME_PBTXT": "saving.saved_model.load_constants",
-    "SAVED_MODEL_SCHEMA_VERSION": "saving.saved_model.load_constants",
-    "SERVING": "saving.saved_model.load_constants",
-    "TPU": "saving.saved_model.load_constants",
-    "TRAINING": "saving.saved_model.load_constants",
-    "VARIABLES_DIRECTORY": "saving.saved_model.load_constants",
-    "VARIABLES_FILENAME": "saving.saved_model.load_constants",
+    "ASSETS_DIRECTORY": "saving.saved_model.constants",
+    "ASSETS_KEY": "saving.saved_model.constants",
+    "CLASSIFY_INPUTS": "saving.saved_model.constants",
+    "CLASSIFY_METHOD_NAME": "saving.saved_model.constants",
+    "CLASSIFY_OUTPUT_CLASSES": "saving.saved_model.constants",
+    "CLASSIFY_OUTPUT_SCORES": "saving.saved_model.constants",
+    "DEBUG_DIRECTORY": "saving.saved_model.constants",
+    "DEBUG_INFO_FILENAME_PB": "saving.saved_model.constants",
+    "DEFAULT_SERVING_SIGNATURE_DEF_KEY": "saving.saved_model.constants",
+    "GPU": "saving.saved_model.constants",
+    "PREDICT_INPUTS": "saving.saved_model.constants",
+    "PREDICT_METHOD_NAME": "saving.saved_model.constants",
+    "PREDICT_OUTPUTS": "saving.saved_model.constants",
+    "REGRESS_INPUTS": "saving.saved_model.constants",
+    "REGRESS_METHOD_NAME": "saving.saved_model.constants",
+    "REGRESS_OUTPUTS": "saving.saved_model.constants",
+    "SAVED_MODEL_FILENAME_PB": "saving.saved_model.constants",
+    "SAVED_MODEL_FILENAME_PBTXT": "saving.saved_model.constants",
+    "SAVED_MODEL_SCHEMA_VERSION": "saving.saved_model.constants",
+    "SERVING": "saving.saved_model.constants",
+    "TPU": "saving.saved_model.constants",
+    "TRAINING": "saving.saved_model.constants",
+    "VARIABLES_DIRECTORY": "saving.saved_model.constants",
+    "VARIABLES_FILENAME": "saving.saved_model.constants",
     "Asset": "ops.tracked_resources",
     "LoadOptions": "saving.saved_model.load",
     "SaveOptions": "saving.saved_model.save_options",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from everflow._src.core.conversion import convert_to_tensor, from_array
@@ -80,6 +80,14 @@ def _replay_nodes(
 def live_nodes(graph: Graph) -> list[Node]:
     """The nodes that must run, in order: the stateful ones, and those that they or the outputs need."""
     return _needed(graph, graph.outputs, lambda node: node.stateful)
+
+
+def nested_nodes(graph: Graph, nodes_of: Callable[[Graph], Iterable[Node]] = live_nodes) -> Iterator[Node]:
+    """The nodes of a graph, with those of their branches and bodies."""
+    for node in nodes_of(graph):
+        yield node
+        for subgraph in node.subgraphs:
+            yield from nested_nodes(subgraph, nodes_of)
 
 
 def _needed(graph: Graph, wanted: Iterable[SymbolicTensor], keep: Callable[[Node], bool]) -> list[Node]:

@@ -10,10 +10,10 @@ import copy
 from typing import Any
 
 from everflow._src.core.graph import Graph
-from everflow._src.core.replay import replay
+from everflow._src.core.replay import nested_nodes, replay
 from everflow._src.core.state import overridden
 from everflow._src.core.tensor import handle_of, wrap
-from everflow._src.data.functions import Call, is_random, nested_nodes
+from everflow._src.data.functions import Call, is_random
 from everflow._src.data.stage import Stage
 from everflow._src.data.stages.sequence import Repeat, Zip
 from everflow._src.data.stages.sources import Tensors

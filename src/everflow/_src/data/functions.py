@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from everflow._src.core.dtypes import DType
 from everflow._src.core.graph import Graph, Node
-from everflow._src.core.replay import live_nodes
+from everflow._src.core.replay import nested_nodes
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.state import state
 from everflow._src.data import debugging
@@ -77,14 +77,6 @@ class Call:
     @property
     def effects(self) -> Effects:
         return max(self.function.effects, effects_in(self.captured))
-
-
-def nested_nodes(graph: Graph) -> Iterator[Node]:
-    """The nodes that run, with those of their branches and bodies."""
-    for node in live_nodes(graph):
-        yield node
-        for subgraph in node.subgraphs:
-            yield from nested_nodes(subgraph)
 
 
 def is_random(node: Node) -> bool:

@@ -13,9 +13,10 @@ import numpy as np
 from everflow._src.core import errors
 from everflow._src.core.handles import Opaque
 from everflow._src.core.op import Op, no_gradient
+from everflow._src.core.replay import nested_nodes
 from everflow._src.data import positions
 from everflow._src.data.blocks import Block, Row
-from everflow._src.data.functions import Call, Function, is_random, nested_nodes
+from everflow._src.data.functions import Call, Function, is_random
 from everflow._src.data.running import Runner
 from everflow._src.data.stage import Context, Cursor, Feed, Stage, invalid
 from everflow._src.data.stages.sequence import Repeat, options_of

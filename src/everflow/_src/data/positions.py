@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from everflow._src.core import errors
+from everflow._src.core.replay import nested_nodes
 from everflow._src.data.blocks import Block
 from everflow._src.data.building import Recipe
-from everflow._src.data.functions import Call, Function, nested_nodes
+from everflow._src.data.functions import Call, Function
 from everflow._src.data.running import streams_of
 from everflow._src.data.stage import Context, Cursor, Feed, Stage, invalid, stage_types
 from everflow._src.data.walking import walk

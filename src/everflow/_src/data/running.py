@@ -13,7 +13,7 @@ import numpy as np
 from everflow._src.autodiff import vectorize
 from everflow._src.core import dtypes, errors
 from everflow._src.core.graph import Const, Graph, Node, Placeholder
-from everflow._src.core.replay import apply_node, live_nodes, replay
+from everflow._src.core.replay import apply_node, live_nodes, nested_nodes, replay
 from everflow._src.core.shapes import TensorShape
 from everflow._src.core.state import overridden
 from everflow._src.core.static import static_value
@@ -21,7 +21,7 @@ from everflow._src.core.tensor import SymbolicTensor, handle_of
 from everflow._src.data import blocks
 from everflow._src.data.blocks import Block, Row
 from everflow._src.data.draws import Drawer, can_draw_apart
-from everflow._src.data.functions import Call, Function, is_random, nested_nodes
+from everflow._src.data.functions import Call, Function, is_random
 from everflow._src.data.image_chains import fused
 from everflow._src.data.parsed_apart import ParsedApart
 from everflow._src.data.stage import Context, Effects, invalid

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from everflow._src.core.replay import nested_nodes
 from everflow._src.data.building import Recipe
-from everflow._src.data.functions import Call, Function, nested_nodes
+from everflow._src.data.functions import Call, Function
 from everflow._src.data.stage import Stage, leaves_of
 
 

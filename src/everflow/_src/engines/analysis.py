@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from everflow._src.core import dtypes
 from everflow._src.core.graph import Const, Graph, Node, Placeholder
 from everflow._src.core.handles import Handle
+from everflow._src.core.replay import nested_nodes
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import SymbolicTensor
 
@@ -41,10 +42,7 @@ def nodes_to_run(graph: Graph) -> list[Node]:
 
 def all_nodes(graph: Graph) -> Iterator[Node]:
     """The nodes to run, with those of their subgraphs."""
-    for node in nodes_to_run(graph):
-        yield node
-        for subgraph in node.subgraphs:
-            yield from all_nodes(subgraph)
+    return nested_nodes(graph, nodes_to_run)
 
 
 def work(graph: Graph) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import everflow as tf
 from everflow._src.core import errors
 from everflow._src.core.lowering import Batch, Lowering, require
 from everflow._src.core.op import Op
@@ -40,3 +41,9 @@ Checked = Op(
 def checked(value: Any, holds: Any, message: str) -> Any:
     """`value`, whose computation raises InvalidArgumentError unless all of `holds` is true."""
     return Checked(value, holds, message=message)
+
+
+def checked_equal(value: Any, a: Any, b: Any, message: str) -> Any:
+    """`value`, once `a` and `b`, which have the same rank, are checked to be equal."""
+    a = checked(a, tf.equal(tf.shape(a), tf.shape(b)), message)
+    return checked(value, tf.equal(a, b), message)

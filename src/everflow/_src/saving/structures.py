@@ -14,7 +14,7 @@ from everflow._src.core.specs import TensorSpec, TypeSpec, VariableSpec
 from everflow._src.ops.extension.specs import ExtensionTypeSpec
 from everflow._src.ops.extension.types import AnonymousExtensionType
 from everflow._src.protos import messages, tensors
-from everflow._src.saving.graph_import.attributes import decode_shape, encode_shape
+from everflow._src.saving.attributes import decode_shape, encode_shape
 
 # A level of a dict is three levels of messages, and protobuf parses no more than 100 of those.
 MAX_DEPTH = 30

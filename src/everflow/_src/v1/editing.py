@@ -40,7 +40,7 @@ class Editor:
         node.waits_for = tuple(dict.fromkeys([*node.waits_for, other]))
 
     def set_attr(self, node: Node, name: str, attr_value: Any) -> None:
-        from everflow._src.saving.graph_import import attributes
+        from everflow._src.saving import attributes
 
         value = attributes.decode(attr_value)
         self._announce(node, f"setting attribute {name!r}")

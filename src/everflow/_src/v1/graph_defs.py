@@ -13,8 +13,8 @@ from everflow._src.core.conversion import stated_dtype, to_array
 from everflow._src.core.exports import export
 from everflow._src.core.graph import Graph, Node
 from everflow._src.protos import messages, tensors
+from everflow._src.saving import attributes
 from everflow._src.saving.graph_export import library
-from everflow._src.saving.graph_import import attributes
 from everflow._src.storage import files
 from everflow._src.v1.array_forms import filled
 

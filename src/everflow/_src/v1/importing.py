@@ -15,7 +15,7 @@ from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import Tensor
 from everflow._src.ops.identity import Identity, IdentityN, NoOp
 from everflow._src.protos import messages
-from everflow._src.saving.graph_import import attributes
+from everflow._src.saving import attributes
 from everflow._src.saving.graph_import.bodies import Source, Step, ancestors
 from everflow._src.saving.graph_import.importer import FIRST_WITH_SCALAR_PLACEHOLDERS, Frame, Importer
 from everflow._src.saving.graph_import.variables import Reference, read

@@ -9,10 +9,9 @@ from typing import Any
 import everflow as tf
 from everflow._src.core.exports import export
 from everflow._src.protos import messages
+from everflow._src.saving import attributes
 from everflow._src.saving.graph_export import library
-from everflow._src.saving.graph_import import attributes
-from everflow._src.saving.saved_model import load_constants as constants
-from everflow._src.saving.saved_model import load_files
+from everflow._src.saving.saved_model import constants, load_files
 from everflow._src.storage import bundle, files
 from everflow._src.storage.filesystem import as_path
 from everflow._src.v1.default_graph import get_default_graph

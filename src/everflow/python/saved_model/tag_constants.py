@@ -7,10 +7,10 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.saving.saved_model.load_constants import GPU
-    from everflow._src.saving.saved_model.load_constants import SERVING
-    from everflow._src.saving.saved_model.load_constants import TPU
-    from everflow._src.saving.saved_model.load_constants import TRAINING
+    from everflow._src.saving.saved_model.constants import GPU
+    from everflow._src.saving.saved_model.constants import SERVING
+    from everflow._src.saving.saved_model.constants import TPU
+    from everflow._src.saving.saved_model.constants import TRAINING
 
 __all__ = [
     "GPU",
@@ -20,10 +20,10 @@ __all__ = [
 ]
 
 _SOURCES = {
-    "GPU": "saving.saved_model.load_constants",
-    "SERVING": "saving.saved_model.load_constants",
-    "TPU": "saving.saved_model.load_constants",
-    "TRAINING": "saving.saved_model.load_constants",
+    "GPU": "saving.saved_model.constants",
+    "SERVING": "saving.saved_model.constants",
+    "TPU": "saving.saved_model.constants",
+    "TRAINING": "saving.saved_model.constants",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

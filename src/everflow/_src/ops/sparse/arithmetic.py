@@ -10,22 +10,16 @@ from everflow._src.core import dtypes, nest
 from everflow._src.core.conversion import convert_to_tensor
 from everflow._src.core.exports import export
 from everflow._src.ops.array_rules import as_index
-from everflow._src.ops.checks import checked
+from everflow._src.ops.checks import checked, checked_equal
 from everflow._src.ops.families import conj
 from everflow._src.ops.sparse.arranging import Name, reorder, retain, to_dense
 from everflow._src.ops.sparse.primitives import SortPlaces
 from everflow._src.ops.sparse.tensor import SparseTensor, as_sparse
 
 
-def _same(value: Any, a: Any, b: Any, message: str) -> Any:
-    """`value`, once `a` and `b`, which have the same rank, are checked to be equal."""
-    a = checked(a, tf.equal(tf.shape(a), tf.shape(b)), message)
-    return checked(value, tf.equal(a, b), message)
-
-
 def _aligned(a: SparseTensor, b: SparseTensor) -> tuple[SparseTensor, Any, Any]:
     """Over the places that either has: how many of the two have each, and the values of each."""
-    indices = _same(a.indices, a.dense_shape, b.dense_shape, "The operands' shapes do not match.")
+    indices = checked_equal(a.indices, a.dense_shape, b.dense_shape, "The operands' shapes do not match.")
     _, places, groups = SortPlaces(tf.concat([indices, b.indices], 0))
     count, first = tf.shape(places)[0], tf.size(a.values)
     return (
@@ -49,7 +43,7 @@ def add(a: Any, b: Any, threshold: Any = 0) -> Any:
     sparse, dense = (a, b) if isinstance(a, SparseTensor) else (b, a)
     sparse = as_sparse(sparse)
     dense = convert_to_tensor(dense, dtype_hint=sparse.dtype)
-    dense = _same(
+    dense = checked_equal(
         dense, tf.shape(dense, dtypes.int64), sparse.dense_shape, "The operands' shapes do not match."
     )
     return tf.tensor_scatter_nd_add(dense, sparse.indices, sparse.values)
@@ -79,8 +73,8 @@ def map_values(op: Callable[..., Any], *args: Any, **kwargs: Any) -> SparseTenso
     first, *others = given
     indices, message = first.indices, "The sparse arguments must have the same indices and dense shape."
     for other in others:
-        indices = _same(indices, first.dense_shape, other.dense_shape, message)
-        indices = _same(indices, indices, other.indices, message)
+        indices = checked_equal(indices, first.dense_shape, other.dense_shape, message)
+        indices = checked_equal(indices, indices, other.indices, message)
     values = [leaf.values if isinstance(leaf, SparseTensor) else leaf for leaf in leaves]
     args, kwargs = nest.pack_sequence_as((args, kwargs), values)
     return SparseTensor(indices, op(*args, **kwargs), first.dense_shape)

@@ -15,10 +15,10 @@ from everflow._src.core.shapes import TensorShape
 from everflow._src.core.tensor import SymbolicTensor, handle_of
 from everflow._src.core.version import GRAPH_DEF_VERSION
 from everflow._src.protos import messages
+from everflow._src.saving import attributes
 from everflow._src.saving.graph_export import convolutions, pipelines, special_forms  # noqa: F401  (they register rules)
 from everflow._src.saving.graph_export.nodes import NodeWriter
 from everflow._src.saving.graph_export.ordering import EffectOrder
-from everflow._src.saving.graph_import import attributes
 from everflow._src.saving.graph_import.callbacks import Callback
 from everflow._src.tracing.subgraphs import derived
 

@@ -13,10 +13,10 @@ from everflow._src.core.graph import Const, Graph, Node
 from everflow._src.core.replay import live_nodes
 from everflow._src.core.signature import layout
 from everflow._src.core.tensor import SymbolicTensor
+from everflow._src.saving import attributes
 from everflow._src.saving.graph_export.convolutions import groups_of
 from everflow._src.saving.graph_export.ordering import EffectOrder
 from everflow._src.saving.graph_export.rewrites import replacement
-from everflow._src.saving.graph_import import attributes
 
 if TYPE_CHECKING:
     from everflow._src.saving.graph_export.library import Library

@@ -15,6 +15,7 @@ from everflow._src.core.dtypes import DType
 from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import Tensor
+from everflow._src.ops.checks import checked_equal
 from everflow._src.ops.random_seed import _traced_stream
 from everflow._src.saving.graph_import.catalog import composition, own
 
@@ -81,6 +82,7 @@ def _empty(shape: Tensor, *, dtype: DType, init: bool = False) -> Any:
 
 @composition("ApproximateEqual")
 def _approximately_equal(x: Any, y: Any, *, tolerance: float = 1e-5) -> Any:
+    x = checked_equal(x, tf.shape(x), tf.shape(y), "The operands' shapes do not match.")
     return tf.abs(x - y) < tolerance
 
 

@@ -18,7 +18,8 @@ from everflow._src.core.op import Op, no_gradient
 from everflow._src.core.specs import TensorSpec
 from everflow._src.core.state import overridden
 from everflow._src.core.tensor import EagerTensor, Tensor, wrap
-from everflow._src.saving.graph_import import attributes, catalog
+from everflow._src.saving import attributes
+from everflow._src.saving.graph_import import catalog
 from everflow._src.saving.graph_import.library import Needs
 
 if TYPE_CHECKING:

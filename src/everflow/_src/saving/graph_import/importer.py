@@ -17,7 +17,8 @@ from everflow._src.core.state import overridden, state
 from everflow._src.core.tensor import SymbolicTensor, Tensor
 from everflow._src.ops.identity import Identity, IdentityN
 from everflow._src.protos import tensors
-from everflow._src.saving.graph_import import attributes, catalog, dataflow, gradients
+from everflow._src.saving import attributes
+from everflow._src.saving.graph_import import catalog, dataflow, gradients
 from everflow._src.saving.graph_import.bodies import Body, Source, Step
 from everflow._src.saving.graph_import.library import MAX_NODES, Library, Needs, public_attrs, too_large
 from everflow._src.saving.graph_import.tables import MadeTable

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from everflow._src.core import dtypes, errors
-from everflow._src.saving.graph_import import attributes, catalog
+from everflow._src.saving import attributes
+from everflow._src.saving.graph_import import catalog
 from everflow._src.saving.graph_import.bodies import Body, Source, Step
 
 MAX_CALL_DEPTH = 48

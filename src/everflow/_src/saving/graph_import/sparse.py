@@ -8,7 +8,7 @@ from typing import Any
 import everflow as tf
 from everflow._src.core import dtypes
 from everflow._src.core.tensor import Tensor
-from everflow._src.ops.checks import checked
+from everflow._src.ops.checks import checked, checked_equal
 from everflow._src.saving.graph_import.catalog import composition
 from everflow._src.saving.graph_import.renamed import divided
 
@@ -31,11 +31,14 @@ composition("SparseDenseCwiseMul")(lambda i, values, shape, dense: values * _den
 composition("SparseDenseCwiseDiv")(
     lambda i, values, shape, dense: divided(values, _dense_at(i, shape, dense))
 )
-composition("SparseTensorDenseAdd")(
-    lambda i, values, shape, dense: tf.tensor_scatter_nd_add(dense, i, values)
-)
 composition("SparseSoftmax")(lambda *parts: tf.sparse.softmax(tf.SparseTensor(*parts)).values)
 composition("SparseReorder", _PARTS)(lambda *parts: _parts(tf.sparse.reorder(tf.SparseTensor(*parts)))[:2])
+
+
+@composition("SparseTensorDenseAdd")
+def _plus_dense(indices: Tensor, values: Tensor, shape: Tensor, dense: Tensor) -> Any:
+    dense = checked_equal(dense, shape, tf.shape(dense, shape.dtype), "The operands' shapes do not match.")
+    return tf.tensor_scatter_nd_add(dense, indices, values)
 
 
 @composition("SparseSlice", _PARTS)

@@ -15,7 +15,7 @@ from everflow._src.kernels.farmhash import fingerprint64
 from everflow._src.kernels.murmur import chained
 from everflow._src.protos import messages
 from everflow._src.saving.saved_model import load_files
-from everflow._src.saving.saved_model.load_constants import FINGERPRINT_FILENAME
+from everflow._src.saving.saved_model.constants import FINGERPRINT_FILENAME
 from everflow._src.storage import files
 from everflow._src.storage.filesystem import PathLike
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from everflow._src.core import errors
 from everflow._src.core.exports import export
-from everflow._src.saving.saved_model import load_constants as constants
+from everflow._src.saving.saved_model import constants
 from everflow._src.storage import files
 from everflow._src.storage.filesystem import FileChangedError, PathLike, as_path
 

@@ -13,13 +13,11 @@ from everflow._src.core.specs import TensorSpec
 from everflow._src.core.tracking import AutoTrackable
 from everflow._src.ops.tracked_resources import Asset
 from everflow._src.protos import messages
-from everflow._src.saving import structures
-from everflow._src.saving.graph_import import attributes
+from everflow._src.saving import attributes, structures
 from everflow._src.saving.graph_import.bodies import Source
 from everflow._src.saving.graph_import.importer import FIRST_WITH_SCALAR_PLACEHOLDERS, Importer
 from everflow._src.saving.graph_import.library import public_attrs
-from everflow._src.saving.saved_model import load_constants as constants
-from everflow._src.saving.saved_model import load_files
+from everflow._src.saving.saved_model import constants, load_files
 from everflow._src.saving.saved_model.load_functions import LoadedFunction
 from everflow._src.saving.saved_model.load_objects import _SignatureMap
 from everflow._src.saving.saved_model.load_tables import LoadedTable

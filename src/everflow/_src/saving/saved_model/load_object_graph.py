@@ -13,9 +13,9 @@ from everflow._src.core.trackable import Trackable
 from everflow._src.core.tracking import ListWrapper, _DictWrapper
 from everflow._src.ops.tracked_resources import Asset
 from everflow._src.ops.variables import Variable
-from everflow._src.saving import structures
+from everflow._src.saving import attributes, structures
 from everflow._src.saving.checkpoint.restoring import restore
-from everflow._src.saving.graph_import import attributes, elements
+from everflow._src.saving.graph_import import elements
 from everflow._src.saving.graph_import.gradients import Captured, SavedGradient
 from everflow._src.saving.graph_import.importer import Importer
 from everflow._src.saving.graph_import.library import UnsupportedOpsError

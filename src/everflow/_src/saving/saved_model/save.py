@@ -12,7 +12,7 @@ from everflow._src.core.trackable import Trackable
 from everflow._src.protos import messages
 from everflow._src.saving.checkpoint import writing
 from everflow._src.saving.graph_export.library import Library
-from everflow._src.saving.saved_model import load_constants as constants
+from everflow._src.saving.saved_model import constants
 from everflow._src.saving.saved_model.fingerprints import write_fingerprint
 from everflow._src.saving.saved_model.load_files import MAX_GRAPH_BYTES, variables_prefix
 from everflow._src.saving.saved_model.save_folder import replace_model

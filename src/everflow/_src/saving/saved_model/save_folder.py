@@ -16,7 +16,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
 
-from everflow._src.saving.saved_model import load_constants as constants
+from everflow._src.saving.saved_model import constants
 from everflow._src.saving.saved_model.load_files import GRAPH_FILES, STAGING, model_folder
 from everflow._src.storage import files
 

@@ -22,11 +22,11 @@ from everflow._src.ops.tracked_resources import Asset
 from everflow._src.ops.variables import Variable
 from everflow._src.protos import messages
 from everflow._src.saving import structures
+from everflow._src.saving.attributes import encode_shape
 from everflow._src.saving.checkpoint import writing
 from everflow._src.saving.checkpoint.object_graph import attribute_key
 from everflow._src.saving.graph_export.nodes import NodeWriter
-from everflow._src.saving.graph_import.attributes import encode_shape
-from everflow._src.saving.saved_model import load_constants as constants
+from everflow._src.saving.saved_model import constants
 from everflow._src.saving.saved_model.save_functions import SAVING
 from everflow._src.saving.saved_model.save_objects import ObjectView, asset_source, is_resource
 from everflow._src.tracing.concrete import ConcreteFunction

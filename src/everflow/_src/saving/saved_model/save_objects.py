@@ -12,18 +12,19 @@ from typing import Any
 
 from everflow._src.core import dtypes, log, nest
 from everflow._src.core.graph import Graph, Node
+from everflow._src.core.replay import nested_nodes
 from everflow._src.core.tensor import EagerTensor, Tensor, handle_of
 from everflow._src.core.trackable import SaveType
 from everflow._src.ops.tracked_resources import Asset, TrackableResource
 from everflow._src.ops.variables import Variable
 from everflow._src.protos import messages
 from everflow._src.saving import structures
+from everflow._src.saving.attributes import encode_shape
 from everflow._src.saving.checkpoint import writing
 from everflow._src.saving.checkpoint.object_graph import ObjectGraph, children_of
 from everflow._src.saving.checkpoint.python_state import PythonState
 from everflow._src.saving.graph_export.callbacks import PYTHON_OPS
 from everflow._src.saving.graph_export.library import CustomGradient, Library
-from everflow._src.saving.graph_import.attributes import encode_shape
 from everflow._src.saving.saved_model import save_functions, save_signatures
 from everflow._src.saving.saved_model.load_objects import SLOT_CHILD, _SignatureMap, captured_tensor
 from everflow._src.saving.saved_model.save_options import SaveOptions, VariablePolicy
@@ -287,10 +288,7 @@ def asset_source(asset: Asset) -> str:
 
 
 def _all_nodes(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
-        yield node
-        for inner in node.subgraphs:
-            yield from _all_nodes(inner)
+    return nested_nodes(graph, lambda each: each.nodes)
 
 
 def _described(tensor: Tensor) -> str:

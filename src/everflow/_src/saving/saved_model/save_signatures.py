@@ -9,7 +9,7 @@ from typing import Any
 from everflow._src.core import dtypes
 from everflow._src.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from everflow._src.core.tensor import Tensor
-from everflow._src.saving.saved_model import load_constants as constants
+from everflow._src.saving.saved_model import constants
 from everflow._src.saving.saved_model.load_objects import _SignatureMap
 from everflow._src.saving.saved_model.save_functions import without_replicas
 from everflow._src.tracing.concrete import ConcreteFunction

@@ -7,15 +7,15 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.saving.saved_model.load_constants import ASSETS_DIRECTORY
-    from everflow._src.saving.saved_model.load_constants import ASSETS_KEY
-    from everflow._src.saving.saved_model.load_constants import DEBUG_DIRECTORY
-    from everflow._src.saving.saved_model.load_constants import DEBUG_INFO_FILENAME_PB
-    from everflow._src.saving.saved_model.load_constants import SAVED_MODEL_FILENAME_PB
-    from everflow._src.saving.saved_model.load_constants import SAVED_MODEL_FILENAME_PBTXT
-    from everflow._src.saving.saved_model.load_constants import SAVED_MODEL_SCHEMA_VERSION
-    from everflow._src.saving.saved_model.load_constants import VARIABLES_DIRECTORY
-    from everflow._src.saving.saved_model.load_constants import VARIABLES_FILENAME
+    from everflow._src.saving.saved_model.constants import ASSETS_DIRECTORY
+    from everflow._src.saving.saved_model.constants import ASSETS_KEY
+    from everflow._src.saving.saved_model.constants import DEBUG_DIRECTORY
+    from everflow._src.saving.saved_model.constants import DEBUG_INFO_FILENAME_PB
+    from everflow._src.saving.saved_model.constants import SAVED_MODEL_FILENAME_PB
+    from everflow._src.saving.saved_model.constants import SAVED_MODEL_FILENAME_PBTXT
+    from everflow._src.saving.saved_model.constants import SAVED_MODEL_SCHEMA_VERSION
+    from everflow._src.saving.saved_model.constants import VARIABLES_DIRECTORY
+    from everflow._src.saving.saved_model.constants import VARIABLES_FILENAME
 
 __all__ = [
     "ASSETS_DIRECTORY",
@@ -30,15 +30,15 @@ __all__ = [
 ]
 
 _SOURCES = {
-    "ASSETS_DIRECTORY": "saving.saved_model.load_constants",
-    "ASSETS_KEY": "saving.saved_model.load_constants",
-    "DEBUG_DIRECTORY": "saving.saved_model.load_constants",
-    "DEBUG_INFO_FILENAME_PB": "saving.saved_model.load_constants",
-    "SAVED_MODEL_FILENAME_PB": "saving.saved_model.load_constants",
-    "SAVED_MODEL_FILENAME_PBTXT": "saving.saved_model.load_constants",
-    "SAVED_MODEL_SCHEMA_VERSION": "saving.saved_model.load_constants",
-    "VARIABLES_DIRECTORY": "saving.saved_model.load_constants",
-    "VARIABLES_FILENAME": "saving.saved_model.load_constants",
+    "ASSETS_DIRECTORY": "saving.saved_model.constants",
+    "ASSETS_KEY": "saving.saved_model.constants",
+    "DEBUG_DIRECTORY": "saving.saved_model.constants",
+    "DEBUG_INFO_FILENAME_PB": "saving.saved_model.constants",
+    "SAVED_MODEL_FILENAME_PB": "saving.saved_model.constants",
+    "SAVED_MODEL_FILENAME_PBTXT": "saving.saved_model.constants",
+    "SAVED_MODEL_SCHEMA_VERSION": "saving.saved_model.constants",
+    "VARIABLES_DIRECTORY": "saving.saved_model.constants",
+    "VARIABLES_FILENAME": "saving.saved_model.constants",
 }
 
 _exports.load_lazily(__name__, _SOURCES)

@@ -7,17 +7,17 @@ import typing as _typing
 from everflow._src.core import exports as _exports
 
 if _typing.TYPE_CHECKING:
-    from everflow._src.saving.saved_model.load_constants import CLASSIFY_INPUTS
-    from everflow._src.saving.saved_model.load_constants import CLASSIFY_METHOD_NAME
-    from everflow._src.saving.saved_model.load_constants import CLASSIFY_OUTPUT_CLASSES
-    from everflow._src.saving.saved_model.load_constants import CLASSIFY_OUTPUT_SCORES
-    from everflow._src.saving.saved_model.load_constants import DEFAULT_SERVING_SIGNATURE_DEF_KEY
-    from everflow._src.saving.saved_model.load_constants import PREDICT_INPUTS
-    from everflow._src.saving.saved_model.load_constants import PREDICT_METHOD_NAME
-    from everflow._src.saving.saved_model.load_constants import PREDICT_OUTPUTS
-    from everflow._src.saving.saved_model.load_constants import REGRESS_INPUTS
-    from everflow._src.saving.saved_model.load_constants import REGRESS_METHOD_NAME
-    from everflow._src.saving.saved_model.load_constants import REGRESS_OUTPUTS
+    from everflow._src.saving.saved_model.constants import CLASSIFY_INPUTS
+    from everflow._src.saving.saved_model.constants import CLASSIFY_METHOD_NAME
+    from everflow._src.saving.saved_model.constants import CLASSIFY_OUTPUT_CLASSES
+    from everflow._src.saving.saved_model.constants import CLASSIFY_OUTPUT_SCORES
+    from everflow._src.saving.saved_model.constants import DEFAULT_SERVING_SIGNATURE_DEF_KEY
+    from everflow._src.saving.saved_model.constants import PREDICT_INPUTS
+    from everflow._src.saving.saved_model.constants import PREDICT_METHOD_NAME
+    from everflow._src.saving.saved_model.constants import PREDICT_OUTPUTS
+    from everflow._src.saving.saved_model.constants import REGRESS_INPUTS
+    from everflow._src.saving.saved_model.constants import REGRESS_METHOD_NAME
+    from everflow._src.saving.saved_model.constants import REGRESS_OUTPUTS
 
 __all__ = [
     "CLASSIFY_INPUTS",
@@ -34,17 +34,17 @@ __all__ = [
 ]
 
 _SOURCES = {
-    "CLASSIFY_INPUTS": "saving.saved_model.load_constants",
-    "CLASSIFY_METHOD_NAME": "saving.saved_model.load_constants",
-    "CLASSIFY_OUTPUT_CLASSES": "saving.saved_model.load_constants",
-    "CLASSIFY_OUTPUT_SCORES": "saving.saved_model.load_constants",
-    "DEFAULT_SERVING_SIGNATURE_DEF_KEY": "saving.saved_model.load_constants",
-    "PREDICT_INPUTS": "saving.saved_model.load_constants",
-    "PREDICT_METHOD_NAME": "saving.saved_model.load_constants",
-    "PREDICT_OUTPUTS": "saving.saved_model.load_constants",
-    "REGRESS_INPUTS": "saving.saved_model.load_constants",
-    "REGRESS_METHOD_NAME": "saving.saved_model.load_constants",
-    "REGRESS_OUTPUTS": "saving.saved_model.load_constants",
+    "CLASSIFY_INPUTS": "saving.saved_model.constants",
+    "CLASSIFY_METHOD_NAME": "saving.saved_model.constants",
+    "CLASSIFY_OUTPUT_CLASSES": "saving.saved_model.constants",
+    "CLASSIFY_OUTPUT_SCORES": "saving.saved_model.constants",
+    "DEFAULT_SERVING_SIGNATURE_DEF_KEY": "saving.saved_model.constants",
+    "PREDICT_INPUTS": "saving.saved_model.constants",
+    "PREDICT_METHOD_NAME": "saving.saved_model.constants",
+    "PREDICT_OUTPUTS": "saving.saved_model.constants",
+    "REGRESS_INPUTS": "saving.saved_model.constants",
+    "REGRESS_METHOD_NAME": "saving.saved_model.constants",
+    "REGRESS_OUTPUTS": "saving.saved_model.constants",
 }
 
 _exports.load_lazily(__name__, _SOURCES)
