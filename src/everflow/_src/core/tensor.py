@@ -185,6 +185,8 @@ class EagerTensor(Tensor):
 
     def numpy(self) -> Any:
         """A copy of the value: an array, or a scalar for rank 0."""
+        if isinstance(value := self._value, np.generic):
+            return value
         value = self._array()
         return value.copy() if value.shape else value[()]
 

@@ -16,7 +16,7 @@ from everflow._src.engines import cache_key, runtime
 from everflow._src.engines.analysis import all_nodes, is_collective
 from everflow._src.engines.fingerprint import Unkeyable, graph_digest
 from everflow._src.engines.lowering import Interface, Layout, XlaLowering
-from everflow._src.kernels import allocator, ffi
+from everflow._src.kernels import allocator, ffi, host
 from everflow._src.storage import disk_cache
 
 _SMALL_TENSOR = 1 << 15
@@ -42,6 +42,10 @@ def _compile_or_load(graph: Graph, interface: Interface, aliases: Sequence[int],
     if any(node.subgraphs for node in graph.nodes):
         # Without it, a loop that reads one row of a buffer and writes another copies the buffer each time.
         options["xla_cpu_copy_insertion_use_region_analysis"] = True
+    if device.platform == "cpu":
+        # At 3, LLVM unrolls a short last axis, and then cannot vectorise a result that is written in place.
+        options["xla_backend_optimization_level"] = 2
+        options["xla_cpu_prefer_vector_width"] = max(256, 32 * host.vector_unit().lanes)
     if device.platform == "cpu" and _has_only_small_tensors(graph):
         # Sharing so short a loop between threads costs more than it saves.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import struct
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -44,11 +45,16 @@ def lock_of(interface: Interface, layout: Layout) -> Any:
 def make_step(graph: Graph, interface: Interface, compiled: Compiled, device: Any) -> Step:
     layout = compiled.layout
     scope: dict[str, Any] = {
-        "call": compiled.call.__call__,  # a bound method is quicker to call
+        "call": runtime.quickest_call(compiled.call),
         "lock": lock_of(interface, layout),
         "asarray": np.asarray,
+        # On a CPU the array's memory can be read directly, in half the time.
+        "read": struct.Struct(f"{1 + len(layout.beside_flag)}f").unpack
+        if device.platform == "cpu"
+        else np.asarray,
         "wrap": wrap,
         "DeviceTensor": DeviceTensor,
+        "single": np.float32,
         "float32": dtypes.float32,
         "explained": _explained,
     }
@@ -61,7 +67,7 @@ def make_step(graph: Graph, interface: Interface, compiled: Compiled, device: An
     attempt = _argument_lines(interface)
     attempt.append(f"results = call({', '.join(f'a{i}' for i in range(len(interface.types)))})")
     if layout.checked:
-        attempt += ["scalars = asarray(results[-1])", "if not scalars[0]: return None"]
+        attempt += ["scalars = read(results[-1])", "if not scalars[0]: return None"]
     written = enumerate(layout.written, -len(layout.written) - layout.checked)
     lines = [
         "def step(inputs, cells):",
@@ -98,7 +104,7 @@ def _output_texts(graph: Graph, layout: Layout) -> list[str]:
     texts = []
     for i, tensor in enumerate(graph.outputs):
         if i in scalars:
-            texts.append(f"wrap(scalars[{scalars[i]}], float32)")
+            texts.append(f"wrap(single(scalars[{scalars[i]}]), float32)")
         elif (item := next(items)) is None:
             texts.append(f"DeviceTensor({next(results)}, kind{i})")
         elif tensor.dtype is dtypes.resource:

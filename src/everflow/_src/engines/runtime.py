@@ -128,6 +128,12 @@ def with_fast_dispatch(compiled: Any) -> Any:
     return compiled
 
 
+def quickest_call(compiled: Any) -> Callable[..., Any]:
+    """jax's own entry to a program, without the Python method that finds it again for each call."""
+    call: Callable[..., Any] = compiled._executable.create_cpp_call(compiled._params) or compiled.__call__
+    return call
+
+
 def transfer_to(
     device: Any, shape: tuple[int, ...], dtype: Any, sharding: Any = None
 ) -> Callable[[Any], Any]:

@@ -38,6 +38,14 @@ class _Window(NamedTuple):
         ):
             yield position
 
+    def scatter(self, result: Array, share_at: Callable[[Value], Value]) -> None:
+        """Gives each pixel its share of a gradient, on top of what other windows may have given it."""
+        with self.code.branches(self.pool.tiling > 0) as (alone, among_others):
+            with alone, self.positions() as position:
+                result[position] = share_at(position)
+            with among_others, self.positions() as position:
+                result[position] = result.load(position, self.width) + share_at(position)
+
     def pixels(self) -> Value:
         return (self.extent[0] * self.extent[1] * self.extent[2]).to_float().splat(self.width)
 
@@ -90,7 +98,8 @@ def _output_rows(code: KernelFunction, pool: Pool, result: Array, scatters: bool
             yield item
             return
         image_size = pool.size.depth * pool.size.height * pool.size.width * pool.channels
-        (result + item * image_size).fill_zeros(image_size)
+        with code.when(pool.tiling.equals(0)):
+            (result + item * image_size).fill_zeros(image_size)
         rows = pool.output.depth * pool.output.height
         with code.loop(item * rows, (item + 1) * rows) as row:
             yield row
@@ -126,12 +135,9 @@ def _max_gradient(window: _Window, buffers: _Buffers) -> None:
             winner.set((value > best.get()).select(label(position), winner.get()))
             best.set(value.at_least(best.get()))
         gradient = buffers.gradient.load(window.output, width)
-        with window.positions() as position:
-            share = winner.get().equals(label(position)).select(gradient, 0.0)
-            buffers.result[position] = buffers.result.load(position, width) + share
+        window.scatter(buffers.result, lambda at: winner.get().equals(label(at)).select(gradient, 0.0))
 
 
 def _average_gradient(window: _Window, buffers: _Buffers) -> None:
     share = buffers.gradient.load(window.output, window.width) / window.pixels()
-    with window.positions() as position:
-        buffers.result[position] = buffers.result.load(position, window.width) + share
+    window.scatter(buffers.result, lambda at: share)

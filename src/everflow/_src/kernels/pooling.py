@@ -31,6 +31,13 @@ def average_gradient(images: Shape, window: Window) -> Plan:
     return _plan(Kernel.AVERAGE_POOL_GRADIENT, images, window)
 
 
+def _is_tiling(images: Shape, output: Shape, window: Window) -> bool:
+    axes = zip(images[1:-1], output[1:-1], window.size, window.padding, strict=True)
+    return window.size == window.strides and all(
+        count * size - pad[0] >= length for length, count, size, pad in axes
+    )
+
+
 @functools.lru_cache(256)
 def _plan(kernel: Kernel, images: Shape, window: Window, floored: bool = False) -> Plan:
     output = window.output_shape(images, images[-1])
@@ -52,6 +59,7 @@ def _plan(kernel: Kernel, images: Shape, window: Window, floored: bool = False) 
         strides=Axes.of(window.strides, 1),
         before=Axes.of([before for before, _ in window.padding], 0),
         floored=floored,
+        tiling=_is_tiling(images, output, window),
         items=items,
         task_items=task_items,
     )

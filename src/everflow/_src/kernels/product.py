@@ -151,7 +151,9 @@ def _depth_parts(product: Product, work: int) -> int:
     tasks = ceil_div(product.rows, _TYPICAL_TASK_ROWS) * ceil_div(product.columns, _MAX_BLOCK_COLUMNS)
     wanted = ceil_div(min(task_count(work), _ENOUGH_TASKS_TO_KEEP_DEPTH), product.groups)
     size = product.groups * product.rows * product.columns
-    return min(wanted // tasks, product.depth // _MIN_TASK_DEPTH, _MAX_PARTIAL_FLOATS // size)
+    limit = min(product.depth // _MIN_TASK_DEPTH, _MAX_PARTIAL_FLOATS // size)
+    # A power of two divides evenly among the usual numbers of threads.
+    return min(1 << max(0, wanted // tasks - 1).bit_length(), 1 << max(1, limit).bit_length() - 1)
 
 
 def _row_ranges(rows: int, multiple: int, abreast: int, threads: int) -> Iterator[range]:

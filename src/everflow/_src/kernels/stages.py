@@ -249,7 +249,8 @@ class Pad(NamedTuple):
 class Pool(NamedTuple):
     """Pooling or its gradient. An item is a row of the output, or for a gradient a whole image.
 
-    A `floored` maximum is never less than the lowest finite number.
+    A `floored` maximum is never less than the lowest finite number. Windows that are `tiling` hold each pixel
+    exactly once.
     """
 
     images: Place
@@ -262,5 +263,6 @@ class Pool(NamedTuple):
     strides: Axes
     before: Axes
     floored: Word
+    tiling: Word
     items: Word
     task_items: Word
