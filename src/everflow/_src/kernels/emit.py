@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from llvmlite import ir
 
-from everflow._src.kernels.plan import Place
+from everflow._src.kernels.plan import CACHE_LINE_FLOATS, Place
 
 VOID = ir.VoidType()
 BOOL = ir.IntType(1)
@@ -182,6 +182,11 @@ class Array:
     def store_some(self, index: Operand, value: Value, mask: Value) -> None:
         arguments = value, (self + index).pointer, self._code.constant(4, INT32), mask
         self._code.call(f"llvm.masked.store.v{mask.type.count}f32.p0", VOID, *arguments)
+
+    def starts_a_line(self) -> Value:
+        """Whether the first element is at the start of a cache line."""
+        address = Value(self._code, self._code.builder.ptrtoint(self.pointer.raw, INT))
+        return (address & 4 * CACHE_LINE_FLOATS - 1).equals(0)
 
     def prefetch(self, index: Operand) -> None:
         """Asks for an element's cache line. The address need not be valid."""

@@ -40,6 +40,13 @@ def pack_columns(
     code.call(_PACK_COLUMNS, VOID, panel.pointer, right.pointer, code.constant(width), step, depth, columns)
 
 
+def interleave_pairs(code: Function, panel: Array, width: int, depth: Value) -> None:
+    """Puts each column's values of two steps of the depth side by side."""
+    order = [step * width + column for column in range(width) for step in range(2)]
+    with code.loop(0, depth * width, 2 * width) as start:
+        panel[start] = panel.load(start, 2 * width).picked(order)
+
+
 def pack_strips(
     code: Function, strips: Array, left: Array, row_offsets: Array, offsets: Array, rows: Value, depth: Value
 ) -> None:

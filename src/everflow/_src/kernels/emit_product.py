@@ -121,6 +121,8 @@ class _Task:
 
         self._panels = code.stack(FLOAT, stages.MAX_BLOCK_VECTORS * lanes, align=64)
         self._panel_step = blocked.block_depth * tile.columns
+        # Vectors that straddle cache lines would cost more than the copy.
+        self._is_panel = (blocked.right_is_a_panel > 0) & self._right.starts_a_line()
         self._pieces = self._pieces_of_a_panel()
         self._has_strips = blocked.left_access.equals(LeftAccess.STRIPS)
         if not tile.channelwise:
@@ -185,7 +187,8 @@ class _Task:
                 block = _Block(
                     depth, left_depth, right_depth, is_first, is_last, column, columns, is_rightmost
                 )
-                self._pack_panels(block)
+                with code.when(self._is_panel.equals(0)):
+                    self._pack_panels(block)
                 self._multiply(block)
 
     def _pack_panels(self, block: _Block) -> None:
@@ -203,6 +206,8 @@ class _Task:
                     with by_columns:
                         source += block.right_depth[0]
                         emit_packing.pack_columns(code, panel, width, source, step, *sizes)
+            if self._tile.paired:
+                emit_packing.interleave_pairs(code, panel, width, block.depth)
 
     def _multiply(self, block: _Block) -> None:
         code, whole = self._code, self._whole_product(block)
@@ -231,7 +236,7 @@ class _Task:
         return BlockProduct(
             left=self._left,
             left_depth=block.left_depth,
-            panels=self._panels,
+            panels=_chosen(self._is_panel, self._right + block.right_depth[0], self._panels),
             result=self._result.shifted(block.column),
             earlier=_either(block.is_first, self._addend, self._result).shifted(block.column),
             mask=self._mask.shifted(block.column),

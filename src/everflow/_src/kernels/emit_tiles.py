@@ -4,7 +4,8 @@ A band of rows meets every panel before the next band does, so the left operand 
 through the cache once, and only the panels must stay there.
 """
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from everflow._src.kernels.emit import FLOAT, Array, Function, Value, Variable, vector
@@ -12,6 +13,8 @@ from everflow._src.kernels.plan import CACHE_LINE_FLOATS
 from everflow._src.kernels.stages import UNROLLED_DEPTH, Finish, LeftAccess, Prefetch, Tile, Timing
 
 _SHORT_TILE_ROWS = 4
+
+_Sums = dict[tuple[int, int], Variable]  # by row, and first lane in the row
 
 
 class Rows(NamedTuple):
@@ -126,10 +129,26 @@ def _emit_prefetches(code: Function, block: BlockProduct, first_row: Value, coun
             ask_for(later.right, [piece])
 
 
+@contextlib.contextmanager
+def _parts(
+    code: Function, block: BlockProduct, first_row: Value, tile: Tile, done: Variable
+) -> Iterator[Value]:
+    """Loops over the parts of a tile's sum, with their prefetches. The body takes `done` to the end given."""
+    timing, asking_row = block.prefetch.timing, Variable(first_row)
+    with code.when(timing.equals(Timing.AT_ONCE)):
+        _emit_prefetches(code, block, first_row, tile.rows, tile.columns)
+    with code.repeat_while(lambda: done.get() < block.depth):
+        with code.when(timing.equals(Timing.SPREAD)):
+            _emit_prefetches(code, block, asking_row.get(), 1, tile.columns)
+            asking_row.add(1)
+        yield (done.get() + block.prefetch.part_depth).at_most(block.depth)
+
+
 def _emit_wide_tile(code: Function, block: BlockProduct, first_row: Value, tile: Tile, lanes: int) -> None:
     if tile.channelwise:
         lanes = tile.columns
-    starts = range(0, tile.columns, lanes)
+    steps = 1 + tile.paired  # of the depth in one vector
+    starts = range(0, steps * tile.columns, lanes)
     sources = [block.left.row(first_row + row) for row in range(tile.rows)]
     zero = code.constant(0, vector(FLOAT, lanes))
     sums = {(row, column): Variable(zero) for row in range(tile.rows) for column in starts}
@@ -138,44 +157,54 @@ def _emit_wide_tile(code: Function, block: BlockProduct, first_row: Value, tile:
     def add_terms_up_to(end: Value, count: int = 1, left_step: int = 0) -> None:
         with code.repeat_while(lambda: done.get() < end):
             panel, offset = block.panels + done.get() * tile.columns, block.left_depth[done.get()]
-            for term in range(count):
+            for term in range(0, count, steps):
                 factors = {column: panel.load(term * tile.columns + column, lanes) for column in starts}
                 for row, source in enumerate(sources):
-                    left = source + offset + term * left_step
-                    value = left.load(0, lanes) if tile.channelwise else left[0].splat(lanes)
+                    value = (source + offset).load(term * left_step, lanes if tile.channelwise else steps)
+                    if not tile.channelwise:
+                        value = value.picked([*range(steps)] * (lanes // steps))
                     for column, factor in factors.items():
                         sums[row, column].set(value.multiply_add(factor, sums[row, column].get()))
             done.add(count)
 
     if tile.channelwise:
         add_terms_up_to(block.depth)
+    elif tile.paired:
+        with _parts(code, block, first_row, tile, done) as end:
+            add_terms_up_to(end, UNROLLED_DEPTH, 1)
+        sums = _halves_added(code, sums, lanes)
     else:
-        timing, asking_row = block.prefetch.timing, Variable(first_row)
-        with code.when(timing.equals(Timing.AT_ONCE)):
-            _emit_prefetches(code, block, first_row, tile.rows, tile.columns)
-        with code.repeat_while(lambda: done.get() < block.depth):
-            with code.when(timing.equals(Timing.SPREAD)):
-                _emit_prefetches(code, block, asking_row.get(), 1, tile.columns)
-                asking_row.add(1)
-            end = (done.get() + block.prefetch.part_depth).at_most(block.depth)
+        with _parts(code, block, first_row, tile, done) as end:
             for access, left_step in ((LeftAccess.RUNS, 1), (LeftAccess.STRIPS, lanes)):
                 with code.when(block.left_access.equals(access)):
                     add_terms_up_to(end & -UNROLLED_DEPTH, UNROLLED_DEPTH, left_step)
             add_terms_up_to(end)
 
+    columns = range(0, tile.columns, lanes)
     with code.branches(block.columns >= tile.columns) as (whole, partial):
         with whole:
-            _emit_store(code, block, first_row, sums, dict.fromkeys(starts), lanes)
+            _emit_store(code, block, first_row, sums, dict.fromkeys(columns), lanes)
         with partial:
-            present = {column: code.first_lanes(block.columns - column, lanes) for column in starts}
+            present = {column: code.first_lanes(block.columns - column, lanes) for column in columns}
             _emit_store(code, block, first_row, sums, present, lanes)
+
+
+def _halves_added(code: Function, sums: _Sums, lanes: int) -> _Sums:
+    """The sums of a paired tile, whose even and odd lanes each have half of a column's."""
+    whole = {}
+    for row, start in (place for place in sums if place[1] % (2 * lanes) == 0):
+        both = code.joined([sums[row, start].get(), sums[row, start + lanes].get()])
+        whole[row, start // 2] = Variable(
+            both.picked(range(0, 2 * lanes, 2)) + both.picked(range(1, 2 * lanes, 2))
+        )
+    return whole
 
 
 def _emit_store(
     code: Function,
     block: BlockProduct,
     first_row: Value,
-    sums: Mapping[tuple[int, int], Variable],
+    sums: _Sums,
     present: Mapping[int, Value | None],
     lanes: int,
 ) -> None:

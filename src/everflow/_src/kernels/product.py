@@ -29,6 +29,7 @@ from everflow._src.kernels.stages import (
     Tile,
     Timing,
     Transpose,
+    Walk,
 )
 
 # A narrower product is bound by memory, and copying panels would double its time.
@@ -49,6 +50,9 @@ _WIDE_BLOCK_DEPTH = 256
 _FEW_ROWS = 150
 _SMALL_BLOCK_FLOATS = 6144
 _SMALL_OPERAND_FLOATS = 16384
+_MOST_UNPACKED_ROWS = 64
+# A paired tile must add up its halves at the end, which a shallower sum does not repay.
+_LEAST_PAIRED_DEPTH = 32
 # Shallower blocks for operands that take a cache line for each step, so that the lines are still there
 # when the next tile wants their other values.
 _STRIDED_BLOCK_DEPTH = 96
@@ -135,6 +139,7 @@ def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: b
             parts=parts,
             part_step=size,
             left_access=access,
+            right_is_a_panel=_right_is_a_panel(product, tile),
             prefetch=_prefetch(product, tile, access, block, min(rows.step, product.rows), work),
         )
         its_work = work * (rows.stop - rows.start) // product.rows
@@ -210,14 +215,30 @@ def _choose_tile(product: Product, unit: host.VectorUnit) -> Tile:
         return CHANNELWISE_TILE
     run = product.left_depth.innermost
     reads_vectors = run.step == 1 and run.size % unit.lanes == 0
+    reads_pairs = (
+        run.step == 1 and run.size % stages.UNROLLED_DEPTH == 0 and product.depth >= _LEAST_PAIRED_DEPTH
+    )
 
     def cost(tile: Tile) -> float:
         # Beside its multiply-adds, every row of a tile loads from the left operand.
         if tile.columns == 1:
             return product.columns * 2 / unit.lanes if reads_vectors else math.inf
-        return ceil_div(product.columns, tile.columns) * (tile.columns // unit.lanes + 0.5)
+        if tile.paired and not reads_pairs:
+            return math.inf
+        loads = 0.3 if tile.paired else 0.5
+        return ceil_div(product.columns, tile.columns) * (tile.columns // unit.lanes + loads)
 
     return min((tile for tile in stages.tiles(unit) if not tile.channelwise), key=cost)
+
+
+def _right_is_a_panel(product: Product, tile: Tile) -> bool:
+    """Whether to read it where it lies. For many rows a copy is better, since that fetches it faster."""
+    steps = (
+        product.right_depth == Walk.over([(product.depth, tile.columns)]) and product.right_column_step == 1
+    )
+    return (
+        steps and product.columns == tile.columns and product.rows <= _MOST_UNPACKED_ROWS and not tile.paired
+    )
 
 
 def _left_access(product: Product, tile: Tile, lanes: int) -> LeftAccess:

@@ -41,12 +41,14 @@ class Tile(NamedTuple):
 
     A tile of one column has its vectors along the depth. It serves results that are too narrow to
     fill a vector, such as the gradient of a grey or RGB image. A channelwise tile computes a depthwise
-    convolution: column `n` reads `left` moved along by `n`.
+    convolution: column `n` reads `left` moved along by `n`. A paired tile has two steps of the depth in each
+    vector, which halves the loads of a narrow one from `left`. It needs `LeftAccess.RUNS`, in whole runs.
     """
 
     rows: int
     columns: int
     channelwise: bool = False
+    paired: bool = False
 
 
 # Nine rows are the taps of a 3x3 filter, and channel counts are mostly multiples of eight.
@@ -57,7 +59,8 @@ def tiles(unit: VectorUnit) -> tuple[Tile, ...]:
     """The tiles generated for `unit`, widest first. Each row also takes a general register."""
     if unit.registers >= 32:
         widest = Tile(6, 4 * unit.lanes), Tile(8, 2 * unit.lanes)
-        return *widest, Tile(8, unit.lanes), Tile(8, 1), CHANNELWISE_TILE
+        paired = [Tile(6, 2 * unit.lanes, paired=True)] if unit.lanes >= 16 else []
+        return *widest, *paired, Tile(8, unit.lanes), Tile(8, 1), CHANNELWISE_TILE
     return Tile(6, 2 * unit.lanes), Tile(8, unit.lanes), Tile(8, 1), CHANNELWISE_TILE
 
 
@@ -174,6 +177,7 @@ class BlockedProduct(NamedTuple):
     parts: Word
     part_step: Word
     left_access: Word
+    right_is_a_panel: Word
     prefetch: Prefetch
     finish: Finish = Finish()
 
