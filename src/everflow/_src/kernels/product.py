@@ -110,13 +110,8 @@ def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: b
     block = _block(product, tile, access, task_depth, unit.lanes)
 
     # Tasks come from the depth first, then from the columns, then from the rows.
-    threads = config.intra_op_threads()
-    wanted = ceil_div(min(task_count(work), _TASKS_PER_THREAD * threads), product.groups * parts)
-    column_blocks = wanted // ceil_div(product.rows, stages.MAX_BLOCK_ROWS)
-    if not block.is_small:
-        least = ceil_div(product.columns, block.columns)
-        has_rows_to_share = access is LeftAccess.STRIPS or product.rows > _TYPICAL_TASK_ROWS
-        column_blocks = least if has_rows_to_share else max(least, column_blocks)
+    threads = min(config.intra_op_threads(), task_count(work))
+    column_blocks = _column_blocks(product, access, block, parts, threads, work)
     task_columns = _even_share(product.columns, column_blocks, tile.columns)
     block = block._replace(columns=min(block.columns, task_columns))
     abreast = product.groups * parts * ceil_div(product.columns, task_columns)
@@ -126,7 +121,7 @@ def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: b
         product = product._replace(result=builder.reserve(parts * size))
     kernel = Kernel.PRODUCT + stages.tiles(unit).index(tile)
     multiple = stages.STRIP_ROWS if access is LeftAccess.STRIPS else tile.rows
-    for rows in _row_ranges(product.rows, multiple, abreast, min(threads, task_count(work))):
+    for rows in _row_ranges(product.rows, multiple, abreast, threads):
         blocked = BlockedProduct(
             product,
             first_row=rows.start,
@@ -158,7 +153,23 @@ def _depth_parts(product: Product, work: int) -> int:
     size = product.groups * product.rows * product.columns
     limit = min(product.depth // _MIN_TASK_DEPTH, _MAX_PARTIAL_FLOATS // size)
     # A power of two divides evenly among the usual numbers of threads.
-    return min(1 << max(0, wanted // tasks - 1).bit_length(), 1 << max(1, limit).bit_length() - 1)
+    parts = 1
+    while parts < wanted // tasks and 2 * parts <= limit:
+        parts *= 2
+    return parts
+
+
+def _column_blocks(
+    product: Product, access: LeftAccess, block: _Block, parts: int, threads: int, work: int
+) -> int:
+    sums = product.groups * parts
+    if block.is_small or (access is not LeftAccess.STRIPS and product.rows <= _TYPICAL_TASK_ROWS):
+        tasks = ceil_div(min(task_count(work), _TASKS_PER_THREAD * threads), sums)
+        wanted = tasks // ceil_div(product.rows, stages.MAX_BLOCK_ROWS)
+    else:
+        # Narrower blocks read the left operand more often, which is only better than idle threads.
+        wanted = threads // (sums * ceil_div(product.rows, _MIN_TASK_ROWS))
+    return wanted if block.is_small else max(wanted, ceil_div(product.columns, block.columns))
 
 
 def _row_ranges(rows: int, multiple: int, abreast: int, threads: int) -> Iterator[range]:
@@ -233,12 +244,10 @@ def _choose_tile(product: Product, unit: host.VectorUnit) -> Tile:
 
 def _right_is_a_panel(product: Product, tile: Tile) -> bool:
     """Whether to read it where it lies. For many rows a copy is better, since that fetches it faster."""
-    steps = (
-        product.right_depth == Walk.over([(product.depth, tile.columns)]) and product.right_column_step == 1
-    )
-    return (
-        steps and product.columns == tile.columns and product.rows <= _MOST_UNPACKED_ROWS and not tile.paired
-    )
+    if tile.paired or product.rows > _MOST_UNPACKED_ROWS:
+        return False
+    dense = tile.columns, 1, Walk.over([(product.depth, tile.columns)])
+    return (product.columns, product.right_column_step, product.right_depth) == dense
 
 
 def _left_access(product: Product, tile: Tile, lanes: int) -> LeftAccess:
