@@ -225,7 +225,7 @@ class GradientTape:
 def _ones_like(target: Tensor) -> Tensor:
     if isinstance(target, EagerTensor) and state.handler is None:
         ones = np.empty(target._dims, target.dtype.numpy)
-        ones.fill(1)  # in a third of the time of `np.ones`, and with no op to record
+        ones.fill(1)  # quicker than `np.ones`, and with no op to record
         return wrap(ones, target.dtype)
     return tf.ones_like(target)
 
