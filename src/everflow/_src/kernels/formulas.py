@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from everflow._src.core.op import Op
 from everflow._src.kernels import native
 from everflow._src.kernels.plan import (
     CACHE_LINE_FLOATS,
@@ -41,6 +42,15 @@ def tuned(formula: Formula, portable: Callable[..., Any]) -> Callable[..., Any]:
         return portable(*values)
 
     return apply
+
+
+def attach(op: Op, formula: Formula) -> None:
+    """Puts the formula in front of the NumPy kernel that the op has."""
+    portable = op.numpy
+    if portable is None:
+        assert op.kernel is not None
+        portable = functools.partial(op.kernel, np)
+    op.numpy = tuned(formula, portable)
 
 
 @functools.lru_cache(_CACHED_PLANS)

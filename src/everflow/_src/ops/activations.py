@@ -46,26 +46,16 @@ def _exponential_curvature(g: Tensor, gradients: Tensor, outputs: Tensor) -> Any
     return tf.where(outputs < 0, g * gradients, 0)
 
 
-def _masked(g: Any, x: Any) -> Any:
-    return g * (x > 0)
-
-
-ReluGrad = _backprop(
-    "ReluGrad",
-    "features",
-    REAL,
-    lambda xp, g, x: _masked(g, x),
-    numpy=formulas.tuned(Formula.RELU_GRADIENT, _masked),
-    allocates=True,
-)
+ReluGrad = _backprop("ReluGrad", "features", REAL, lambda xp, g, x: g * (x > 0), allocates=True)
 Relu = _activation(
     "Relu",
     REAL,
     lambda xp, x: xp.maximum(x, 0),
     lambda g, activations: ReluGrad(g, activations),
-    numpy=formulas.tuned(Formula.RELU, lambda x: np.maximum(x, 0)),
     allocates=True,
 )
+formulas.attach(Relu, Formula.RELU)
+formulas.attach(ReluGrad, Formula.RELU_GRADIENT)
 
 Relu6Grad = _backprop("Relu6Grad", "features", REAL, lambda xp, g, x: g * ((x > 0) & (x < 6)))
 Relu6 = _activation(

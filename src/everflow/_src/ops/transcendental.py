@@ -73,6 +73,7 @@ TanhGrad = _from_output(
 )
 
 
+@TanhGrad.rule("numpy")
 def _tanh_grad(y: Any, dy: Any) -> Any:
     if y.dtype.char not in "fd" or y.shape != dy.shape or not y.shape:
         return TanhGrad.kernel(np, y, dy)  # type: ignore[misc]
@@ -83,26 +84,20 @@ def _tanh_grad(y: Any, dy: Any) -> Any:
     return slope
 
 
-TanhGrad.numpy = formulas.tuned(Formula.TANH_GRADIENT, _tanh_grad)
-
-
 @TanhGrad.rule("specialize")
 def _tanh_grad_with_shared_slope(y: Any, dy: Any) -> Any:
     """Higher derivatives ask for the slope at one `y` many times."""
     return dy * (1.0 - y * y) if y.dtype in (dtypes.float32, dtypes.float64) else NotImplemented
 
 
-def _sigmoid_grad(xp: Any, y: Any, dy: Any) -> Any:
-    return dy * y * (1 - y)
-
-
 SigmoidGrad = _from_output(
     "SigmoidGrad",
-    _sigmoid_grad,
+    lambda xp, y, dy: dy * y * (1 - y),
     lambda g, y, dy: g * conj(dy * (1.0 - 2.0 * y)),
     conjugates=False,
 )
-SigmoidGrad.numpy = formulas.tuned(Formula.SIGMOID_GRADIENT, functools.partial(in_float32(_sigmoid_grad), np))
+formulas.attach(TanhGrad, Formula.TANH_GRADIENT)
+formulas.attach(SigmoidGrad, Formula.SIGMOID_GRADIENT)
 
 Sqrt = _function("Sqrt", "sqrt", lambda g, y: SqrtGrad(y, g))
 Rsqrt = _composed("Rsqrt", lambda xp, x: 1 / xp.sqrt(x), "rsqrt", lambda g, y: RsqrtGrad(y, g))

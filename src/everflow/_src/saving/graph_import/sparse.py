@@ -8,7 +8,7 @@ from typing import Any
 import everflow as tf
 from everflow._src.core import dtypes
 from everflow._src.core.tensor import Tensor
-from everflow._src.ops.checks import checked, checked_equal
+from everflow._src.ops.checks import checked
 from everflow._src.saving.graph_import.catalog import composition
 from everflow._src.saving.graph_import.renamed import divided
 
@@ -37,8 +37,8 @@ composition("SparseReorder", _PARTS)(lambda *parts: _parts(tf.sparse.reorder(tf.
 
 @composition("SparseTensorDenseAdd")
 def _plus_dense(indices: Tensor, values: Tensor, shape: Tensor, dense: Tensor) -> Any:
-    dense = checked_equal(dense, shape, tf.shape(dense, shape.dtype), "The operands' shapes do not match.")
-    return tf.tensor_scatter_nd_add(dense, indices, values)
+    indices, shape = tf.cast(indices, dtypes.int64), tf.cast(shape, dtypes.int64)
+    return tf.sparse.add(tf.SparseTensor(indices, values, shape), dense)
 
 
 @composition("SparseSlice", _PARTS)
