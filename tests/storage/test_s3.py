@@ -2,12 +2,14 @@
 
 import contextlib
 import http.server
+import itertools
 import random
 import shutil
 import socket
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -102,6 +104,80 @@ def test_an_upload_that_fails_is_aborted(end, s3, minio, monkeypatch):
         with pytest.raises(errors.ResourceExhaustedError, match="too many parts"), writer:
             writer.write(DATA)
     assert (minio.unfinished_uploads(), files.read_bytes(path)) == (before, b"old")
+
+
+@contextlib.contextmanager
+def serving(handler, monkeypatch):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            monkeypatch.setenv("S3_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+            yield server
+        finally:
+            server.shutdown()
+
+
+class SlowParts(http.server.BaseHTTPRequestHandler):
+    """Takes a while to store a part that it has received, and notes the order of events."""
+
+    def reply(self, body=b""):
+        self.send_response(200)
+        self.send_header("ETag", '"0"')
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_HEAD(self):
+        self.send_error(404)
+
+    def do_GET(self):
+        self.reply(b"<ListBucketResult></ListBucketResult>")
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.reply(b'<Result><UploadId>1</UploadId><ETag>"0"</ETag></Result>')
+
+    def do_PUT(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.events.append("received")
+        self.server.has_part.set()
+        time.sleep(0.5)
+        self.server.events.append("stored")
+        self.reply()
+
+    def do_DELETE(self):
+        self.server.events.append("aborted")
+        self.reply()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def slow_store(s3, monkeypatch):
+    with serving(SlowParts, monkeypatch) as server:
+        server.events, server.has_part = [], threading.Event()
+        yield server
+
+
+@pytest.mark.parametrize("end", ["abort", "too many parts"])
+def test_an_abort_comes_after_the_parts_under_way(end, s3, slow_store, monkeypatch):
+    monkeypatch.setattr(cloud, "_MAX_PARTS", 2)
+    writer = files.open_atomic(f"{s3}/file")
+    writer.write(DATA[: 6 * MIB])
+    assert slow_store.has_part.wait(60)
+    if end == "abort":
+        writer.abort()
+    else:
+        with pytest.raises(errors.ResourceExhaustedError, match="too many parts"), writer:
+            writer.write(DATA)
+    assert slow_store.events == ["received", "stored", "aborted"]
+
+
+def test_parts_travel_together_when_the_store_is_slower_than_the_writer(s3, slow_store):
+    files.write_atomic(f"{s3}/file", DATA * 2)
+    under_way = itertools.accumulate(1 if event == "received" else -1 for event in slow_store.events)
+    assert 1 < max(under_way) <= 4
 
 
 @contextlib.contextmanager
@@ -212,19 +288,14 @@ class Echo(http.server.BaseHTTPRequestHandler):
 
 def test_a_busy_server_is_asked_again_and_its_echo_of_a_secret_is_hidden(s3, monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "my-session-token")
-    with http.server.HTTPServer(("127.0.0.1", 0), Echo) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
-        try:
-            monkeypatch.setenv("S3_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-            with pytest.raises(errors.UnauthenticatedError, match=r"ExpiredToken: \[hidden\]") as caught:
-                files.listdir(s3)
-            assert Echo.requests == 3
-            monkeypatch.setenv("S3_ENDPOINT", f"https://127.0.0.1:{server.server_port}")
-            monkeypatch.setenv("EVERFLOW_STORAGE_RETRY_SECONDS", "0")
-            with pytest.raises((errors.FailedPreconditionError, errors.UnavailableError)):
-                files.listdir(s3)
-        finally:
-            server.shutdown()
+    with serving(Echo, monkeypatch) as server:
+        with pytest.raises(errors.UnauthenticatedError, match=r"ExpiredToken: \[hidden\]") as caught:
+            files.listdir(s3)
+        assert Echo.requests == 3
+        monkeypatch.setenv("S3_ENDPOINT", f"https://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("EVERFLOW_STORAGE_RETRY_SECONDS", "0")
+        with pytest.raises((errors.FailedPreconditionError, errors.UnavailableError)):
+            files.listdir(s3)
     shown = "".join(traceback.format_exception(caught.value))
     assert "my-session-token" not in shown and "Signature=" not in shown
 

@@ -29,8 +29,8 @@ class Bucket(abc.ABC):
         """See `FileSystem.put_if`."""
 
     @abc.abstractmethod
-    def put_stream(self, key: str, chunks: Iterable[bytes]) -> None:
-        """Nothing is stored if `chunks` raises."""
+    def put_stream(self, key: str, chunks: Iterable[bytearray]) -> None:
+        """The parts in one chunk travel together. Nothing is stored if `chunks` raises."""
 
     @abc.abstractmethod
     def copy(self, source: str, target: str, size: int) -> None: ...

@@ -22,7 +22,6 @@ from everflow._src.storage.objects.failures import ConditionFailedError, NoSuchO
 T = TypeVar("T")
 
 _STORES: dict[str, Any] = {"s3": S3Store, "gs": GCSStore, "az": AzureStore}
-_PARTS_IN_FLIGHT = 4
 _MAX_PARTS = 10_000
 _MAX_COPY_BYTES = 5 << 30  # S3 copies no more in one request.
 _PAGE = 1000
@@ -171,17 +170,20 @@ class CloudBucket(Bucket):
             return _etag(self._change(key, lambda store: obstore.put(store, key, data, mode=mode)))
         return None
 
-    def put_stream(self, key: str, chunks: Iterable[bytes]) -> None:
-        def limited() -> Iterator[bytes]:
+    def put_stream(self, key: str, chunks: Iterable[bytearray]) -> None:
+        def limited() -> Iterator[Any]:
             room = _MAX_PARTS * self.part_bytes
             for chunk in chunks:
                 if (room := room - len(chunk)) < 0:
                     message = f"{self.url}{key} has too many parts. Raise S3_MULTI_PART_UPLOAD_CHUNK_SIZE."
                     raise errors.fail(errors.ResourceExhaustedError, message)
                 yield chunk
+                # The client aborts at once, and a store may keep a part that lands after that. With a
+                # concurrency of one it takes this only when every part before it is stored.
+                yield b""
 
         def upload(store: Any) -> None:
-            obstore.put(store, key, limited(), chunk_size=self.part_bytes, max_concurrency=_PARTS_IN_FLIGHT)
+            obstore.put(store, key, limited(), chunk_size=self.part_bytes, max_concurrency=1)
 
         self._change(key, upload, is_bulky=True)
 

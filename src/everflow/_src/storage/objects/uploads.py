@@ -3,14 +3,14 @@
 import os
 import threading
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 
 from everflow._src.core import errors
 from everflow._src.storage import limits
 from everflow._src.storage.filesystem import Reader, Writer
 from everflow._src.storage.objects.bucket import Bucket
+
+_PARTS_AT_ONCE = 4
 
 
 def chunks_of(reader: Reader | None) -> Iterator[bytes]:
@@ -21,51 +21,68 @@ def chunks_of(reader: Reader | None) -> Iterator[bytes]:
 
 
 class _Stream:
-    """An upload on a thread of its own, since the client pulls what a writer pushes."""
+    """An upload on a thread of its own, since the client pulls what a writer pushes.
 
-    def __init__(self, put: Callable[[Iterable[bytes]], None]) -> None:
-        self._waiting: deque[bytes | BaseException | None] = deque()
+    The client takes the parts that have gathered since it last asked, so a slow store gets several at once.
+    """
+
+    def __init__(self, bucket: Bucket, key: str) -> None:
+        self._bucket, self._key = bucket, key
+        self._waiting = bytearray()
         self._changed = threading.Condition()
+        self._is_ended = False
+        self._is_given_up = False
         self._is_over = False
         self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._run, args=(put,), name="everflow-upload", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="everflow-upload", daemon=True)
         self._thread.start()
 
-    def _run(self, put: Callable[[Iterable[bytes]], None]) -> None:
+    def _run(self) -> None:
         try:
-            put(iter(self._take, None))
+            self._bucket.put_stream(self._key, iter(self._take, None))
         except BaseException as error:
             self._error = error
         with self._changed:
             self._is_over = True
             self._changed.notify_all()
 
-    def _take(self) -> bytes | None:
+    def _take(self) -> bytearray | None:
+        part = self._bucket.part_bytes
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting)
-            item = self._waiting.popleft()
+            self._changed.wait_for(lambda: len(self._waiting) >= part or self._is_ended)
+            taken = self._waiting
+            # A part's beginning, left with the client, would keep all that came with it in memory.
+            size = len(taken) if self._is_ended else len(taken) // part * part
+            self._waiting = taken[size:]
+            del taken[size:]
             self._changed.notify_all()
-        if isinstance(item, BaseException):
-            raise item
-        return item
+        if self._is_given_up:
+            raise errors.fail(errors.CancelledError, "The upload was given up.")
+        return taken or None
 
-    def send(self, item: bytes | BaseException | None) -> None:
+    def send(self, data: bytes | bytearray) -> None:
+        room = _PARTS_AT_ONCE * self._bucket.part_bytes
         with self._changed:
-            self._waiting.append(item)
+            self._waiting += data
             self._changed.notify_all()
-            self._changed.wait_for(lambda: len(self._waiting) < 2 or self._is_over)
+            self._changed.wait_for(lambda: len(self._waiting) < room or self._is_over)
         if self._error is not None:
             raise self._error
 
     def finish(self) -> None:
-        self.send(None)
+        with self._changed:
+            self._is_ended = True
+            self._changed.notify_all()
         self._thread.join()
         if self._error is not None:
             raise self._error
 
     def abort(self) -> None:
-        with suppress(Exception):
-            self.send(errors.fail(errors.CancelledError, "The upload was given up."))
+        with self._changed:
+            self._is_ended = self._is_given_up = True
+            self._changed.notify_all()
+        # The collector can drop a writer on any thread, even this one.
+        if threading.current_thread() is not self._thread:
             self._thread.join()
 
 
@@ -97,9 +114,6 @@ class _Upload:
             self.abort()  # An object with a hole must never be completed.
             raise
 
-    def _put_stream(self, chunks: Iterable[bytes]) -> None:
-        self._bucket.put_stream(self._key, chunks)
-
     def _earlier_chunks(self) -> Iterator[bytes]:
         if self._stored is None:
             return iter(())
@@ -115,7 +129,7 @@ class _Upload:
     def _start_stream(self) -> None:
         earlier = self._earlier_chunks()
         try:
-            self._stream = _Stream(self._put_stream)
+            self._stream = _Stream(self._bucket, self._key)
         except RuntimeError:  # No thread can start while Python exits, so the rest stays in memory.
             self._buffer[:0] = b"".join(earlier)
         else:
@@ -130,7 +144,7 @@ class _Upload:
             if self._stream is None and len(self._buffer) > self._bucket.part_bytes:
                 self._start_stream()
             if self._stream is not None and len(self._buffer) >= limits.CHUNK_BYTES:
-                self._stream.send(bytes(self._buffer))
+                self._stream.send(self._buffer)
                 self._buffer.clear()
 
     def _publish(self, goes_on: bool) -> None:
@@ -144,7 +158,7 @@ class _Upload:
             self._before_commit()
             self._bucket.put(self._key, bytes(self._buffer))
         else:
-            self._stream.send(bytes(self._buffer))
+            self._stream.send(self._buffer)
             self._buffer.clear()
             self._before_commit()
             self._stream.finish()
