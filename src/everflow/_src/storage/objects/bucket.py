@@ -29,7 +29,7 @@ class Bucket(abc.ABC):
         """See `FileSystem.put_if`."""
 
     @abc.abstractmethod
-    def put_stream(self, key: str, chunks: Iterable[bytearray]) -> None:
+    def put_stream(self, key: str, chunks: Iterable[memoryview]) -> None:
         """The parts in one chunk travel together. Nothing is stored if `chunks` raises."""
 
     @abc.abstractmethod

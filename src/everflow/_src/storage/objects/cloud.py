@@ -170,7 +170,7 @@ class CloudBucket(Bucket):
             return _etag(self._change(key, lambda store: obstore.put(store, key, data, mode=mode)))
         return None
 
-    def put_stream(self, key: str, chunks: Iterable[bytearray]) -> None:
+    def put_stream(self, key: str, chunks: Iterable[memoryview]) -> None:
         def limited() -> Iterator[Any]:
             room = _MAX_PARTS * self.part_bytes
             for chunk in chunks:
@@ -178,6 +178,7 @@ class CloudBucket(Bucket):
                     message = f"{self.url}{key} has too many parts. Raise S3_MULTI_PART_UPLOAD_CHUNK_SIZE."
                     raise errors.fail(errors.ResourceExhaustedError, message)
                 yield chunk
+                del chunk  # or it would stay in memory while the next one is made
                 # The client aborts at once, and a store may keep a part that lands after that. With a
                 # concurrency of one it takes this only when every part before it is stored.
                 yield b""

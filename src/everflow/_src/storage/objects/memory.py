@@ -58,7 +58,7 @@ class MemoryBucket(Bucket):
             self.put(key, data)
             return self._objects[key][1].etag
 
-    def put_stream(self, key: str, chunks: Iterable[bytearray]) -> None:
+    def put_stream(self, key: str, chunks: Iterable[memoryview]) -> None:
         self.put(key, b"".join(chunks))
 
     def copy(self, source: str, target: str, size: int) -> None:

@@ -1,5 +1,6 @@
 """Writing an object in bounded memory. It appears whole, when the upload is completed."""
 
+import mmap
 import os
 import threading
 import weakref
@@ -28,7 +29,8 @@ class _Stream:
 
     def __init__(self, bucket: Bucket, key: str) -> None:
         self._bucket, self._key = bucket, key
-        self._waiting = bytearray()
+        self._waiting: list[bytes] = []
+        self._waiting_bytes = 0
         self._changed = threading.Condition()
         self._is_ended = False
         self._is_given_up = False
@@ -46,26 +48,31 @@ class _Stream:
             self._is_over = True
             self._changed.notify_all()
 
-    def _take(self) -> bytearray | None:
+    def _take(self) -> memoryview | None:
         part = self._bucket.part_bytes
         with self._changed:
-            self._changed.wait_for(lambda: len(self._waiting) >= part or self._is_ended)
-            taken = self._waiting
+            self._changed.wait_for(lambda: self._waiting_bytes >= part or self._is_ended)
+            if self._is_given_up:
+                raise errors.fail(errors.CancelledError, "The upload was given up.")
+            if not self._waiting_bytes:
+                return None
+            # On the heap, large blocks of changing sizes would leave holes as large again.
+            taken = mmap.mmap(-1, self._waiting_bytes, mmap.MAP_PRIVATE)
+            for piece in self._waiting:
+                taken.write(piece)
             # A part's beginning, left with the client, would keep all that came with it in memory.
             size = len(taken) if self._is_ended else len(taken) // part * part
-            self._waiting = taken[size:]
-            del taken[size:]
+            self._waiting, self._waiting_bytes = [taken[size:]], len(taken) - size
             self._changed.notify_all()
-        if self._is_given_up:
-            raise errors.fail(errors.CancelledError, "The upload was given up.")
-        return taken or None
+        return memoryview(taken)[:size]
 
     def send(self, data: bytes | bytearray) -> None:
         room = _PARTS_AT_ONCE * self._bucket.part_bytes
         with self._changed:
-            self._waiting += data
+            self._waiting.append(bytes(data))
+            self._waiting_bytes += len(data)
             self._changed.notify_all()
-            self._changed.wait_for(lambda: len(self._waiting) < room or self._is_over)
+            self._changed.wait_for(lambda: self._waiting_bytes < room or self._is_over)
         if self._error is not None:
             raise self._error
 
