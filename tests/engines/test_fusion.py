@@ -5,7 +5,7 @@ import pytest
 
 import everflow as tf
 from everflow._src.engines import fusion
-from everflow._src.kernels import convolution, matmul, native
+from everflow._src.kernels import convolution, matmul, native, panels
 from everflow._src.kernels.finishing import Finishing, finished
 from everflow._src.kernels.window import Window
 
@@ -21,6 +21,9 @@ PLANS = {
     "tapering rows of strips": lambda: matmul.product((150, 700), (150, 300), True, False),
     "parts of the depth": lambda: matmul.product((20, 6000), (6000, 40), False, False),
     "a stack": lambda: matmul.product((3, 9, 5), (3, 5, 32), False, False),
+    "packed panels": lambda: panels.product(
+        (13, 200), (600 * panels.width(),), range(3 * panels.width() - 5)
+    ),
     "clipped regions": lambda: convolution.forward((16, 5, 5, 4), (3, 3, 4, 10), SAME),
     "groups": lambda: convolution.forward((2, 5, 5, 6), (3, 3, 2, 15), SAME),
     "depthwise": lambda: convolution.forward((2, 5, 5, 16), (3, 3, 1, 16), SAME),

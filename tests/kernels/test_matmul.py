@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import everflow as tf
 from everflow._src.core import config
-from everflow._src.kernels import matmul, native
+from everflow._src.kernels import matmul, native, panels
 
 sides = st.sampled_from([1, 3, 8, 14, 15, 16, 17, 33, 64, 100, 131, 400, 1100])
 
@@ -21,6 +21,16 @@ def test_products_equal_numpys(leading, rows, depth, columns, flip_a, flip_b):
     left, right = a.mT if flip_a else a, b.mT if flip_b else b
     plan = matmul.product(left.shape, right.shape, flip_a, flip_b)
     np.testing.assert_array_equal(native.run(plan, left, right), a @ b, strict=True)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(sides, sides, sides, st.integers(0, 3))
+def test_products_with_packed_panels_equal_numpys(rows, depth, columns, skipped_panels):
+    first = skipped_panels * panels.width()
+    a, b = whole_numbers(rows, depth), whole_numbers(depth, first + columns + 5)
+    packed = panels.packed(np, b)
+    plan = panels.product(a.shape, packed.shape, range(first, first + columns))
+    np.testing.assert_array_equal(native.run(plan, a, packed), a @ b[:, first:-5], strict=True)
 
 
 @pytest.mark.parametrize("sizes", [(1301, 530, 270), (701, 70, 515), (250, 1700, 130), (140, 300, 700)])

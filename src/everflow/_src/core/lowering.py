@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -36,6 +37,12 @@ class Lowering(Protocol):
 
         If `terms` say the same as a contraction, so may the transposes on either side.
         """
+
+    def repeating(self, body: Graph, values: Sequence[Any]) -> AbstractContextManager[None]:
+        """A block in which to lower a loop that starts from `values`, once what its steps share is done."""
+
+    def panels_of(self, matrix: Any, transposed: bool) -> Any:
+        """The matrix as `kernels/panels.py` packs it, if that was done before the loop; otherwise None."""
 
     def cells_written(self, graph: Graph, values: Sequence[Any]) -> list[Cell]:
         """The cells that `call` would change, which a branch or loop must carry through."""

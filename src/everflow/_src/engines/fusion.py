@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from everflow._src.core.graph import Graph, Node
 from everflow._src.core.static import static_value
 from everflow._src.core.tensor import SymbolicTensor
-from everflow._src.kernels import contraction, ffi, matmul
+from everflow._src.kernels import contraction, ffi, matmul, panels
 from everflow._src.kernels.contraction import Terms
 from everflow._src.kernels.finishing import Finishing, finished
 from everflow._src.kernels.plan import Plan, Shape
@@ -116,13 +116,17 @@ class Fusions:
         product, axis = split.inputs[0].op, static_value(split.inputs[2])
         if product.type != "MatMul" or axis not in (1, -1) or all(self._uses[id(x)] for x in split.outputs):
             return None
+        edges = itertools.accumulate((piece.shape[1] for piece in split.outputs), initial=0)
+        return [_columns(product, call, start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def _columns(product: Node, call: KernelCall, start: int, stop: int) -> Any:
+    left, right = call.plan.input_shapes
+    if len(right) == 2:  # packed panels are flat
         flips = product.attrs["transpose_a"], product.attrs["transpose_b"]
-        (a, b), pieces, start = call.plan.input_shapes, [], 0
-        for piece in split.outputs:
-            columns = range(start, start + piece.shape[1])
-            pieces.append(ffi.call(matmul.product(a, b, *flips, columns), *call.inputs))
-            start = columns.stop
-        return pieces
+        return ffi.call(matmul.product(left, right, *flips, range(start, stop)), *call.inputs)
+    spare = start % panels.width()
+    return ffi.call(panels.product(left, right, range(start - spare, stop)), *call.inputs)[:, spare:]
 
 
 def _with_step(node: Node, position: int, inputs: Sequence[Any], call: KernelCall) -> KernelCall | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from everflow._src.core.handles import Cell
 from everflow._src.core.lowering import active
 from everflow._src.core.static import FOLD_LIMIT, static_value
 from everflow._src.core.tensor import SymbolicTensor
+from everflow._src.engines import loop_weights
 from everflow._src.engines.analysis import all_nodes, is_known, nodes_to_run, static_inputs
 from everflow._src.engines.fusion import Fusions, KernelCall
 from everflow._src.kernels import ffi
@@ -112,6 +114,7 @@ class XlaLowering:
         self._kernel_call: tuple[KernelCall | None, Any] = None, None  # the latest, and what it gave
         # By the id of a transpose: its source, its order, and itself, so that the id stays its own.
         self._transposes: dict[int, tuple[Any, Any, Any]] = {}
+        self._packed: loop_weights.Packed = {}
 
     def run(self, *arrays: Any) -> list[Any]:
         """The whole cluster, as a function for jax to trace."""
@@ -203,6 +206,20 @@ class XlaLowering:
         output = ffi.call(call.plan, *call.inputs).reshape(plan.output_shape)
         self._kernel_call = call, output
         return output
+
+    @contextlib.contextmanager
+    def repeating(self, body: Graph, values: Sequence[Any]) -> Iterator[None]:
+        outer = self._packed
+        if self.has_kernels:
+            arrays = [value.value if isinstance(value, Cell) else value for value in values]
+            self._packed = loop_weights.packed(self.jnp, body, arrays) | outer
+        try:
+            yield
+        finally:
+            self._packed = outer
+
+    def panels_of(self, matrix: Any, transposed: bool) -> Any:
+        return self._packed.get((id(matrix), transposed), [None])[0]
 
     def _value(self, tensor: SymbolicTensor, known: dict[int, Any]) -> Any:
         if id(tensor) not in known or (known[id(tensor)] is None and is_known(tensor)):

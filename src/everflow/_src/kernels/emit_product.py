@@ -20,7 +20,7 @@ from everflow._src.kernels.emit import (
 from everflow._src.kernels.emit_tiles import BlockProduct, Later, Rows
 from everflow._src.kernels.host import VectorUnit
 from everflow._src.kernels.plan import CACHE_LINE_FLOATS
-from everflow._src.kernels.stages import BlockedProduct, Kernel, LeftAccess, Tile, Walk
+from everflow._src.kernels.stages import BlockedProduct, Kernel, LeftAccess, RightAccess, Tile, Walk
 
 _TABULATE = "everflow_tabulate"
 
@@ -120,9 +120,11 @@ class _Task:
         self._addend = self._addend_rows(group_offset)
 
         self._panels = code.stack(FLOAT, stages.MAX_BLOCK_VECTORS * lanes, align=64)
-        self._panel_step = blocked.block_depth * tile.columns
+        self._is_packed = blocked.right_access.equals(RightAccess.PACKED)
         # Vectors that straddle cache lines would cost more than the copy.
-        self._is_panel = (blocked.right_is_a_panel > 0) & self._right.starts_a_line()
+        is_one_panel = blocked.right_access.equals(RightAccess.ONE_PANEL) & self._right.starts_a_line()
+        self._in_place = self._is_packed | is_one_panel
+        self._panel_step = self._is_packed.select(product.depth, blocked.block_depth) * tile.columns
         self._pieces = self._pieces_of_a_panel()
         self._has_strips = blocked.left_access.equals(LeftAccess.STRIPS)
         if not tile.channelwise:
@@ -148,7 +150,9 @@ class _Task:
         pieces, step = code.stack(INT, stages.MAX_BLOCK_DEPTH), product.right_column_step
         with code.when(self._blocked.prefetch.right_pieces > 0), code.loop(0, self._blocked.block_depth) as k:
             transposed = (k & width - 1) * step + (k & -width)
-            pieces[k] = step.equals(1).select(k * product.right_depth.innermost.step, transposed)
+            pieces[k] = (step.equals(1) | self._is_packed).select(
+                k * product.right_depth.innermost.step, transposed
+            )
         return pieces
 
     def _strip_tables(self) -> tuple[Rows, Array, Array]:
@@ -187,7 +191,7 @@ class _Task:
                 block = _Block(
                     depth, left_depth, right_depth, is_first, is_last, column, columns, is_rightmost
                 )
-                with code.when(self._is_panel.equals(0)):
+                with code.when(self._in_place.equals(0)):
                     self._pack_panels(block)
                 self._multiply(block)
 
@@ -236,7 +240,9 @@ class _Task:
         return BlockProduct(
             left=self._left,
             left_depth=block.left_depth,
-            panels=_chosen(self._is_panel, self._right + block.right_depth[0], self._panels),
+            panels=_chosen(
+                self._in_place, self._right + block.column * step + block.right_depth[0], self._panels
+            ),
             result=self._result.shifted(block.column),
             earlier=_either(block.is_first, self._addend, self._result).shifted(block.column),
             mask=self._mask.shifted(block.column),

@@ -25,6 +25,7 @@ from everflow._src.kernels.stages import (
     LeftAccess,
     Prefetch,
     Product,
+    RightAccess,
     SumParts,
     Tile,
     Timing,
@@ -89,17 +90,20 @@ def transposed(builder: PlanBuilder, matrices: Operand) -> Operand:
     return Operand(result, (*leading, columns, rows))
 
 
-def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: bool = True) -> None:
+def add_product(
+    builder: PlanBuilder, product: Product, *, dense: bool, waits: bool = True, packed: bool = False
+) -> None:
     """Adds the stages that compute `product`.
 
     `dense` says that the results of all groups together fill one unbroken range. Only then can a
-    long sum be shared between tasks, whose partial results are added up afterwards.
+    long sum be shared between tasks, whose partial results are added up afterwards. `packed` says
+    that the right operand lies in panels for the widest tile.
     """
     size = product.groups * product.rows * product.columns
     if size == 0:
         return
     unit = host.vector_unit()
-    tile = _choose_tile(product, unit)
+    tile = stages.tiles(unit)[0] if packed else _choose_tile(product, unit)
     if tile.channelwise:
         product = product._replace(groups=1, columns=product.groups)
     cells = product.groups * product.rows * round_up(product.columns, tile.columns)
@@ -111,7 +115,9 @@ def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: b
 
     # Tasks come from the depth first, then from the columns, then from the rows.
     threads = min(config.intra_op_threads(), task_count(work))
-    column_blocks = _column_blocks(product, access, block, parts, threads, work)
+    # A packed operand comes again, and a thread that keeps to its share finds that in its own cache.
+    wanted = min(task_count(work), threads * (1 if packed else _TASKS_PER_THREAD))
+    column_blocks = _column_blocks(product, access, block, parts, threads, wanted)
     task_columns = _even_share(product.columns, column_blocks, tile.columns)
     block = block._replace(columns=min(block.columns, task_columns))
     abreast = product.groups * parts * ceil_div(product.columns, task_columns)
@@ -134,7 +140,7 @@ def add_product(builder: PlanBuilder, product: Product, *, dense: bool, waits: b
             parts=parts,
             part_step=size,
             left_access=access,
-            right_is_a_panel=_right_is_a_panel(product, tile),
+            right_access=RightAccess.PACKED if packed else _right_access(product, tile),
             prefetch=_prefetch(product, tile, access, block, min(rows.step, product.rows), work),
         )
         its_work = work * (rows.stop - rows.start) // product.rows
@@ -160,12 +166,11 @@ def _depth_parts(product: Product, work: int) -> int:
 
 
 def _column_blocks(
-    product: Product, access: LeftAccess, block: _Block, parts: int, threads: int, work: int
+    product: Product, access: LeftAccess, block: _Block, parts: int, threads: int, wanted_tasks: int
 ) -> int:
     sums = product.groups * parts
     if block.is_small or (access is not LeftAccess.STRIPS and product.rows <= _TYPICAL_TASK_ROWS):
-        tasks = ceil_div(min(task_count(work), _TASKS_PER_THREAD * threads), sums)
-        wanted = tasks // ceil_div(product.rows, stages.MAX_BLOCK_ROWS)
+        wanted = ceil_div(wanted_tasks, sums) // ceil_div(product.rows, stages.MAX_BLOCK_ROWS)
     else:
         # Narrower blocks read the left operand more often, which is only better than idle threads.
         wanted = threads // (sums * ceil_div(product.rows, _MIN_TASK_ROWS))
@@ -242,12 +247,12 @@ def _choose_tile(product: Product, unit: host.VectorUnit) -> Tile:
     return min((tile for tile in stages.tiles(unit) if not tile.channelwise), key=cost)
 
 
-def _right_is_a_panel(product: Product, tile: Tile) -> bool:
-    """Whether to read it where it lies. For many rows a copy is better, since that fetches it faster."""
-    if tile.paired or product.rows > _MOST_UNPACKED_ROWS:
-        return False
+def _right_access(product: Product, tile: Tile) -> RightAccess:
+    """For many rows even a single panel is better copied, since that fetches it faster."""
     dense = tile.columns, 1, Walk.over([(product.depth, tile.columns)])
-    return (product.columns, product.right_column_step, product.right_depth) == dense
+    is_panel = (product.columns, product.right_column_step, product.right_depth) == dense
+    in_place = is_panel and not tile.paired and product.rows <= _MOST_UNPACKED_ROWS
+    return RightAccess.ONE_PANEL if in_place else RightAccess.COPY
 
 
 def _left_access(product: Product, tile: Tile, lanes: int) -> LeftAccess:

@@ -126,6 +126,17 @@ class LeftAccess(enum.IntEnum):
     STRIPS = 2
 
 
+class RightAccess(enum.IntEnum):
+    """How a product reads its right operand."""
+
+    # From panels that it packs, a block at a time.
+    COPY = 0
+    # In place, since the operand is as wide as one panel, unless it starts in the middle of a cache line.
+    ONE_PANEL = 1
+    # In place, from panels of the whole depth. `right_column_step` then only holds from panel to panel.
+    PACKED = 2
+
+
 class Timing(enum.IntEnum):
     """When a tile prefetches for its rows."""
 
@@ -177,7 +188,7 @@ class BlockedProduct(NamedTuple):
     parts: Word
     part_step: Word
     left_access: Word
-    right_is_a_panel: Word
+    right_access: Word
     prefetch: Prefetch
     finish: Finish = Finish()
 

@@ -19,6 +19,7 @@ from everflow._src.core.overloads import overloadable
 from everflow._src.core.shapes import TensorShape, broadcast_shapes
 from everflow._src.core.tensor import Tensor
 from everflow._src.kernels import matmul as tuned
+from everflow._src.kernels import panels
 from everflow._src.kernels.contraction import Terms
 from everflow._src.ops.axes import aligned_batches, as_rows, summed_to_shape
 from everflow._src.ops.families import INDEX, INEXACT, UNSIGNED, conj
@@ -90,6 +91,8 @@ def _matmul_xla(cx: Lowering, a: Any, b: Any, transpose_a: bool, transpose_b: bo
     """Also for stacks of matrices with the same leading axes."""
     is_tuned = cx.has_kernels and a.dtype == np.float32
     if is_tuned and (plan := tuned.plan_if_quicker(a.shape, b.shape, transpose_a, transpose_b)):
+        if not transpose_a and (packed := cx.panels_of(b, transpose_b)) is not None:
+            return cx.run_plan(panels.product(a.shape, packed.shape, range(plan.output_shape[1])), a, packed)
         stack = string.ascii_uppercase[: a.ndim - 2]
         pairs = "ki" if transpose_a else "ik", "jk" if transpose_b else "kj", "ij"
         return cx.run_plan(plan, a, b, terms=Terms(*(stack + pair for pair in pairs)) if stack else None)

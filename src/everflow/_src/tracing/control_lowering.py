@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -37,6 +38,7 @@ from everflow._src.tracing.control_ops import (
 from everflow._src.tracing.subgraphs import joined, passed_through, static_of
 
 _GUESSED_TRIPS = 32
+_LEAST_TRIPS_TO_PREPARE = 8
 _LARGEST_SPARE_BUFFERS = 1 << 28
 """The bytes of lists that a loop may reserve for iterations that it may never reach."""
 
@@ -228,9 +230,9 @@ def lower_loop(
     start = packed(values)
     cells = _cells_written(cx, [cond, body], unpacked(start))
     is_counted = _trips is not None and not cond.stateful
-    if is_counted and cx.platform == "cpu" and ffi.available():
-        for i in filter(functools.partial(_is_filled_by_pushes, node), likes):
-            start[i][1] = ffi.uninitialized(start[i][1].shape, i)
+    filled = [i for i in likes if is_counted and _is_filled_by_pushes(node, i)]
+    for i in filled if cx.has_kernels else ():
+        start[i][1] = ffi.uninitialized(start[i][1].shape, i)
 
     def holds(arrays: Mapping[int, Any]) -> Any:
         # A failed check ends the loop, which its garbage might otherwise keep going for ever.
@@ -242,11 +244,17 @@ def lower_loop(
         return holds(arrays), arrays, _contents(cx, cells)
 
     carry = (holds(start), start, _contents(cx, cells))
-    if is_counted:
-        carry, _ = cx.lax.scan(lambda carry, _: (step(carry), None), carry, length=_trips)
-    else:
-        carry = cx.lax.while_loop(lambda carry: carry[0], step, carry)
+    is_short = _trips is not None and _trips < _LEAST_TRIPS_TO_PREPARE
+    with contextlib.nullcontext() if is_short else cx.repeating(body, values):
+        if is_counted:
+            carry, _ = cx.lax.scan(lambda carry, _: (step(carry), None), carry, length=_trips)
+        else:
+            carry = cx.lax.while_loop(lambda carry: carry[0], step, carry)
     _store(cells, carry[2])
+    # Lists of the same items are one list, and XLA drops the others.
+    by_item: dict[int, Any] = {}
+    for i in filled:
+        carry[1][i] = by_item.setdefault(id(body.outputs[i].op.inputs[1]), carry[1][i])
     results = unpacked(carry[1])
     for i in likes:
         results[i] = _unpacked(_packed(results[i], node.outputs[i]), node.outputs[i])
