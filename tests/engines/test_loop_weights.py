@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import everflow as tf
+from everflow._src.engines import loop_weights
 from everflow._src.kernels import panels
 
 STEPS, BATCH, INPUTS, UNITS = 9, 6, 70, 120
@@ -99,6 +100,22 @@ def test_compiled_loops_equal_eager_ones(program, monkeypatch):
     ):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=2e-5 * np.abs(expected).max())
     assert bool(plans) == (program in USING_PANELS)
+
+
+def test_a_loop_packs_no_more_than_its_budget(monkeypatch):
+    sizes, pack = [], panels.packed
+    monkeypatch.setattr(panels, "packed", lambda xp, matrix: sizes.append(matrix.size) or pack(xp, matrix))
+    monkeypatch.setattr(loop_weights, "_MOST_FLOATS", 2 * UNITS * UNITS + 1)
+    weights = [tf.Variable(numbers(UNITS, UNITS) + shift) for shift in (-0.01, 0, 0.01)]
+
+    def layers(x):
+        for _ in tf.range(STEPS):
+            x = tf.tanh(x @ weights[0] @ weights[1] @ weights[2])
+        return x
+
+    x = tf.constant(numbers(BATCH, UNITS))
+    np.testing.assert_allclose(tf.function(layers, jit_compile=True)(x), layers(x), atol=1e-4)
+    assert sizes == [UNITS * UNITS] * 2
 
 
 def test_two_weights_whose_gradients_collect_the_same_items():

@@ -39,7 +39,7 @@ class Lowering(Protocol):
         """
 
     def repeating(self, body: Graph, values: Sequence[Any]) -> AbstractContextManager[None]:
-        """A block in which to lower a loop that starts from `values`, once what its steps share is done."""
+        """Packs the weights among a loop's inputs, for the products that are lowered inside the block."""
 
     def panels_of(self, matrix: Any, transposed: bool) -> Any:
         """The matrix as `kernels/panels.py` packs it, if that was done before the loop; otherwise None."""

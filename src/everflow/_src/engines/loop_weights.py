@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -14,6 +15,8 @@ from everflow._src.kernels import panels
 from everflow._src.kernels.plan import Shape
 
 _TRANSPOSE_FLAGS = {"MatMul": ("transpose_a", "transpose_b"), "BatchMatMulV2": ("adj_x", "adj_y")}
+# For one loop, since the panels are a second copy of the weights.
+_MOST_FLOATS = 1 << 24
 
 Packed = dict[tuple[int, bool], tuple[Any, Any]]
 """By a matrix's id and whether it is transposed: its panels, and itself, so that the id stays its own."""
@@ -24,13 +27,14 @@ def packed(xp: Any, body: Graph, arrays: Iterable[Any]) -> Packed:
 
     What the loop changes is another array inside it, so its panels are never found.
     """
-    shapes = _weight_shapes(body)
-    return {
-        (id(matrix), flip): (panels.packed(xp, matrix.T if flip else matrix), matrix)
-        for matrix in arrays
-        for flip in (False, True)
-        if getattr(matrix, "dtype", None) == np.float32 and (matrix.shape, flip) in shapes
-    }
+    shapes, room = _weight_shapes(body), _MOST_FLOATS
+    result: Packed = {}
+    for matrix, flip in itertools.product(arrays, (False, True)):
+        is_weight = getattr(matrix, "dtype", None) == np.float32 and (matrix.shape, flip) in shapes
+        if is_weight and matrix.size <= room:
+            result[id(matrix), flip] = panels.packed(xp, matrix.T if flip else matrix), matrix
+            room -= matrix.size
+    return result
 
 
 def _weight_shapes(body: Graph) -> set[tuple[Shape, bool]]:
@@ -40,6 +44,6 @@ def _weight_shapes(body: Graph) -> set[tuple[Shape, bool]]:
             continue
         flips_left, flips_right = (node.attrs[flag] for flag in _TRANSPOSE_FLAGS[node.type])
         left, right = (tuple(tensor.shape) for tensor in node.inputs)
-        if not flips_left and panels.pays(math.prod(left[:-1]), left[-1], right[not flips_right]):
+        if not flips_left and panels.pays(math.prod(left[:-1]), right[not flips_right]):
             shapes.add((right, flips_right))
     return shapes

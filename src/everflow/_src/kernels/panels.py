@@ -9,17 +9,15 @@ from everflow._src.kernels.stages import Product, Walk
 
 # With more rows, packing is a small part of a product.
 _MOST_ROWS = 128
-# The panels are a second copy of the weights.
-_MOST_FLOATS = 1 << 24
 
 
 def width() -> int:
     return stages.tiles(host.vector_unit())[0].columns
 
 
-def pays(rows: int, depth: int, columns: int) -> bool:
+def pays(rows: int, columns: int) -> bool:
     fills_panels = 4 * (-columns % width()) <= columns
-    return fills_panels and rows <= _MOST_ROWS and depth * columns <= _MOST_FLOATS
+    return fills_panels and rows <= _MOST_ROWS
 
 
 def packed(xp: Any, matrix: Any) -> Any:

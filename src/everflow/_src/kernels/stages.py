@@ -95,7 +95,7 @@ class Product(NamedTuple):
 
     The walks say where each `m` and `k` lies, so `left` can be the patches of an image without
     their being copied out. The columns of the result are adjacent. So are those of `right`, or else its
-    values along the depth.
+    values along the depth, unless it is `RightAccess.PACKED`.
     """
 
     groups: Word
