@@ -161,8 +161,8 @@ def test_the_store_barriers_and_a_worker_that_ends_first():
         (2, ["get", "collective", "forking"]),
     ],
 )
-def test_the_survivors_of_a_death_name_the_dead(victim, activities):
-    outcomes = run_workers(len(activities), "fail", victim, *activities)
+def test_the_survivors_of_a_death_name_the_dead(victim, activities, tmp_path):
+    outcomes = run_workers(len(activities), "fail", tmp_path, victim, *activities)
     killed = outcomes.pop(victim)
     assert killed.status == (1 if "raising" in activities else -signal.SIGKILL), killed.output
     if "forking" in activities:

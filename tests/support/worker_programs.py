@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -195,12 +196,15 @@ def coordinate():
     time.sleep(5)  # longer than an unnoticed death is borne
 
 
-def fail(victim, *activities):
+def fail(folder, victim, *activities):
     """One worker is killed while each of the others is at its activity."""
     strategy, store, me = tf.distribute.MultiWorkerMirroredStrategy(), tf.coordination, rank()
     step = tf.function(lambda x: strategy.reduce("SUM", x * 2, None), jit_compile=True)
     step(tf.ones([]))
-    store.barrier("ready")
+    # Not a barrier: the victim could leave that, and die, while another is still in it.
+    Path(folder, str(me)).touch()
+    while me == int(victim) and len(os.listdir(folder)) < len(activities):
+        time.sleep(0.01)
     if activities[me] == "raising":
         raise KeyError("An error that nobody catches.")
     if me == int(victim):
