@@ -12,7 +12,7 @@ from everflow._src.distribute.tasks.security import INSECURE_VARIABLE
 from support import certificates
 from support.kubelet import ADDRESSES, Node
 from support.minio import ACCESS_KEY, SECRET_KEY
-from support.processes import free_port
+from support.processes import free_port, suspend
 
 pytestmark = [
     pytest.mark.servers,
@@ -136,7 +136,7 @@ def test_training_uses_dask_and_minio(release, install, tmp_path, protocol):
     complaints = workers[0].log().count("handshake")
     assert all(workers[0].passes("liveness") for _ in range(3))
     assert workers[0].log().count("handshake") == complaints
-    workers[0].process.send_signal(signal.SIGSTOP)
+    suspend(workers[0].process)
     assert not workers[0].passes("liveness", timeout=1)
     workers[0].process.send_signal(signal.SIGCONT)
 

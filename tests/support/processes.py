@@ -1,6 +1,7 @@
-"""Running Python in a process of its own, and finding a port for a server."""
+"""Running Python in a process of its own, suspending a process, and finding a port for a server."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -11,6 +12,12 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def suspend(process):
+    """Returns once all its threads have stopped. On a busy machine they run on after the signal."""
+    process.send_signal(signal.SIGSTOP)
+    assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
 
 
 def run_python(*arguments, cwd=None, stdin=None, **environment):

@@ -13,6 +13,7 @@ import pytest
 import everflow as tf
 from everflow._src.distribute.tasks import nodes
 from support import certificates
+from support.processes import suspend
 
 slow = pytest.mark.slow
 FIRST = "/job:worker/replica:0/task:0/device:CPU:0"
@@ -206,7 +207,7 @@ def test_another_process_works_hangs_dies_and_comes_back(start_process, tmp_path
         assert note() == b"IN THE SERVER'S FOLDER"
     named = f"/job:worker/replica:0/task:0 at {address} is unavailable"
 
-    process.send_signal(signal.SIGSTOP)
+    suspend(process)
     with pytest.raises(tf.errors.UnavailableError, match=f"{named}: it has not answered"):
         v.numpy()
     process.send_signal(signal.SIGCONT)
